@@ -9,6 +9,7 @@ FROM python:3.11-slim-bookworm AS train
 
 WORKDIR /src
 COPY setup.py pyproject.toml constraints.txt ./
+COPY scripts/check_platform.py scripts/
 COPY config config
 COPY hooks hooks
 COPY exporters exporters
@@ -17,6 +18,9 @@ COPY estimator_cls estimator_cls
 RUN pip install --no-cache-dir -c constraints.txt '.[cuda,heic]' \
     && useradd --uid 1000 --create-home trainer \
     && install -d -o trainer -g trainer /runs /home/trainer/.cache
+
+# GKE mounts the driver here, and tells no container so.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 PATH=/usr/local/nvidia/bin:$PATH
 
 USER 1000:1000
 # The default --model_dir is runs/<name>, which is then in /runs.
@@ -33,6 +37,9 @@ ARG EXPORT_DIR=deploy/empty
 COPY --chown=65532:65532 deploy/config /etc/tf-serving
 COPY --chown=65532:65532 deploy/healthcheck.sh /usr/local/bin/healthcheck.sh
 COPY --chown=65532:65532 ${EXPORT_DIR} /models/model
+
+# On a GPU, TF32 would move the answers from those that were verified.
+ENV NVIDIA_TF32_OVERRIDE=0
 
 USER 65532:65532
 EXPOSE 8500 8501

@@ -1,12 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow lint docs
+.PHONY: install demo test test-readme test-slow lint docs
 
 install: .venv/.installed
 
 .venv/.installed: setup.py constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	@$(PYTHON) scripts/check_platform.py
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev,edge,heic]'
 	touch $@
@@ -16,6 +16,9 @@ demo: install
 
 test: install
 	$(BIN)/python -m pytest -n 2 --dist loadfile
+
+test-readme: install
+	$(BIN)/python -m pytest -m pretrained
 
 test-slow: install
 	$(BIN)/python -m pytest -m slow

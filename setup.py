@@ -1,4 +1,9 @@
+import runpy
+
 from setuptools import find_packages, setup
+
+# Without this, pip would only report that some dependency has no matching version.
+runpy.run_path("scripts/check_platform.py", run_name="__main__")
 
 # These live at the top level but install inside the package, where a user's own
 # config.py cannot shadow them. Symlinks give the checkout the same import paths.
@@ -9,7 +14,7 @@ setup(
     version="0.1.0",
     description="From labelled images to a verified TensorFlow Serving model in one command",
     license="Apache-2.0",
-    python_requires=">=3.11",
+    python_requires=">=3.11,<3.14",
     packages=sorted({*find_packages(include=["estimator_cls*"]), *MAPPED}),
     package_dir={"estimator_cls": "estimator_cls", **MAPPED},
     package_data={"": ["py.typed", "*.html", "*.json", "*.gz", "*/*.html", "*/*.json", "*/*.gz"]},
@@ -42,7 +47,8 @@ setup(
         "urllib3>=2.0",
     ],
     extras_require={
-        "cuda": ["tensorflow[and-cuda]"],
+        # cuDNN 9.11 dropped the V100, P100 and GTX 10 series, which TensorFlow still has code for.
+        "cuda": ["tensorflow[and-cuda]", "nvidia-cudnn-cu12>=9.10.2.21,<9.11"],
         "edge": ["ai-edge-litert>=2.0", "onnx>=1.17", "onnxruntime>=1.20", "tf2onnx>=1.17"],
         "heic": ["pillow-heif>=1.0"],
         "dev": [

@@ -60,8 +60,8 @@ class ModelConfig(Section):
 
     network: str | None = Field(
         None,
-        description="A name from `estimator-cls networks`, a keras-hub preset (`hf://owner/name` "
-        "or a folder), or a `.keras` file. Null lets the preset choose.",
+        description="A name from `estimator-cls networks`, a keras-hub preset (`hf://owner/name`, "
+        "`hf://owner/name@revision` or a folder), or a `.keras` file. Null lets the preset choose.",
     )
     pretrained: bool = Field(
         True, description="Start from learnt weights, if there are any, and plan for fine-tuning."

@@ -26,6 +26,14 @@ class SessionConfig(Section):
     allow_soft_placement: bool = Field(True, description="Run ops without a GPU kernel on the CPU.")
     log_device_placement: bool = Field(False, description="Print the device of every op.")
     xla: bool = Field(False, description="Let XLA compile training on GPUs. Exports never use it.")
+    deterministic: bool = Field(
+        False,
+        description="Use only GPU kernels that repeat their results, so that a resume is exact. "
+        "They are slower.",
+    )
+    nccl: bool = Field(
+        True, description="Sum the gradients of several hosts' GPUs with NCCL. False uses gRPC."
+    )
     logical_cpus: PositiveInt = Field(
         1, description="Split the CPU into this many devices, to try several replicas without GPUs."
     )

@@ -33,6 +33,20 @@ spec:
       securityContext:
         runAsNonRoot: true
         fsGroup: 1000
+      # Many ReadWriteMany volumes ignore fsGroup, and belong to root.
+      initContainers:
+        - name: own-folders
+          image: registry.example.com/trainer:1
+          command: [install, --directory, --owner=1000, --group=1000, /runs/photos, /runs/cache]
+          securityContext:
+            runAsNonRoot: false
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop: [ALL]
+              add: [CHOWN, FOWNER, DAC_OVERRIDE]
+          volumeMounts:
+            - {name: runs, mountPath: /runs}
       containers:
         - name: train
           # docker build --target train, pushed to your registry.

@@ -19,8 +19,9 @@ from estimator_cls.data.index import Example
 from estimator_cls.data.pattern import pattern
 from estimator_cls.data.sources import read_encoded
 from estimator_cls.errors import RunError
-from estimator_cls.exporters.frozen_graph import FrozenGraph, freeze_export
+from estimator_cls.exporters.frozen_graph import FrozenGraph, UnsupportedOpsError, freeze_export
 from estimator_cls.exporters.rounding import with_rounded_kernels
+from estimator_cls.models.catalogue import NETWORKS
 from estimator_cls.models.metrics import score
 from estimator_cls.serving.edge.comparison import Comparison, Measurement, RefusedError
 from estimator_cls.serving.edge.description import INPUT, OUTPUT, Description, described
@@ -74,7 +75,14 @@ def convert_export(
             return original.model.run("pixels", {INPUT: pixels}, [OUTPUT])[OUTPUT]
 
         _log.info("Converting step %d to %s %s.", original.step, _precision(config), file_format)
-        model = _convert(graph or freeze_export(export), file_format, config.quantize, calibration)
+        graph, method = graph or freeze_export(export), config.quantize
+        if method == "int8" and graph.has_attention:
+            _log.info(
+                "A transformer's activations fit no fixed 8-bit range. Its weight products run in "
+                "8 bits with a range for each token, and the rest stays float32."
+            )
+            method = "dynamic"
+        model = _convert(graph, file_format, method, calibration)
         before = scored(original, run_float, "Scoring the SavedModel")
 
     description = Description(
@@ -100,7 +108,9 @@ def convert_export(
         ),
         float(np.abs(after.probabilities - before.probabilities).max()),
     )
-    _judge(comparison, config)
+    network = NETWORKS.get(notes.get("network", ""))
+    can_adapt = bool(network and network.simulates_int8 and not graph.has_ranges)
+    _judge(comparison, config, _remedy(method, file_format, can_adapt))
     return content, comparison
 
 
@@ -130,11 +140,12 @@ def _convert(
 
             return to_onnx(graph, quantize, calibration)
     except Exception as error:  # The converters raise many types, most of them private.
-        ops = sorted(set(re.findall(r"'tf\.(\w+)' op", str(error))))
-        reason = f"it has no {', '.join(ops)}" if ops else " ".join(str(error).split())[:400]
+        ops = set(re.findall(r"'tf\.(\w+)' op", str(error)))
+        reason = " ".join(str(UnsupportedOpsError(ops) if ops else error).split())[:400]
+        other = "onnx" if file_format == "tflite" else "tflite"
         raise RunError(
-            f"The model cannot be converted to {file_format}: {reason}. Try the other format, "
-            "another quantisation or another network."
+            f"The model cannot be converted to {file_format}: {reason}. Try --format {other}, or "
+            "a network that `estimator-cls networks` lists."
         ) from error
 
 
@@ -156,7 +167,17 @@ def _latency_ms(call: Callable[[], object]) -> float:
     return 1000 * statistics.median(times)
 
 
-def _judge(comparison: Comparison, config: ExportConfig) -> None:
+def _remedy(method: str | None, file_format: str, can_adapt: bool) -> str:
+    """What to do about a quantisation that loses too much, for this network and format."""
+    if method == "float16":
+        return "Export without --quantize"
+    if method == "int8" and file_format == "tflite":
+        adapt = ", or quantisation-aware training (train.quant)" if can_adapt else ""
+        return f"Use --quantize dynamic or float16{adapt}"
+    return "Use --quantize float16"
+
+
+def _judge(comparison: Comparison, config: ExportConfig, remedy: str) -> None:
     name, lost = comparison.converted.name, comparison.points_lost
     if not config.quantize:
         if comparison.largest_difference > config.tolerance:
@@ -167,16 +188,10 @@ def _judge(comparison: Comparison, config: ExportConfig) -> None:
                 comparison,
             )
     elif lost > config.max_accuracy_drop + 1e-9:
-        milder = {
-            "int8": "Use dynamic or float16 quantisation, more export.calibration_images, or "
-            "quantisation-aware training (train.quant)",
-            "dynamic": "Use float16 quantisation",
-            "float16": "Export without quantisation",
-        }[config.quantize]
         raise RefusedError(
             f"The {name} file was refused: it loses {lost:.2f} points of {comparison.metric} on "
             f"{comparison.examples:,} validation images, and the limit is "
-            f"{config.max_accuracy_drop:g}. {milder}; or accept the loss with "
+            f"{config.max_accuracy_drop:g}. {remedy}; or accept the loss with "
             "export.max_accuracy_drop (export's --max_accuracy_drop).",
             comparison,
         )

@@ -1,6 +1,6 @@
 """A classifier as one graph from pixels to probabilities, with its weights as constants."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,14 @@ from estimator_cls.errors import InputError
 from estimator_cls.estimator.bundles import without_wildcards
 from estimator_cls.serving.edge.description import INPUT, OUTPUT
 
-__all__ = ["FrozenGraph", "freeze", "freeze_export"]
+__all__ = ["FrozenGraph", "UnsupportedOpsError", "freeze", "freeze_export"]
+
+
+class UnsupportedOpsError(Exception):
+    """A converter has no translation for some of a graph's ops."""
+
+    def __init__(self, ops: Iterable[str]) -> None:
+        super().__init__(f"it has no {', '.join(sorted(ops))}")
 
 
 @dataclass(frozen=True)
@@ -26,6 +33,12 @@ class FrozenGraph:
     def has_ranges(self) -> bool:
         """Whether it simulates int8, and so says itself how each tensor is to be quantised."""
         return any(node.op.startswith("FakeQuant") for node in self.graph_def.node)
+
+    @property
+    def has_attention(self) -> bool:
+        """Whether it is a transformer: it has a softmax besides the one that gives the answer."""
+        (answer,) = (node.input[0] for node in self.graph_def.node if node.name == OUTPUT)
+        return any(node.op == "Softmax" and node.name != answer for node in self.graph_def.node)
 
     def function(self) -> Any:
         def imported(image: Any) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """A frozen graph as an ONNX model."""
 
+import copy
 import itertools
 import tempfile
 from collections.abc import Callable, Iterable
@@ -8,16 +9,20 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+import tensorflow as tf
 import tf2onnx
 from onnxruntime import quantization
 from onnxruntime.transformers.float16 import convert_float_to_float16
+from onnxruntime.transformers.onnx_model import OnnxModel
 
-from estimator_cls.exporters.frozen_graph import FrozenGraph
+from estimator_cls.exporters.frozen_graph import FrozenGraph, UnsupportedOpsError
 from estimator_cls.serving.edge.description import INPUT, OUTPUT
 
 __all__ = ["to_onnx"]
 
 _OPSET = 17
+_PRODUCTS = ("MatMul", "Gemm")
+_PLAIN_GEMM = {"alpha": 1, "beta": 1, "transA": 0, "transB": 0}
 # With signed weights, ONNX Runtime's sums overflow on x86 CPUs that lack VNNI.
 _UNSIGNED = quantization.QuantType.QUInt8
 
@@ -36,21 +41,26 @@ def to_onnx(
     """`calibration` gives batches of pixels. The input and output stay float32."""
     names = {f"{name}:0": name for name in (INPUT, OUTPUT)}
     model, _ = tf2onnx.convert.from_graph_def(
-        graph.graph_def,
+        _without_erfc(graph.graph_def),
         input_names=[f"{INPUT}:0"],
         output_names=[f"{OUTPUT}:0"],
         opset=_OPSET,
         tensors_to_rename=names,
     )
+    # tf2onnx passes on the ops that it does not know.
+    if unknown := {n.op_type for n in model.graph.node if not onnx.defs.has(n.op_type, n.domain)}:
+        raise UnsupportedOpsError(unknown)
     for tensor in (*model.graph.input, *model.graph.output):
         tensor.type.tensor_type.shape.dim[0].dim_param = "batch"
     with tempfile.TemporaryDirectory(prefix="estimator-cls-") as folder:
         source, target = Path(folder, "float.onnx"), Path(folder, "quantised.onnx")
         _fold(model, source)
         if quantize == "float16":
-            onnx.save(convert_float_to_float16(onnx.load(source), keep_io_types=True), target)
+            halve = _with_float16_weights if graph.has_attention else _in_float16
+            onnx.save(halve(onnx.load(source)), target)
         elif quantize == "dynamic":
-            quantization.quantize_dynamic(source, target, weight_type=_UNSIGNED)
+            _scale_rows(source)
+            quantization.quantize_dynamic(source, target, per_channel=True, weight_type=_UNSIGNED)
         elif quantize == "int8":
             batches = _Batches(calibration())
             quantization.quantize_static(
@@ -63,6 +73,66 @@ def to_onnx(
             )
             _make_weights_unsigned(target)
         return (target if quantize else source).read_bytes()
+
+
+def _without_erfc(graph_def: tf.compat.v1.GraphDef) -> tf.compat.v1.GraphDef:
+    """Write each `Erfc` as `1 - Erf`. TensorFlow's GELU uses it, and ONNX lacks it."""
+    graph_def = copy.deepcopy(graph_def)
+    for node in [node for node in graph_def.node if node.op == "Erfc"]:
+        erf = graph_def.node.add(name=f"{node.name}/erf", op="Erf", input=node.input)
+        one = graph_def.node.add(name=f"{node.name}/one", op="Const")
+        erf.attr["T"].type = one.attr["dtype"].type = kind = node.attr["T"].type
+        one.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(1, kind))
+        node.op, node.input[:] = "Sub", [one.name, erf.name]
+    return graph_def
+
+
+def _in_float16(model: onnx.ModelProto) -> onnx.ModelProto:
+    halved = OnnxModel(convert_float_to_float16(model, keep_io_types=True))
+    halved.topological_sort()  # It appends its casts, and the standard wants them in order.
+    return halved.model
+
+
+def _with_float16_weights(model: onnx.ModelProto) -> onnx.ModelProto:
+    """For a transformer, whose LayerNorm would overflow float16. The runtime casts them once."""
+    for tensor in model.graph.initializer:
+        if tensor.data_type == onnx.TensorProto.FLOAT and len(tensor.dims) > 1:
+            name, values = tensor.name, onnx.numpy_helper.to_array(tensor).astype(np.float16)
+            tensor.CopyFrom(onnx.numpy_helper.from_array(values, f"{name}/half"))
+            cast = onnx.helper.make_node("Cast", [tensor.name], [name], to=onnx.TensorProto.FLOAT)
+            model.graph.node.insert(0, cast)
+    return model
+
+
+def _scale_rows(path: Path) -> None:
+    """Bring each row that meets a weight matrix to one size, and undo that after the product.
+
+    ONNX's dynamic quantisation has one range for a whole tensor, which a few of a transformer's
+    tokens would fill. This gives each token its own, as LiteRT does, and halves the error.
+    """
+    model = onnx.load(path)
+    graph, nodes = model.graph, []
+    weights = {tensor.name for tensor in graph.initializer}
+    graph.initializer.append(onnx.numpy_helper.from_array(np.array(1e-12, np.float32), "tiny"))
+
+    def add(op: str, *inputs: str, output: str = "", **attributes: list[int]) -> str:
+        name = f"by_row_{len(nodes)}"
+        nodes.append(onnx.helper.make_node(op, inputs, [output or name], name, **attributes))
+        return output or name
+
+    for node in graph.node:
+        options = {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute}
+        plain = options.items() <= _PLAIN_GEMM.items()
+        if node.op_type not in _PRODUCTS or node.input[1] not in weights or not plain:
+            nodes.append(copy.deepcopy(node))
+            continue
+        rows, matrix, *bias = node.input
+        size = add("Max", add("ReduceMax", add("Abs", rows), axes=[-1]), "tiny")
+        product = add("Mul", add("MatMul", add("Div", rows, size), matrix), size)
+        add("Add" if bias else "Identity", product, *bias, output=node.output[0])
+    del graph.node[:]
+    graph.node.extend(nodes)
+    onnx.save(model, path)
 
 
 def _fold(model: onnx.ModelProto, path: Path) -> None:

@@ -60,3 +60,11 @@ def trained_run(image_folder, tmp_path_factory):
     }
     folder = tmp_path_factory.mktemp("runs") / "colours"
     return api.train(image_folder, folder, config=Config(), settings=settings).model_dir
+
+
+@pytest.fixture(scope="session")
+def tiny_dinov2(tmp_path_factory):
+    """The default architecture with three narrow blocks, in the hub's layout, on disk."""
+    from tests.tiny_dinov2 import write_tiny_dinov2
+
+    return str(write_tiny_dinov2(tmp_path_factory.mktemp("tiny_dinov2")))

@@ -8,6 +8,7 @@ import pytest
 from estimator_cls.config import SessionConfig
 from estimator_cls.errors import InputError
 from estimator_cls.estimator import devices, gpus
+from scripts.check_platform import problem
 
 
 @pytest.fixture(autouse=True)
@@ -73,3 +74,32 @@ def test_memory_and_thread_settings_reach_tensorflow():
     tf.config.threading.set_inter_op_parallelism_threads.assert_called_once_with(4)
     devices._configure(tf, SessionConfig(memory_fraction=0.25), ["gpu"], chosen)
     tf.config.LogicalDeviceConfiguration.assert_called_once_with(250)
+
+
+@pytest.mark.parametrize(
+    ("gpu_count", "nccl", "expected"), [(1, True, "NCCL"), (1, False, "RING"), (0, True, "RING")]
+)
+def test_hosts_with_gpus_sum_their_gradients_over_nccl(gpu_count, nccl, expected):
+    from estimator_cls.estimator import workers
+
+    options = workers._communication(SessionConfig(nccl=nccl), gpu_count)
+    assert options.implementation.name == expected
+
+
+@pytest.mark.parametrize(
+    ("system", "complaint"),
+    [
+        (("3.11.0", "Linux", "x86_64", "2.28"), ""),
+        (("3.13.9", "Linux", "aarch64", "2.41"), ""),
+        (("3.12.1", "Darwin", "arm64", "14.0"), ""),
+        (("3.10.9", "Linux", "x86_64", "2.36"), "Python 3.11 to 3.13"),
+        (("3.14.0", "Linux", "x86_64", "2.36"), "Python 3.11 to 3.13"),
+        (("3.12.1", "Darwin", "arm64", "13.6"), "This is Darwin on arm64 (13.6)"),
+        (("3.12.1", "Darwin", "x86_64", "15.1"), "Apple silicon"),
+        (("3.12.1", "Linux", "x86_64", ""), "no glibc"),
+        (("3.12.1", "Windows", "AMD64", ""), "WSL"),
+    ],
+)
+def test_an_install_is_stopped_where_there_are_no_wheels(system, complaint):
+    found = problem(*system)
+    assert complaint in found and bool(found) == bool(complaint)

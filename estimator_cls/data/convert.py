@@ -81,7 +81,7 @@ def open_image(raw: bytes, max_megapixels: float) -> Iterator[Image.Image]:
         raise ImageError(too_large) from error
     except UnidentifiedImageError as error:
         if heic and not reads_heic():
-            raise ImageError("HEIC needs: pip install 'estimator-cls[heic]'") from error
+            raise ImageError("HEIC needs the heic extra: pip install '.[heic]'") from error
         known = heic or graph_decodes(raw)
         raise ImageError("truncated or damaged header" if known else "not an image") from error
     except Exception as error:  # Pillow's decoders raise a dozen types on damaged data.

@@ -53,8 +53,18 @@ def decode_for_cropping(encoded: tf.Tensor, spec: ImageSpec, zoom: float) -> tf.
 
 
 def _trace(function: _Traced, shape: list[int | None]) -> _Traced:
+    """Trace `function` once, pinned to the CPU.
+
+    Decoding is strings and branches. Left to the placer, its small ops would go to a GPU, at a
+    hundred copies for each image. The pin is part of the graph, so exports keep it.
+    """
+
+    def on_cpu(encoded: tf.Tensor) -> tf.Tensor:
+        with tf.device("/device:CPU:0"):
+            return function(tf.identity(encoded))  # Or a loop would carry its input on the GPU.
+
     signature = [tf.TensorSpec(shape, tf.string)]
-    traced: _Traced = tf.function(function, input_signature=signature, autograph=False)
+    traced: _Traced = tf.function(on_cpu, input_signature=signature, autograph=False)
     return traced
 
 

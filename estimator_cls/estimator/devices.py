@@ -133,13 +133,17 @@ def start_tensorflow(
         except RuntimeError:
             too_late = True
         tf.config.set_soft_device_placement(config.allow_soft_placement)
+        if config.log_device_placement:  # The runtime reads it once, as it creates the devices.
+            tf.debugging.set_log_device_placement(True)
         if task:
             _join(task, config)
         tf.config.list_logical_devices()  # Creates the devices, which logs as well.
     if quiet == "3":
         tf.get_logger().setLevel(logging.ERROR)
-    if config.log_device_placement:
-        tf.debugging.set_log_device_placement(True)
+    # Features, heat maps and served answers are computed outside the core's `without_tf32`.
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    if config.deterministic:
+        tf.config.experimental.enable_op_determinism()
     if config.xla:
         tf.config.optimizer.set_jit("autoclustering")
     if too_late:

@@ -13,6 +13,7 @@ from estimator_cls.estimator.evaluator import EvaluatorLoop
 from estimator_cls.estimator.graphs import StagePlan, split_batch
 from estimator_cls.estimator.hook import SessionRunHook
 from estimator_cls.estimator.loop import TrainingLoop
+from estimator_cls.estimator.precision import without_tf32
 from estimator_cls.estimator.receiver import ReceiverFn, receivers_of
 from estimator_cls.estimator.runtime import Runtime
 from estimator_cls.estimator.signatures import Signatures
@@ -113,7 +114,8 @@ class Estimator:
             # The caller may have loaded other weights since the last batch was handed over.
             self._runtime.load(checkpoint_path)
             features, _ = split_batch(batch)
-            predictions = _select(self._runtime.predictor(features).run(features), predict_keys)
+            with without_tf32():
+                predictions = _select(self._runtime.predictor(features).run(features), predict_keys)
             arrays = [tensor.numpy() for tensor in tf.nest.flatten(predictions)]
             for values in zip(*arrays, strict=True) if yield_single_examples else [arrays]:
                 yield tf.nest.pack_sequence_as(predictions, list(values))
@@ -147,7 +149,8 @@ class Estimator:
             if before_publish:
                 before_publish(folder, signatures)
 
-        return str(publish_version(export_dir_base, write))
+        with without_tf32():
+            return str(publish_version(export_dir_base, write))
 
 
 def _select(predictions: Any, keys: Sequence[str] | None) -> Any:

@@ -8,6 +8,7 @@ import tensorflow as tf
 from easydict import EasyDict
 
 from estimator_cls.estimator.calling import call_with
+from estimator_cls.estimator.loss_scaling import loss_scale_state, scales_loss
 from estimator_cls.estimator.specs import EstimatorSpec, GatheredMetric, ModeKeys, RunConfig
 from estimator_cls.estimator.store import Store
 from estimator_cls.estimator.updates import apply_gradients, batch_size, replica_gradients
@@ -112,22 +113,26 @@ class Graphs:
         def model(part: Any) -> EstimatorSpec:
             return self._spec(*split_batch(part), ModeKeys.TRAIN, stage)
 
-        def replica_step(share: Any, examples: tf.Tensor) -> dict[str, tf.Tensor]:
+        def replica_step(share: Any, examples: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
             spec, gradients, results = replica_gradients(
-                model, share, examples, stage.accumulation_steps
+                model, share, examples, stage.accumulation_steps, self._store
             )
-            apply_gradients(spec, gradients, self._store)
             specs.append(spec)
-            return results
+            return results, apply_gradients(spec, gradients, self._store)
 
         local = self._strategy.experimental_local_results
         (examples,) = self._over_workers([tf.add_n([batch_size(share) for share in local(batch)])])
-        shares = local(self._strategy.run(replica_step, (batch, examples)))
+        shares, updates_before = map(local, self._strategy.run(replica_step, (batch, examples)))
         self._store.global_step.assign_add(1)
         if specs[0].after_update:
             specs[0].after_update()
         totals = self._over_workers([tf.add_n([s[name] for s in shares]) for name in shares[0]])
-        return {"results": dict(zip(shares[0], totals, strict=True)), "examples": examples}
+        scaled = scales_loss(optimizer := specs[0].optimizer)
+        return {
+            "results": dict(zip(shares[0], totals, strict=True)),
+            "examples": examples,
+            "loss_scale": loss_scale_state(optimizer, updates_before[0]) if scaled else {},
+        }
 
     def _over_workers(self, scalars: list[tf.Tensor]) -> list[tf.Tensor]:
         """The sums of each worker's own."""

@@ -21,6 +21,7 @@ from estimator_cls.estimator.handover import EvaluatorLink
 from estimator_cls.estimator.hook import SessionRunValues
 from estimator_cls.estimator.interrupts import Interrupted, Interrupts, terminating_as_interrupt
 from estimator_cls.estimator.lock import locked
+from estimator_cls.estimator.loss_scaling import SkippedSteps
 from estimator_cls.estimator.progress import Progress
 from estimator_cls.estimator.restoring import restore
 from estimator_cls.estimator.runtime import Runtime
@@ -144,11 +145,15 @@ class TrainingLoop:
         if stage.start_from_best and progress.step == progress.stage_start and has_steps:
             self._rewind_to_best()
         train_step = runtime.graphs.get(ModeKeys.TRAIN, plan, feed.element_spec).run
+        self._skipped = SkippedSteps()
 
         reason = None
         with self._interrupts.deferred():
             while not reason:
                 reason, evaluate, save, halt = self._advance(feed, train_step, end)
+                if reason:  # A later stage that a hook cuts short leaves the earlier ones' model.
+                    cut_short = progress.stage_start > 0 and context.stop_requested
+                    self._skipped.end_stage(progress.step, needs_update=not cut_short)
                 if evaluate and self._eval_spec:
                     self._note_unsettled(reason)
                 if halt:
@@ -229,6 +234,7 @@ class TrainingLoop:
         outputs = train_step(batch)
         self._context.step = self.progress.step = self.progress.step + 1
         results = {name: float(value) for name, value in outputs["results"].items()}
+        results |= self._skipped.record(self.progress.step, outputs["loss_scale"])
         values = SessionRunValues(results, int(outputs["examples"]))
         for hook in self._hooks:
             hook.after_run(self._context, values)

@@ -14,6 +14,7 @@ from estimator_cls.estimator.checkpoints import Checkpoints, prefix_of
 from estimator_cls.estimator.evaluation import run_evaluation
 from estimator_cls.estimator.graphs import Graph, Graphs, StagePlan
 from estimator_cls.estimator.hook import SessionRunContext, SessionRunHook
+from estimator_cls.estimator.precision import without_tf32
 from estimator_cls.estimator.sharing import distributed, own_share
 from estimator_cls.estimator.specs import EstimatorSpec, InputFn, ModeKeys, RunConfig
 from estimator_cls.estimator.store import Store
@@ -126,6 +127,7 @@ class Runtime:
         graph = self.graphs.get(ModeKeys.EVAL, stage, batches.element_spec)
         if self.loaded:
             self.store.require_loaded(graph.objects_used)
-        return run_evaluation(
-            graph, batches, steps, self.own_hooks(hooks), self.context(), self.team, fit
-        )
+        with without_tf32():
+            return run_evaluation(
+                graph, batches, steps, self.own_hooks(hooks), self.context(), self.team, fit
+            )

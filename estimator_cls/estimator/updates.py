@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from estimator_cls.estimator.loss_scaling import scales_loss
 from estimator_cls.estimator.specs import EstimatorSpec
 from estimator_cls.estimator.store import Store
 
@@ -24,8 +25,12 @@ def _zero_unless(condition: tf.Tensor, gradient: Any) -> Any:
     return tf.where(condition, gradient, tf.zeros((), gradient.dtype))
 
 
+def _by_position(gradients: list[Any]) -> dict[int, Any]:
+    return {at: gradient for at, gradient in enumerate(gradients) if gradient is not None}
+
+
 def replica_gradients(
-    model: Callable[[Any], EstimatorSpec], share: Any, examples: tf.Tensor, parts: int
+    model: Callable[[Any], EstimatorSpec], share: Any, examples: tf.Tensor, parts: int, store: Store
 ) -> tuple[EstimatorSpec, dict[int, Any], dict[str, tf.Tensor]]:
     """Weighted by the share's part of all `examples`, so that the replicas' values add up."""
 
@@ -35,17 +40,22 @@ def replica_gradients(
 
     def of(batch: Any) -> tuple[EstimatorSpec, _Sums]:
         weight = batch_size(batch) / examples
-        with tf.GradientTape() as tape:
+        with tf.GradientTape(persistent=True) as tape:
             spec = model(batch)
-            loss = spec.optimizer.scale_loss(spec.loss * tf.cast(weight, spec.loss.dtype))
-        gradients = tape.gradient(loss, list(spec.trainable_variables))
+            loss = spec.loss * tf.cast(weight, spec.loss.dtype)
+        variables = list(spec.trainable_variables)
+        if scales_loss(spec.optimizer) and not spec.optimizer.built:
+            # Unbuilt, it would trace its first scale as a constant. It is built on the variables
+            # that the loss reaches, which only a backward pass tells; that one is never run.
+            _build(spec, _by_position(tape.gradient(loss, variables)), store)
+        gradients = tape.gradient(loss, variables, spec.optimizer.scale_loss(tf.ones_like(loss)))
         if may_be_empty:  # The mean of nothing is NaN, which a weight of 0 does not cancel.
             gradients = [None if g is None else _zero_unless(weight > 0, g) for g in gradients]
         results = {
             name: tf.math.multiply_no_nan(tf.cast(value, tf.float32), weight)
             for name, value in {"loss": spec.loss, **spec.training_metrics}.items()
         }
-        return spec, ({at: g for at, g in enumerate(gradients) if g is not None}, results)
+        return spec, (_by_position(gradients), results)
 
     if parts == 1:
         spec, sums = of(share)
@@ -72,7 +82,8 @@ def replica_gradients(
     return spec, *sums
 
 
-def apply_gradients(spec: EstimatorSpec, gradients: dict[int, Any], store: Store) -> None:
+def _build(spec: EstimatorSpec, gradients: dict[int, Any], store: Store) -> list[Any]:
+    """Build the optimizer, if need be, on the variables that have `gradients`, and return those."""
     optimizer = spec.optimizer
     if not any(optimizer is item for item in store.objects.values()):
         raise ValueError(
@@ -90,7 +101,15 @@ def apply_gradients(spec: EstimatorSpec, gradients: dict[int, Any], store: Store
     variables = [spec.trainable_variables[at] for at in gradients]
     if not optimizer.built:
         store.eagerly(lambda: optimizer.build(variables))
+    return variables
+
+
+def apply_gradients(spec: EstimatorSpec, gradients: dict[int, Any], store: Store) -> tf.Tensor:
+    """Apply them, and return how many updates the optimizer had made before."""
+    optimizer, variables = spec.optimizer, _build(spec, gradients, store)
+    updates_before = tf.identity(optimizer.iterations)
     optimizer.apply(_summed_over_replicas(list(gradients.values()), optimizer), variables)
+    return updates_before
 
 
 def _summed_over_replicas(gradients: list[Any], optimizer: Any) -> list[Any]:

@@ -33,11 +33,20 @@ _EXIT_GRACE_SECS = 20
 _LINK_ERRORS = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
 
 
-def _strategy(task: Task, logical_cpus: int) -> Any:
+def _communication(session: SessionConfig, gpus: int) -> Any:
+    """Left to itself, TensorFlow sends even GPUs' gradients around a ring over gRPC."""
+    options = tf.distribute.experimental
+    kinds = options.CommunicationImplementation
+    return options.CommunicationOptions(
+        implementation=kinds.NCCL if gpus and session.nccl else kinds.RING
+    )
+
+
+def _strategy(task: Task, session: SessionConfig) -> Any:
     # TensorFlow's own two watchers of peers abort the process, or wait for ever at the start.
     eager_context().configure_coordination_service(service_type="")
     CollectiveAllReduceExtended._enable_check_health = False
-    gpus = len(tf.config.get_visible_devices("GPU"))
+    gpus, logical_cpus = len(tf.config.get_visible_devices("GPU")), session.logical_cpus
     if logical_cpus > 1 and not gpus:  # Left alone, it takes one CPU device per worker.
         CollectiveAllReduceExtended._initialize_local_devices = lambda _, __, worker: (
             tuple(f"{worker}/device:CPU:{number}" for number in range(logical_cpus)),
@@ -50,7 +59,7 @@ def _strategy(task: Task, logical_cpus: int) -> Any:
         num_accelerators={"GPU": gpus},
         rpc_layer="grpc",
     )
-    return tf.distribute.MultiWorkerMirroredStrategy(resolver)
+    return tf.distribute.MultiWorkerMirroredStrategy(resolver, _communication(session, gpus))
 
 
 class Workers(Team):
@@ -64,7 +73,7 @@ class Workers(Team):
         self._loss: str | None = None
         keep_freed_memory()
         try:
-            self.strategy = _strategy(task, session.logical_cpus)
+            self.strategy = _strategy(task, session)
         except RuntimeError as error:
             raise InputError(
                 "TensorFlow is already running, so this process cannot join TF_CONFIG's cluster. "

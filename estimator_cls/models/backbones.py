@@ -2,7 +2,9 @@
 
 import collections
 import contextlib
+import json
 import sys
+import tempfile
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,7 +21,7 @@ from estimator_cls.estimator.calling import call_plugin
 from estimator_cls.models.batch_norm import configure_batch_norm, with_fused_batch_norm
 from estimator_cls.models.blocks import patches_by_matrix_product, split_into_blocks
 from estimator_cls.models.dinov2 import correct_positions, dinov2_blocks
-from estimator_cls.models.hub import download_failed, local_preset
+from estimator_cls.models.hub import download_failed, weights_folder
 from estimator_cls.models.networks import Network
 from estimator_cls.models.small_cnn import build_small_cnn
 from estimator_cls.plugins import load_plugin
@@ -74,12 +76,11 @@ def _reason(error: Exception) -> str:
 def _preset_blocks(network: Network, size: _Size, published: bool, local: Path | None) -> list[Any]:
     import keras_hub
 
-    folder = local and (local.parent if local.suffix == ".safetensors" else local)
-    in_folder = folder is not None and folder.is_dir()
-    preset = str(folder) if in_folder else network.source
-    backbone = _from_preset(keras_hub, preset, size, published and (in_folder or not local))
-    if published and local and not in_folder:
-        _load_file(backbone, local, network)
+    # `find_network` has made a folder of weights, or a .safetensors file's, the network's source.
+    keras_file = local if local and local.is_file() and local.suffix != ".safetensors" else None
+    backbone = _from_preset(keras_hub, network, size, published and not keras_file)
+    if published and keras_file:
+        _load_file(backbone, keras_file, network)
     if isinstance(backbone, keras_hub.models.DINOV2Backbone):
         correct_positions(backbone)
         patches_by_matrix_product(backbone.embeddings)
@@ -91,12 +92,15 @@ def _preset_blocks(network: Network, size: _Size, published: bool, local: Path |
     return split_into_blocks(with_fused_batch_norm(_image_to_features(backbone, size, network)))
 
 
-def _from_preset(keras_hub: Any, preset: str, size: _Size, load_weights: bool) -> Any:
-    source = local_preset(preset, load_weights)
+def _from_preset(keras_hub: Any, network: Network, size: _Size, load_weights: bool) -> Any:
+    preset = network.source
+    downloaded = weights_folder(preset, network.revision) if load_weights else None
     try:
-        return keras_hub.models.Backbone.from_preset(
-            source, load_weights=load_weights, image_shape=(*size, 3)
-        )
+        with tempfile.TemporaryDirectory() as described:
+            Path(described, "config.json").write_text(json.dumps(network.architecture))
+            return keras_hub.models.Backbone.from_preset(
+                str(downloaded or described), load_weights=load_weights, image_shape=(*size, 3)
+            )
     except (ValueError, TypeError, LookupError, tf.errors.OpError) as error:
         remedy = (
             "Choose another --network; its ResNets, for one, come from timm, as resnet50 does."
@@ -104,7 +108,7 @@ def _from_preset(keras_hub: Any, preset: str, size: _Size, load_weights: bool) -
             else f"Try its own --image_size in place of {size[0]}x{size[1]}, or another --network."
         )
         raise InputError(f"keras-hub cannot load {preset} ({_reason(error)}). {remedy}") from error
-    except Exception as error:  # The hub's client, HTTP and safetensors each have their own.
+    except Exception as error:  # safetensors and HDF5 each have their own, for a damaged file.
         raise download_failed(preset, error) from error
 
 

@@ -32,11 +32,18 @@ def _over_replicas(inputs: Any, gamma: Any, beta: Any, epsilon: float) -> tuple[
 class FusedBatchNormalization(keras.layers.BatchNormalization):
     """For channels-last images. Like PyTorch, it averages the unbiased variance."""
 
+    # On a GPU, the fused kernel has no deterministic gradient under the stored statistics.
+    deterministic = False
+
     def call(self, inputs: Any, training: bool | None = None, mask: None = None) -> Any:
         learning = bool(training and self.trainable)
         mean, variance = self.moving_mean.value, self.moving_variance.value
         gamma = self.gamma.value if self.scale else tf.ones_like(mean)
         beta = self.beta.value if self.center else tf.zeros_like(mean)
+        if self.deterministic and training and not learning:
+            x = tf.cast(inputs, tf.float32)
+            outputs = tf.nn.batch_normalization(x, mean, variance, beta, gamma, self.epsilon)
+            return tf.cast(outputs, inputs.dtype)
         replica = tf.distribute.get_replica_context()
         shared = learning and replica is not None and replica.num_replicas_in_sync > 1
         if shared and self.synchronized:
@@ -85,6 +92,7 @@ def configure_batch_norm(blocks: list[Any], config: Config) -> None:
     for layer in (layer for block in blocks for layer in block._flatten_layers()):
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.synchronized = layer.synchronized or config.session.sync_batch_norm
+            layer.deterministic = config.session.deterministic
             layer.epsilon = model.batch_norm_epsilon or layer.epsilon
             if model.batch_norm_momentum is not None:
                 layer.momentum = model.batch_norm_momentum

@@ -26,7 +26,8 @@ class Network:
     crop_fraction: float = 1.0
     resize_method: str = "bicubic"
     smallest_side: int = 4
-    # A transformer's input must be square and a whole number of patches.
+    transformer: bool = False
+    # If set, the input must be square and a whole number of patches.
     patch_size: int | None = None
     # Height and width, if the network takes no others.
     only_size: tuple[int, int] | None = None
@@ -34,7 +35,14 @@ class Network:
     gflops: float = 8.0
     licence: str = "see its model card"
     auxiliary_layer: str | None = None
+    # For the function of `keras.applications`.
     arguments: Mapping[str, Any] = field(default_factory=dict)
+    # The commit of the hub's repository that the weights come from.
+    revision: str | None = None
+    # A preset's `config.json`, from which its layers are built without asking the hub.
+    architecture: Mapping[str, Any] = field(default_factory=dict)
+    # Whether `train.quant` is known to take all of its layers.
+    simulates_int8: bool = False
 
     @property
     def users_own(self) -> bool:
@@ -74,11 +82,54 @@ _application = functools.partial(
 _HALF = (0.5, 0.5, 0.5)
 _from_minus_one_to_one = functools.partial(_application, mean=_HALF, std=_HALF)
 _from_caffe = functools.partial(
-    _application, mean=(123.68 / 255, 116.779 / 255, 103.939 / 255), std=(1 / 255,) * 3, bgr=True
+    _application,
+    mean=(123.68 / 255, 116.779 / 255, 103.939 / 255),
+    std=(1 / 255,) * 3,
+    bgr=True,
+    simulates_int8=True,
 )
 _inception = functools.partial(_from_minus_one_to_one, image_size=299, smallest_side=75)
 _RAW = {"include_preprocessing": False}
 _BY_128 = (128 / 255,) * 3
+
+
+def _dinov2(size: str, revision: str, width: int, gflops: float) -> Network:
+    architecture = {
+        "model_type": "dinov2",
+        "image_size": 518,
+        "patch_size": 14,
+        "num_hidden_layers": 12,
+        "hidden_size": width,
+        "num_attention_heads": width // 64,
+        "mlp_ratio": 4,
+        "layerscale_value": 1.0,
+        "use_swiglu_ffn": False,
+        "hidden_dropout_prob": 0.0,
+        "drop_path_rate": 0.0,
+    }
+    return _preset(
+        f"dinov2_{size}",
+        f"hf://facebook/dinov2-{size}",
+        revision=revision,
+        architecture=architecture,
+        crop_fraction=0.875,
+        transformer=True,
+        patch_size=14,
+        gflops=gflops,
+    )
+
+
+def _timm_resnet(name: str, revision: str, gflops: float) -> Network:
+    return _preset(
+        name,
+        f"hf://timm/{name}.a1_in1k",
+        revision=revision,
+        architecture={"architecture": name},
+        crop_fraction=0.95,
+        gflops=gflops,
+        simulates_int8=True,
+    )
+
 
 _RECORDS = [
     Network(
@@ -91,28 +142,35 @@ _RECORDS = [
         resize_method="bilinear",
         gflops=0.058,
         licence="none",
+        simulates_int8=True,
     ),
-    _preset(
-        "dinov2_small",
-        "hf://facebook/dinov2-small",
-        crop_fraction=0.875,
-        patch_size=14,
-        gflops=12.2,
-    ),
-    _preset(
-        "dinov2_base", "hf://facebook/dinov2-base", crop_fraction=0.875, patch_size=14, gflops=46.3
-    ),
+    _dinov2("small", "ed25f3a31f01632728cabb09d1542f84ab7b0056", 384, 12.2),
+    _dinov2("base", "f9e44c814b77203eaa57a6bdbbd535f21ede1415", 768, 46.3),
     _preset(
         "vit_base",
         "hf://google/vit-base-patch16-224",
+        revision="3f49326eb077187dfe1c2a2bb15fbd74e6ab91e3",
+        architecture={
+            "model_type": "vit",
+            "image_size": 224,
+            "patch_size": 16,
+            "num_hidden_layers": 12,
+            "hidden_size": 768,
+            "num_attention_heads": 12,
+            "intermediate_size": 3072,
+            "qkv_bias": True,
+            "hidden_dropout_prob": 0.0,
+            "attention_probs_dropout_prob": 0.0,
+        },
         mean=_HALF,
         std=_HALF,
         resize_method="bilinear",
+        transformer=True,
         patch_size=16,
         gflops=35.1,
     ),
-    _preset("resnet18", "hf://timm/resnet18.a1_in1k", crop_fraction=0.95, gflops=3.6),
-    _preset("resnet50", "hf://timm/resnet50.a1_in1k", crop_fraction=0.95, gflops=8.2),
+    _timm_resnet("resnet18", "491b427b45c94c7fb0e78b5474cc919aff584bbf", 3.6),
+    _timm_resnet("resnet50", "767268603ca0cb0bfe326fa87277f19c419566ef", 8.2),
     *(
         _from_caffe(f"resnet_v1_{depth}", f"ResNet{depth}", gflops=gflops, licence="MIT")
         for depth, gflops in ((50, 7.7), (101, 15.2), (152, 22.6))
@@ -123,7 +181,11 @@ _RECORDS = [
     ),
     *(
         _from_minus_one_to_one(
-            f"mobilenet_v1{suffix}", "MobileNet", gflops=gflops, arguments={"alpha": width}
+            f"mobilenet_v1{suffix}",
+            "MobileNet",
+            gflops=gflops,
+            arguments={"alpha": width},
+            simulates_int8=True,
         )
         for suffix, width, gflops in (
             ("", 1.0, 1.14),
@@ -132,10 +194,12 @@ _RECORDS = [
             ("_025", 0.25, 0.08),
         )
     ),
-    _from_minus_one_to_one("mobilenet_v2", "MobileNetV2", gflops=0.6),
+    _from_minus_one_to_one("mobilenet_v2", "MobileNetV2", gflops=0.6, simulates_int8=True),
     _from_minus_one_to_one("mobilenet_v3_small", "MobileNetV3Small", gflops=0.12, arguments=_RAW),
     _from_minus_one_to_one("mobilenet_v3_large", "MobileNetV3Large", gflops=0.44, arguments=_RAW),
-    _inception("inception_v3", "InceptionV3", gflops=11.4, auxiliary_layer="mixed7"),
+    _inception(
+        "inception_v3", "InceptionV3", gflops=11.4, auxiliary_layer="mixed7", simulates_int8=True
+    ),
     _inception(
         "inception_resnet_v2", "InceptionResNetV2", gflops=26.3, auxiliary_layer="block17_20_ac"
     ),
@@ -170,12 +234,12 @@ NETWORKS = {network.name: network for network in _RECORDS}
 
 def has_convolutions(name: str | None) -> bool:
     """False only for the listed transformers, whose patches go through a matrix product."""
-    return not (name in NETWORKS and NETWORKS[name].patch_size)
+    return not (name in NETWORKS and NETWORKS[name].transformer)
 
 
 def cannot_simulate(name: str, reason: str) -> InputError:
     return InputError(
-        f"train.quant cannot simulate {name}: {reason}. Use a ResNet V1, MobileNet V1 or V2, "
-        "Inception V3, VGG or small_cnn, or train in float and use "
-        "`estimator-cls export --quantize`."
+        f"train.quant cannot simulate {name}: {reason}. Train in float and use `estimator-cls "
+        "export --quantize dynamic`, or use a ResNet V1, MobileNet V1 or V2, Inception V3, VGG or "
+        "small_cnn."
     )

@@ -62,7 +62,8 @@ class Extractor:
         self._classifier = classifier
         self._spec = spec
         self._config = config
-        self._batch_size = _GPU_BATCH if tf.config.list_logical_devices("GPU") else _CPU_BATCH
+        self._on_gpu = bool(tf.config.list_logical_devices("GPU"))
+        self._batch_size = _GPU_BATCH if self._on_gpu else _CPU_BATCH
         self._store = functools.cache(self._open_store)
         self._function = functools.cache(self._trace)
         self._block_digest = functools.cache(self._hash_block)
@@ -137,6 +138,8 @@ class Extractor:
             dataclasses.asdict(self._spec),
             dataclasses.asdict(wanted),
             [config.train.seed, config.data.augment.model_dump()] if wanted.view else None,
+            # A GPU's entries without this mark may have been rounded to TF32.
+            *(["no TF32"] if self._on_gpu else []),
         ]
         key = hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
         folder = cache.entry(config.project.cache_dir, "features", key)

@@ -8,10 +8,13 @@ from typing import Any
 
 from estimator_cls.errors import InputError, RunError
 
-__all__ = ["download_failed", "local_preset", "published_preprocessing"]
+__all__ = ["describe_preset", "download_failed", "preset_architecture", "weights_folder"]
 
 _log = logging.getLogger(__name__)
 _SCHEME = "hf://"
+# One file of weights, or the index of several, as Keras and as the other libraries name them.
+_KERAS_WEIGHTS = ("model.weights.h5", "model.weights.json")
+_OTHER_WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
 # Pillow's numbers, which the transformers library stores.
 _RESAMPLING = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "area"}
 
@@ -26,18 +29,21 @@ def download_failed(preset: str, error: Exception) -> RunError:
 
 
 def _file(preset: str, name: str, *, download: bool = True) -> Path | None:
-    """None if the preset has no such file. What was downloaded before needs no connection."""
+    """Find a file of a folder or of `hf://owner/name[@revision]`. None if it has no such file.
+
+    What was downloaded before needs no connection.
+    """
     if not preset.startswith(_SCHEME):
         return path if (path := Path(preset) / name).is_file() else None
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
-    repository = preset.removeprefix(_SCHEME)
+    repository, _, revision = preset.removeprefix(_SCHEME).partition("@")
     try:
-        cached = try_to_load_from_cache(repository, name)
+        cached = try_to_load_from_cache(repository, name, revision=revision or None)
         if cached is not None or not download:
             return Path(cached) if isinstance(cached, str) else None
-        return Path(hf_hub_download(repository, name))
+        return Path(hf_hub_download(repository, name, revision=revision or None))
     except errors.HFValidationError as error:
         raise InputError(f"{preset} is not a hub name. Write it as hf://owner/name.") from error
     except Exception as error:  # The HTTP client's own errors come through too.
@@ -47,17 +53,31 @@ def _file(preset: str, name: str, *, download: bool = True) -> Path | None:
         raise download_failed(preset, error) from error
 
 
-def local_preset(preset: str, with_weights: bool = True) -> str:
-    """The preset's folder if all of it is on disk, which spares keras-hub asking the hub."""
-    config = _file(preset, "config.json")
-    if config is None:
+def _config_file(preset: str) -> Path:
+    if (config := _file(preset, "config.json")) is None:
         raise download_failed(preset, FileNotFoundError("it has no config.json"))
-    weights = _file(preset, "model.safetensors", download=False)
-    if not with_weights or (weights and weights.parent == config.parent):
-        return str(config.parent)
-    if preset.startswith(_SCHEME) and not _file(preset, "model.weights.h5", download=False):
+    return config
+
+
+def _at(preset: str, revision: str | None) -> str:
+    return f"{preset.partition('@')[0]}@{revision}" if revision else preset
+
+
+def weights_folder(preset: str, revision: str | None) -> Path:
+    """Download what keras-hub loads a preset from. Left to itself, it would follow `main`."""
+    preset = _at(preset, revision)
+    folder = _config_file(preset).parent
+    keras_preset = "registered_name" in _json(preset, "config.json")
+    whole, index = _KERAS_WEIGHTS if keras_preset else _OTHER_WEIGHTS
+    if not any(_file(preset, name, download=False) for name in (whole, index)) and revision:
         _log.info("Downloading %s.", preset)
-    return preset
+    if _file(preset, whole):
+        return folder
+    shards = _json(preset, index).get("weight_map", {}).values()
+    names = {name for entry in shards for name in ([entry] if isinstance(entry, str) else entry)}
+    if not names or not all(_file(preset, name) for name in sorted(names)):
+        raise download_failed(preset, FileNotFoundError(f"it has no {whole}"))
+    return folder
 
 
 def _json(preset: str, name: str) -> dict[str, Any]:
@@ -110,11 +130,22 @@ def _from_keras(stated: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def published_preprocessing(preset: str) -> dict[str, Any]:
-    """`Network` fields from a timm, transformers or Keras preset. Guessing would fail silently."""
+def preset_architecture(preset: str) -> dict[str, Any]:
+    """Read a preset's `config.json`, less the names of the classes that it was trained on."""
+    _config_file(preset)
     config = _json(preset, "config.json")
-    if not config:
-        raise download_failed(preset, FileNotFoundError("it has no config.json"))
+    return {key: value for key, value in config.items() if key not in ("id2label", "label2id")}
+
+
+def describe_preset(preset: str) -> dict[str, Any]:
+    """Read the `Network` fields that a timm, transformers or Keras preset states.
+
+    Guessing the preprocessing would fail silently, so a preset that does not state it is refused.
+    """
+    # The hub's cache names a file's folder after its commit.
+    revision = _config_file(preset).parent.name if preset.startswith(_SCHEME) else None
+    preset = _at(preset, revision)
+    config = preset_architecture(preset)
     try:
         if "pretrained_cfg" in config:
             fields = _from_timm(config["pretrained_cfg"])
@@ -129,5 +160,11 @@ def published_preprocessing(preset: str) -> dict[str, Any]:
         ) from error
     if fields["resize_method"] not in _RESAMPLING.values():
         fields["resize_method"] = "bicubic"
-    patch = config.get("patch_size")
-    return {**fields, "patch_size": patch if isinstance(patch, int) else None}
+    patch = patch if isinstance(patch := config.get("patch_size"), int) else None
+    return {
+        **fields,
+        "patch_size": patch,
+        "transformer": patch is not None,
+        "revision": revision,
+        "architecture": config,
+    }

@@ -6,13 +6,18 @@ import re
 import zipfile
 from pathlib import Path
 
+import pydantic
+
+from estimator_cls import atomic
 from estimator_cls.config import Config
 from estimator_cls.errors import InputError, did_you_mean
 from estimator_cls.models.catalogue import NETWORKS, Network
-from estimator_cls.models.hub import published_preprocessing
+from estimator_cls.models.hub import describe_preset, preset_architecture
 
-__all__ = ["Network", "find_network", "network_name", "network_of"]
+__all__ = ["Network", "find_network", "network_name", "network_of", "save_network"]
 
+_RECORD = Path("model_files/network.json")
+_FORMAT_VERSION = 1
 # A user's model gets pixels from 0 to 255, as Keras's own loaders give them.
 _USERS_OWN = Network("", "", "plugin", mean=(0, 0, 0), std=(1 / 255,) * 3, resize_method="bilinear")
 
@@ -33,12 +38,46 @@ def network_name(name: str) -> str:
     )
 
 
-def find_network(name: str) -> Network:
+def find_network(name: str, weights: Path | None = None) -> Network:
+    """Look up or describe a network. A preset's folder as `weights` takes the hub's place."""
     name = network_name(name)
     if name.endswith(".keras"):
         size = _input_size(name)
         return dataclasses.replace(_USERS_OWN, name=name, source=name, kind="file", only_size=size)
-    return NETWORKS.get(name) or Network(name, name, **published_preprocessing(name))
+    listed = NETWORKS.get(name)
+    folder = weights and (weights.parent if weights.suffix == ".safetensors" else weights)
+    if not (folder and folder.is_dir()) or (listed and listed.kind != "preset"):
+        return listed or Network(name, name, **describe_preset(name))
+    source = str(folder.absolute())
+    if not listed:
+        return Network(name, source, **describe_preset(source))
+    architecture = preset_architecture(source)
+    return dataclasses.replace(listed, source=source, revision=None, architecture=architecture)
+
+
+def save_network(network: Network, run: Path) -> None:
+    """Record a preset in its run, which can then rebuild it with neither the hub nor its folder."""
+    if network.kind == "preset":
+        fields = {"format_version": _FORMAT_VERSION, **dataclasses.asdict(network)}
+        atomic.write_json(run / _RECORD, fields)
+
+
+def _saved_network(run: Path, name: str | None) -> Network | None:
+    if not (file := run / _RECORD).exists():
+        return None
+    try:
+        fields = dict(json.loads(file.read_bytes()))
+        if (version := fields.pop("format_version")) == _FORMAT_VERSION:
+            network = pydantic.TypeAdapter(Network).validate_python(fields)
+            return network if network.name == name else None
+    except (LookupError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{file} is damaged. Delete it, and the network is described again from its source."
+        ) from error
+    raise InputError(
+        f"{file} has format_version {version}, and this release reads {_FORMAT_VERSION}. "
+        "Upgrade estimator-cls."
+    )
 
 
 def _input_size(file: str) -> tuple[int, int] | None:
@@ -51,10 +90,12 @@ def _input_size(file: str) -> tuple[int, int] | None:
     return (int(sides[1]), int(sides[2])) if sides and "null" not in sides.groups() else None
 
 
-def network_of(config: Config) -> Network:
+def network_of(config: Config, run: Path | None = None) -> Network:
+    """The network that `config` names: as `run` recorded it, if that run used the same."""
     model = config.model
     if not (reference := config.plugins.architecture):
-        network = find_network(model.network or "")
+        saved = run and _saved_network(run, model.network)
+        network = saved or find_network(model.network or "", model.weights)
     elif model.network:
         raise InputError(
             f"Both --network {model.network} and plugins.architecture name a network. Keep one."

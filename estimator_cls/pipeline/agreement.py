@@ -37,7 +37,7 @@ def check_same_run(team: Team, config: Config, index: DataIndex) -> None:
     settings = {
         key: str(value)
         for key, value in flatten(config).items()
-        if not key.startswith(_LOCAL) or key == "session.sync_batch_norm"
+        if not key.startswith(_LOCAL) or key in ("session.sync_batch_norm", "session.nccl")
     }
     (chiefs, chiefs_data), *others = team.gather([settings, data_fingerprint(index)])
     for rank, (theirs, their_data) in enumerate(others, 1):

@@ -52,6 +52,7 @@ def _options(
             "network": Path(network.name).name
             if Path(network.name).is_absolute()
             else network.name,
+            **({"network_revision": network.revision} if network.revision else {}),
             "head": config.model.head,
             "image_size": [spec.height, spec.width],
             "multi_label": multi_label,

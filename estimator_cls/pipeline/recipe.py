@@ -53,8 +53,10 @@ class Recipe(Choices):
         if not resuming:
             self._follow_warm_start()
         self._choose_network()
-        self.network: Network = network_of(self.config)
-        if config.train.quant and self.network.patch_size:
+        start = config.train.warm_start.path
+        earlier = config.project.model_dir if resuming else start and run_folder_of(start)
+        self.network: Network = network_of(self.config, earlier)
+        if config.train.quant and self.network.transformer:
             raise cannot_simulate(self.network.name, "it is a transformer")
         self._choose_weights()
         self.force("data.multi_label", data.multi_label)
@@ -84,6 +86,11 @@ class Recipe(Choices):
             return
         if train.precision not in (None, "float32"):
             raise InputError(f"train.quant cannot run in {train.precision}. Drop train.precision.")
+        if self._device.gpus and self.config.session.deterministic:
+            raise InputError(
+                "train.quant has no deterministic GPU kernels. Drop session.deterministic, or "
+                "use --gpu none."
+            )
         self.force("train.precision", "float32")
         self.force("export.exporters", [*self.config.export.exporters, "tflite"])
         self.choose("export.quantize", "int8")

@@ -22,6 +22,7 @@ from estimator_cls.estimator.interrupts import terminating_as_interrupt
 from estimator_cls.estimator.lock import locked
 from estimator_cls.estimator.pulse import beating
 from estimator_cls.estimator.team import current_team
+from estimator_cls.models.networks import save_network
 from estimator_cls.pipeline.agreement import await_first_checkpoint, check_same_run, team_facts
 from estimator_cls.pipeline.facts import data_facts
 from estimator_cls.pipeline.recipe import Recipe, needs_convolutions
@@ -84,6 +85,7 @@ def run(config: Config, hooks: Sequence[SessionRunHook]) -> tuple[Path, dict[str
             with locked(folder.path):
                 _announce(recipe, index, folder)
                 folder.begin(recipe.config, index)
+                save_network(recipe.network, folder.path)
                 log.write_to(folder.path / "output.log")
                 summary = _train(recipe, index, folder, hooks, started_at)
             return folder.path, team.from_chief(summary)

@@ -31,6 +31,7 @@ _FIXED = (
 )
 # These belong to the machine, not to the run.
 _NOT_CARRIED = ("project.", "session.")
+_CHANGES_THE_MATHS = ("session.sync_batch_norm", "session.deterministic")
 _PACKAGES = ("estimator-cls", "tensorflow", "keras", "keras-hub", "numpy", "Pillow")
 _START_AGAIN = "To start a new run, choose another --model_dir."
 
@@ -85,9 +86,7 @@ class RunFolder:
         if saved["model.network"] == "small_cnn" and not saved["model.pretrained"]:
             stated.pop("model.pretrained", None)  # It has no published weights either way.
         carried = {key: value for key, value in saved.items() if not key.startswith(_NOT_CARRIED)}
-        carried["session.sync_batch_norm"] = saved[
-            "session.sync_batch_norm"
-        ]  # It changes the maths.
+        carried |= {key: saved[key] for key in _CHANGES_THE_MATHS}
         self.changes = {
             key: f"{key} is {_shown(carried[key])} there and {_shown(value)} here"
             for key, value in stated.items()

@@ -78,7 +78,7 @@ def open_run(path: str | Path) -> SavedRun:
     if (folder := run_folder_of(path)) is None:
         raise InputError(f"{path} is not a run folder or a part of one. Give train's --model_dir.")
     config = load_config(folder / "config.yaml")
-    network = network_of(config)
+    network = network_of(config, folder)
     spec = ImageSpec.from_config(config.data, config.model.image_size or (network.image_size,) * 2)
     classes = (folder / "labels.txt").read_text("utf-8").removesuffix("\n").split("\n")
     return SavedRun(folder, config, network, spec, tuple(classes), checkpoint_of(path))

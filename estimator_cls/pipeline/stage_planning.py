@@ -88,7 +88,7 @@ class StagePlanner:
 
     def _plan_tuning(self) -> None:
         count, device = self._data.train_count, self._device
-        pretrained, transformer = self._config.model.pretrained, bool(self._network.patch_size)
+        pretrained, transformer = self._config.model.pretrained, self._network.transformer
         batch = (32 if pretrained else 64) * (
             2 * device.gpus if device.gpus and count > 5000 else 1
         )

@@ -5,7 +5,7 @@ import logging
 from estimator_cls.config import Config
 from estimator_cls.data.classes import some
 from estimator_cls.data.index import DataIndex
-from estimator_cls.errors import InputError
+from estimator_cls.errors import InputError, RunError
 from estimator_cls.estimator.versions import resolve_model
 from estimator_cls.insight.findings import Findings
 from estimator_cls.insight.run_report import RunReport
@@ -43,7 +43,7 @@ def _audit(run: SavedRun, config: Config, index: DataIndex) -> Findings:
     if config.model.pretrained and not (run.network.users_own or config.train.warm_start.path):
         try:
             return audit_data(config, index, index)
-        except InputError as error:
+        except (InputError, RunError) as error:  # The latter, if they cannot be downloaded.
             _log.warning("Auditing with the run's own weights. %s", error)
     return audit_with_run(run, config, index, index)
 

@@ -1,5 +1,6 @@
 """The catalogue, and the example configs. The full-size networks are slow tests."""
 
+import itertools
 import json
 import sys
 from pathlib import Path
@@ -10,13 +11,14 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from estimator_cls import networks, records, train, validate
-from estimator_cls.config import load_config
+from estimator_cls import api, networks, records, train, validate
+from estimator_cls.config import Config, load_config
 from estimator_cls.errors import InputError, RunError
 from estimator_cls.estimator.versions import resolve_model
 from estimator_cls.models.catalogue import NETWORKS
 from estimator_cls.models.classifier import Classifier
 from estimator_cls.models.networks import find_network
+from estimator_cls.serving.edge.description import FORMATS
 from estimator_cls.serving.loader import GraphModel, read_saved_model
 from estimator_cls.serving.manifest import read_manifest
 from tests.classifier.conftest import save_preset
@@ -113,10 +115,16 @@ def trains_and_validates(run, *flags):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", FAMILIES)
-def test_each_family_trains_exports_and_validates(image_folder, tmp_path, name):
+def test_each_family_trains_and_exports_in_every_format(image_folder, tmp_path, name):
     side = 2 * (NETWORKS[name].patch_size or 0) or NETWORKS[name].smallest_side + 32
     flags = [f"--data={image_folder}", f"--network={name}", f"--image_size={side}"]
-    trains_and_validates(tmp_path / "run", *flags, "--trainable=all")
+    trains_and_validates(run := tmp_path / "run", *flags, "--trainable=all")
+    # After two steps from random weights, the answers are ties that any rounding may break.
+    settings = {"export.max_accuracy_drop": 100, "export.calibration_images": 6}
+    for kind, quantize in itertools.product(FORMATS, (None, "float16", "dynamic", "int8")):
+        file = tmp_path / f"m.{kind}"
+        api.export(run, file, quantize=quantize, config=Config(), settings=settings)
+        assert validate.main([f"--model={file}"]) == 0, (kind, quantize)
 
 
 def test_the_voc_example(tmp_path):

@@ -235,3 +235,19 @@ def test_a_run_with_every_control_resumes_exactly(bench, tmp_path):
 def test_settings_that_cannot_work_are_named(bench, settings, message):
     with pytest.raises(InputError, match=message):
         bench(settings).train(1)
+
+
+def test_the_deterministic_setting_avoids_a_kernel_and_keeps_the_maths(bench):
+    """The fused gradient under stored statistics has no deterministic form on a GPU."""
+    histories = []
+    for deterministic in (False, True):
+        made = bench({"session.deterministic": deterministic}, trainable="low_conv,high_conv")
+        histories.append(made.train(2)[-1])
+        (step,) = (
+            g.run for key, g in made.estimator._runtime.graphs._traced.items() if key[0] == "train"
+        )
+        kinds = {op.type for op in step.graph.get_operations()}
+        assert ("FusedBatchNormGradV3" in kinds) != deterministic
+    for name, value in histories[0].items():
+        if name.startswith("classifier/") and "seed" not in name:
+            np.testing.assert_allclose(histories[1][name], value, atol=1e-5)

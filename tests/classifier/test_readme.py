@@ -1,8 +1,9 @@
-"""Runs what the README tells people to type, with a tiny network in place of the download."""
+"""Runs what the README tells people to type, word for word."""
 
+import contextlib
 import json
+import os
 import re
-import shlex
 import shutil
 import socket
 import subprocess
@@ -12,8 +13,6 @@ import urllib.request
 from pathlib import Path
 
 import pytest
-
-from estimator_cls.__main__ import main
 
 ROOT = Path(__file__).parents[2]
 README = (ROOT / "README.md").read_text("utf-8")
@@ -30,62 +29,50 @@ def free_port():
         return listener.getsockname()[1]
 
 
-@pytest.fixture
-def serve():
-    """Starts the README's server on a free port, and gives that port."""
-    servers = []
-
-    def start(arguments):
-        port = free_port()
-        flags = [f"--rest_api_port={port}", f"--port={free_port()}"]
-        servers.append(
-            subprocess.Popen([sys.executable, "-m", "estimator_cls", *arguments, *flags])
-        )
-        while servers[-1].poll() is None:
-            try:
-                with urllib.request.urlopen(f"http://127.0.0.1:{port}/v1/models/model") as status:
-                    if b"AVAILABLE" in status.read():
-                        return port
-            except OSError:
-                pass
-            time.sleep(0.2)
-        pytest.fail("The server ended.")
-
-    yield start
-    for server in servers:
-        server.terminate()
-        server.wait()
+def wait_until_serving(server, port):
+    while server.poll() is None:
+        with (
+            contextlib.suppress(OSError),
+            urllib.request.urlopen(f"http://127.0.0.1:{port}/v1/models/model") as status,
+        ):
+            if b"AVAILABLE" in status.read():
+                return
+        time.sleep(0.2)
+    pytest.fail("The server ended.")
 
 
-def test_every_command_works(image_folder, tiny_resnet, serve, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    shutil.copytree(image_folder / "train", "photos")
-    shutil.copy(image_folder / "test/red/1.jpg", "photo.jpg")
-    tiny = [f"--network={tiny_resnet}"]
-    shrinking = {"train": [*tiny, "--set=train.head_steps=60"], "audit": tiny}
-    ran, port = [], None
-    for line in "".join(blocks("sh")).replace("|\n", "|").splitlines():
-        words = shlex.split(
-            line.replace("python -m estimator_cls.", "estimator-cls "), comments=True
-        )
-        if not words or line.startswith(SET_UP):
-            continue
-        if words[0] != "estimator-cls":
-            answer = subprocess.check_output(["bash", "-c", line.replace("8501", str(port))])
-            assert json.loads(answer)["predictions"][0]["class_names"] == "red"
-        elif words[1] == "serve":
-            port = serve(words[1:])
-        else:
-            assert main([*words[1:], *shrinking.get(words[1], [])]) == 0, line
-        ran.append(line)
+@pytest.mark.pretrained
+def test_every_command_works_on_the_default_weights(image_folder, tmp_path):
+    """Only the ports differ from the README's, which may be taken."""
+    shutil.copytree(image_folder / "train", tmp_path / "photos")
+    shutil.copy(image_folder / "test/red/1.jpg", tmp_path / "photo.jpg")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    # The suite's own TensorFlow settings are not a user's.
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
+    shell = {"cwd": tmp_path, "env": inherited | {"PATH": path}, "text": True}
+    port, ran = free_port(), []
+    with contextlib.ExitStack() as servers:
+        for line in "".join(blocks("sh")).replace("|\n", "|").splitlines():
+            command = line.partition("#")[0].strip().replace("8501", str(port))
+            if not command or command.startswith(SET_UP):
+                continue
+            ran.append(command)
+            if " serve " in command:
+                command = f"exec {command} --rest_api_port={port} --port={free_port()}"
+                server = servers.enter_context(subprocess.Popen(["bash", "-c", command], **shell))
+                servers.callback(server.terminate)
+                wait_until_serving(server, port)
+                continue
+            printed = subprocess.check_output(["bash", "-c", command], **shell)
+            if "curl" in command:
+                assert json.loads(printed)["predictions"][0]["class_names"] == "red"
+        for code in blocks("python"):
+            program = [sys.executable, "-c", code.replace("8501", str(port))]
+            assert "red" in subprocess.check_output(program, **shell)
     assert len(ran) >= 10
+    assert "network: dinov2_small" in (tmp_path / "runs/photos/config.yaml").read_text()
     for written in re.findall(r"--output (\S+)", "\n".join(ran)):
-        assert Path(written).exists()
-
-    capsys.readouterr()
-    for code in blocks("python"):
-        exec(code.replace("8501", str(port)), {})
-    assert "red" in capsys.readouterr().out
+        assert (tmp_path / written).exists()
 
 
 @pytest.mark.parametrize(

@@ -252,7 +252,7 @@ def test_a_failed_download_is_not_a_random_start(image_folder, tmp_path, capsys,
     def refuse(*_, **__):
         raise ConnectionError("no route to host")
 
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: None)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", refuse)
     flags = ["--data", str(image_folder), "--model_dir", str(tmp_path), "--network", "resnet18"]
     assert train_command.main(flags) == 1

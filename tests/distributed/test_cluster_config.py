@@ -130,3 +130,6 @@ def test_the_kubernetes_job_is_one_consistent_cluster(task_of):
         assert task.trainers["worker"][task.index] == f"train-{index}.{pod['subdomain']}:2222"
     train._command._parse(container["args"])
     assert train._command.load_config().train.batch_size == 256
+    project, (preparing,) = train._command.load_config().project, pod["initContainers"]
+    assert {str(project.model_dir), str(project.cache_dir)} <= set(preparing["command"])
+    assert preparing["image"] == container["image"]

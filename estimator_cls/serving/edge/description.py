@@ -47,7 +47,8 @@ def require_packages(file_format: str, *, writing: bool = False) -> None:
     for package in (*_TO_RUN[file_format], *(_TO_WRITE[file_format] if writing else ())):
         if importlib.util.find_spec(package) is None:
             raise InputError(
-                f"A .{file_format} file needs {package}: pip install 'estimator-cls[edge]'."
+                f"A .{file_format} file needs {package}. In the project's folder, install the "
+                "edge extra: pip install '.[edge]'."
             )
 
 
