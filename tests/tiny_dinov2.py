@@ -5,12 +5,10 @@ import json
 import numpy as np
 from safetensors.numpy import save_file
 
-from estimator_cls.models.catalogue import NETWORKS
-
-WIDTH, BLOCKS, SIDE = 48, 3, 28
+BLOCKS, SIDE = 3, 28
 
 
-def write_tiny_dinov2(folder):
+def write_tiny_dinov2(folder, width=48):
     random = np.random.default_rng(0)
     weights = {}
 
@@ -22,31 +20,34 @@ def write_tiny_dinov2(folder):
         noise(f"{name}.bias", outputs)
 
     def norm(name):
-        noise(f"{name}.weight", WIDTH, mean=1)
-        noise(f"{name}.bias", WIDTH)
+        noise(f"{name}.weight", width, mean=1)
+        noise(f"{name}.bias", width)
 
-    noise("embeddings.cls_token", 1, 1, WIDTH)
-    noise("embeddings.mask_token", 1, WIDTH)
-    noise("embeddings.position_embeddings", 1, 1 + 4 * 4, WIDTH)
-    dense("embeddings.patch_embeddings.projection", WIDTH, 3, 14, 14)
+    noise("embeddings.cls_token", 1, 1, width)
+    noise("embeddings.mask_token", 1, width)
+    noise("embeddings.position_embeddings", 1, 1 + 4 * 4, width)
+    dense("embeddings.patch_embeddings.projection", width, 3, 14, 14)
     for block in (f"encoder.layer.{number}" for number in range(BLOCKS)):
         for part in ("attention.query", "attention.key", "attention.value", "output.dense"):
-            dense(f"{block}.attention.{part}", WIDTH, WIDTH)
-        dense(f"{block}.mlp.fc1", 4 * WIDTH, WIDTH)
-        dense(f"{block}.mlp.fc2", WIDTH, 4 * WIDTH)
+            dense(f"{block}.attention.{part}", width, width)
+        dense(f"{block}.mlp.fc1", 4 * width, width)
+        dense(f"{block}.mlp.fc2", width, 4 * width)
         for number in (1, 2):
             norm(f"{block}.norm{number}")
-            noise(f"{block}.layer_scale{number}.lambda1", WIDTH, mean=0.5)
+            noise(f"{block}.layer_scale{number}.lambda1", width, mean=0.5)
     norm("layernorm")
     # As in the real one, a value of the class token dwarfs all others, and fits no 8-bit range.
     weights["embeddings.cls_token"][0, 0, 0] = 500
 
     folder.mkdir(exist_ok=True)
     save_file(weights, str(folder / "model.safetensors"))
-    sizes = {"hidden_size": WIDTH, "num_attention_heads": 2, "num_hidden_layers": BLOCKS}
-    default = NETWORKS["dinov2_small"]
-    config = {**default.architecture, **sizes, "image_size": 4 * 14}
+    config = {
+        **{"model_type": "dinov2", "image_size": 4 * 14, "patch_size": 14, "mlp_ratio": 4},
+        **{"hidden_size": width, "num_attention_heads": 2, "num_hidden_layers": BLOCKS},
+        **{"layerscale_value": 1.0, "hidden_dropout_prob": 0.0, "drop_path_rate": 0.0},
+        "use_swiglu_ffn": False,
+    }
     (folder / "config.json").write_text(json.dumps(config))
-    preprocessing = {"size": SIDE, "image_mean": default.mean, "image_std": default.std}
+    preprocessing = {"size": SIDE, "image_mean": 0.45, "image_std": 0.225}
     (folder / "preprocessor_config.json").write_text(json.dumps(preprocessing))
     return folder

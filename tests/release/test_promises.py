@@ -1,0 +1,113 @@
+"""What users stored with a release still opens, and what they wrote against it still runs."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from estimator_cls import api, validate
+from estimator_cls.config import Config, DataConfig, load_config
+from estimator_cls.config.loading import flatten
+from estimator_cls.data import load_data
+from tests.release.surface import public_surface
+from tests.release.write_fixtures import ROOT, TWO_STAGES
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture
+def stored(tmp_path):
+    with tarfile.open(HERE / "version_1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    for config in tmp_path.rglob("config.yaml"):
+        config.write_text(config.read_text().replace(str(ROOT), str(tmp_path)))
+    return tmp_path
+
+
+def expected(stored, kind):
+    return json.loads((stored / "expected.json").read_text())[kind]
+
+
+def answers(stored, model):
+    rows = api.predict(stored / model, stored / "images/test", config=Config())
+    return [row.arrays["probabilities"] for row in rows]
+
+
+def test_no_name_parameter_flag_or_setting_has_gone_or_changed():
+    now = public_surface()
+    for name, released in json.loads((HERE / "surface_1.json").read_text()).items():
+        assert name in now
+        kept = [parameter for parameter in now[name] if parameter in released]
+        assert kept == released, name
+        # A new parameter has a default, and takes no earlier one's position.
+        positional = [parameter for parameter in released if parameter.startswith("POSITIONAL")]
+        assert now[name][: len(positional)] == positional, name
+        assert all("=" in parameter for parameter in now[name] if parameter not in released), name
+
+
+def test_exports_checkpoints_and_tflite_files_give_the_same_answers(stored):
+    for model, probabilities in expected(stored, "answers").items():
+        np.testing.assert_allclose(answers(stored, model), probabilities, atol=1e-4, err_msg=model)
+    for model in ("finished", "finished/export/tflite", "multi_label"):
+        assert validate.main([f"--model={stored / model}"]) == 0
+
+
+@pytest.mark.parametrize("run", ["finished", "multi_label"])
+def test_evaluate_gives_the_same_figures(stored, run):
+    now = json.loads(api.evaluate(stored / run, split="val", config=Config()).to_json())
+    for key, value in expected(stored, "scores")[run].items():
+        if key == "per_class":
+            assert now[key] == {name: pytest.approx(own, abs=1e-4) for name, own in value.items()}
+        elif key != "model":
+            close = isinstance(value, float) or key == "interval"
+            assert now[key] == (pytest.approx(value, abs=1e-4) if close else value), key
+
+
+@pytest.mark.parametrize("run", ["in_head", "in_tune"])
+def test_an_interrupted_run_ends_as_the_release_would_have(stored, run):
+    result = api.train(stored / "images", stored / run, config=Config())
+    released = json.loads((stored / "finished/summary.json").read_text())
+    assert (result.summary["steps"], result.summary["best"]["step"]) == (
+        20,
+        released["best"]["step"],
+    )
+    for export, model in {"best": "finished", "final": "finished/export/final"}.items():
+        np.testing.assert_allclose(
+            answers(stored, f"{run}/export/{export}"), expected(stored, "answers")[model], atol=2e-4
+        )
+
+    # The same keys, those of the hooks' and exporters' states included.
+    ours, theirs = (
+        json.loads((stored / name / "checkpoints/20/state.json").read_text())
+        for name in (run, "finished")
+    )
+    assert ours.keys() == theirs.keys() >= {"memories", "unsettled", "awaited"}
+    assert ours["memories"].keys() >= theirs["memories"].keys() - {"exporter tflite:1"}
+    stopping = "EarlyStoppingHook:1"
+    assert ours["memories"][stopping]["waited"] == theirs["memories"][stopping]["waited"]
+
+
+def test_a_finished_run_is_left_alone_and_can_go_on(stored):
+    run, data = stored / "multi_label", stored / "tags.csv"
+    released = json.loads((run / "summary.json").read_text())
+    assert api.train(data, run, config=Config()).summary == released
+    longer = api.train(data, run, config=Config(), settings={"train.max_steps": 32})
+    assert longer.summary["steps"] == 32
+
+
+def test_an_export_converts_to_a_format_that_it_then_could_not(stored):
+    result = api.export(stored / "finished", format="onnx", config=Config())
+    released = expected(stored, "answers")["finished"]
+    np.testing.assert_allclose(answers(stored, result.path), released, atol=1e-4)
+
+
+def test_records_and_a_config_read_the_same(stored):
+    def examples(name):
+        splits = load_data(DataConfig(path=stored / name)).splits
+        return {split: {(e.digest, e.label_names) for e in own} for split, own in splits.items()}
+
+    assert examples("records") == examples("images")
+    settings = TWO_STAGES | {"model.weights": stored / "weights"}
+    assert flatten(load_config(stored / "config.yaml")) == flatten(load_config(overrides=settings))
