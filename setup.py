@@ -31,7 +31,7 @@ setup(
         "keras>=3.15,<3.16",  # keras-hub 0.32 fails to import with Keras 3.16.
         "keras-hub>=0.32,<0.33",
         "matplotlib>=3.9",
-        "numpy>=2.0",
+        "numpy>=2.2",
         "Pillow>=11.3",
         "prometheus-client>=0.21",
         "protobuf>=5.28",

@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from estimator_cls.config.presets import PRESETS
-from estimator_cls.estimator.devices import start_tensorflow
+from estimator_cls.estimator.devices.startup import start_tensorflow
 
 TOLERANCE, IMAGES = 1e-3, 4
 
@@ -27,8 +27,9 @@ def main() -> int:
     import tensorflow as tf
 
     from estimator_cls.config import load_config
-    from estimator_cls.models.catalogue import NETWORKS
     from estimator_cls.models.classifier import Classifier
+    from estimator_cls.models.networks.catalogue import NETWORKS
+    from estimator_cls.models.recipe import ModelSpec
 
     photos = [Image.open(p).convert("RGB") for p in sorted(flags.images.rglob("*.jpg"))[:IMAGES]]
     sizes = sorted({s for p in PRESETS.values() for s in (p.cpu_image_size, p.gpu_image_size)})
@@ -43,7 +44,7 @@ def main() -> int:
     worst = 0.0
     for size in sizes:
         config = load_config(overrides={"model.image_size": size})
-        classifier = Classifier(NETWORKS["dinov2_small"], config, 2)
+        classifier = Classifier(ModelSpec.from_config(config, NETWORKS["dinov2_small"], "ab"))
         embed = tf.function(classifier.run, autograph=False)
         ours = embed(tf.constant(pixels[str(size)]), 0, classifier.full_depth)
         worst = max(worst, difference := float(np.abs(ours - reference[str(size)]).max()))

@@ -15,8 +15,8 @@ import time
 from pathlib import Path
 
 from estimator_cls import SessionRunContext, SessionRunHook, SessionRunValues
-from tests.distributed import tiny
-from tests.distributed.launcher import Launcher
+from tests.estimator.distributed import tiny
+from tests.estimator.distributed.launcher import Launcher
 
 WARM_UP = 5
 

@@ -21,8 +21,9 @@ from pathlib import Path
 
 import numpy as np
 
-from estimator_cls.estimator.devices import start_tensorflow
-from estimator_cls.estimator.versions import publish_version, resolve_model
+from estimator_cls.estimator.devices.startup import start_tensorflow
+from estimator_cls.estimator.versions import publish_version
+from estimator_cls.runs.model_paths import find_export
 from estimator_cls.serving import Client, ServingError
 from estimator_cls.serving.answers import compare
 
@@ -41,7 +42,7 @@ class Outcome:
 
 
 def requests_across_swaps(exports: Sequence[Path], image: bytes, base: Path) -> Outcome:
-    from estimator_cls.serving.loader import GraphModel
+    from estimator_cls.predictors.graph_model import GraphModel
     from estimator_cls.serving.server import ModelSource, Server, ServerOptions
 
     expected = []
@@ -120,7 +121,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("exports", nargs="+", type=resolve_model)
+    parser.add_argument("exports", nargs="+", type=find_export)
     parser.add_argument("--image", required=True, type=Path)
     arguments = parser.parse_args()
     start_tensorflow()

@@ -21,8 +21,8 @@ from pathlib import Path
 
 import numpy as np
 
-from estimator_cls.estimator.devices import start_tensorflow
-from estimator_cls.estimator.versions import resolve_model
+from estimator_cls.estimator.devices.startup import start_tensorflow
+from estimator_cls.runs.model_paths import find_export
 from estimator_cls.serving import Client
 
 TARGET = 0.85
@@ -75,7 +75,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--model", required=True, type=resolve_model)
+    parser.add_argument("--model", required=True, type=find_export)
     parser.add_argument("--images", required=True, type=Path, help="a folder of JPEG or PNG files")
     parser.add_argument("--clients", type=int, default=8)
     parser.add_argument("--rounds", type=int, default=3)
@@ -89,7 +89,7 @@ def main() -> int:
 
     with served(arguments.model) as (rest_url, grpc_address):
         start_tensorflow()
-        from estimator_cls.serving.loader import GraphModel
+        from estimator_cls.predictors.graph_model import GraphModel
 
         with (
             GraphModel(arguments.model) as model,

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from estimator_cls import api
 from estimator_cls.config import Config
-from estimator_cls.serving.edge.comparison import Measurement
+from estimator_cls.predictors.comparison import Measurement
 
 KINDS = [
     f"{file_format}{ending}"

@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 
 from estimator_cls import atomic
-from estimator_cls.estimator.versions import resolve_model
+from estimator_cls.runs.model_paths import find_export
 
 HERE = Path(__file__).parent
 PEERS = {"timm": "timm_finetune.py", "torch_frozen": "torch_frozen.py"}
@@ -82,7 +82,7 @@ def run_ours(name: str, seed: int, data: Path, work: Path) -> dict[str, float]:
     result["extractions"] = (run / "output.log").read_text().count(" computed in ")
     if again:
         return result
-    score = [sys.executable, "-I", HERE / "score_export.py", resolve_model(run), data / "test"]
+    score = [sys.executable, "-I", HERE / "score_export.py", find_export(run), data / "test"]
     return result | json.loads(printed(score))
 
 

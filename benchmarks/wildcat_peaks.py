@@ -9,16 +9,16 @@ from pathlib import Path
 
 import numpy as np
 
-from estimator_cls.estimator.devices import start_tensorflow
-from estimator_cls.estimator.versions import resolve_model
+from estimator_cls.estimator.devices.startup import start_tensorflow
+from estimator_cls.runs.model_paths import find_export
 
 
 def main(model: Path, collages: Path) -> None:
     start_tensorflow()
-    from estimator_cls.serving.loader import GraphModel
-    from estimator_cls.serving.manifest import read_labels
+    from estimator_cls.predictors.graph_model import GraphModel
+    from estimator_cls.runs.manifest import read_labels
 
-    export = resolve_model(model)
+    export = find_export(model)
     labels, tiles = read_labels(export), json.loads((collages / "tiles.json").read_text())
     hits, chances = [], []
     with GraphModel(export) as served:

@@ -12,16 +12,18 @@ from estimator_cls.config.parsing import parse_value, read_mapping
 from estimator_cls.config.plugins import PLUGIN_KEYS, with_locations
 from estimator_cls.config.root import Config
 from estimator_cls.config.section import Section, split_names
-from estimator_cls.errors import InputError, did_you_mean
+from estimator_cls.errors import InputError, check_format_version, did_you_mean
 
-__all__ = ["flatten", "load_config", "save_config"]
+__all__ = ["Settings", "flatten", "load_config", "save_config"]
 
 _FORMAT_VERSION = 1
+# Values by their dotted keys, such as `train.epochs`. Each key's field gives its type.
+Settings = dict[str, Any]
 
 
-def flatten(section: Section, *, only_set: bool = False) -> dict[str, Any]:
+def flatten(section: Section, *, only_set: bool = False) -> Settings:
     """Every setting under its dotted key, such as `train.epochs`."""
-    settings: dict[str, Any] = {}
+    settings: Settings = {}
     for name, value in section:
         if isinstance(value, Section):
             inner = flatten(value, only_set=only_set)
@@ -32,8 +34,8 @@ def flatten(section: Section, *, only_set: bool = False) -> dict[str, Any]:
 
 
 def _settings(
-    mapping: Mapping[str, Any], source: str, prefix: str = ""
-) -> Iterator[tuple[str, Any]]:
+    mapping: Mapping[str, object], source: str, prefix: str = ""
+) -> Iterator[tuple[str, object]]:
     """The dotted keys and values in a nested mapping, each key checked."""
     known = flatten(Config())
     for name, value in mapping.items():
@@ -48,14 +50,14 @@ def _settings(
             raise InputError(f"{source}: {key} is a section. Set one of its keys, like {below[0]}.")
 
 
-def _holder(key: str, known: Mapping[str, Any]) -> str | None:
+def _holder(key: str, known: Mapping[str, object]) -> str | None:
     """The setting that is a mapping, if `key` names one of its entries."""
     mappings = (name for name, default in known.items() if isinstance(default, dict))
     return next((name for name in mappings if key.startswith(f"{name}.")), None)
 
 
-def _with_entries_folded(settings: dict[str, Any], earlier: Mapping[str, Any]) -> dict[str, Any]:
-    known, folded = flatten(Config()), dict[str, Any]()
+def _with_entries_folded(settings: Settings, earlier: Mapping[str, object]) -> Settings:
+    known, folded = flatten(Config()), Settings()
     for key, value in settings.items():
         if holder := _holder(key, known):
             entries = folded.get(holder, earlier.get(holder))
@@ -76,14 +78,9 @@ def _suggest(key: str, known: list[str]) -> str:
     )
 
 
-def _file_settings(path: Path) -> dict[str, Any]:
+def _file_settings(path: Path) -> Settings:
     mapping = read_mapping(path)
-    version = mapping.pop("format_version", _FORMAT_VERSION)
-    if str(version) != str(_FORMAT_VERSION):
-        raise InputError(
-            f"{path} has format_version {version}, and this release reads {_FORMAT_VERSION}. "
-            "Upgrade estimator-cls."
-        )
+    check_format_version(path, mapping.pop("format_version", _FORMAT_VERSION), _FORMAT_VERSION)
 
     def beside_the_file(place: str) -> str:
         beside = path.absolute().parent / place
@@ -92,7 +89,7 @@ def _file_settings(path: Path) -> dict[str, Any]:
     return _relocated(dict(_settings(mapping, str(path))), beside_the_file)
 
 
-def _relocated(settings: dict[str, Any], relocate: Callable[[str], str]) -> dict[str, Any]:
+def _relocated(settings: Settings, relocate: Callable[[str], str]) -> Settings:
     """With `relocate` applied to the settings that name a user's code or model file."""
     moved = dict(settings)
     for key in settings.keys() & PLUGIN_KEYS:
@@ -103,8 +100,8 @@ def _relocated(settings: dict[str, Any], relocate: Callable[[str], str]) -> dict
     return moved
 
 
-def _nest(settings: Mapping[str, Any]) -> dict[str, Any]:
-    nested: dict[str, Any] = {}
+def _nest(settings: Mapping[str, object]) -> Settings:
+    nested: Settings = {}
     for key, value in settings.items():
         *parents, name = key.split(".")
         section = nested
@@ -114,7 +111,7 @@ def _nest(settings: Mapping[str, Any]) -> dict[str, Any]:
     return nested
 
 
-def _describe(error: ValidationError, values: dict[str, Any], sources: dict[str, str]) -> str:
+def _describe(error: ValidationError, values: Settings, sources: dict[str, str]) -> str:
     problems = {}
     for problem in error.errors():
         place = ".".join(map(str, problem["loc"]))
@@ -131,7 +128,7 @@ def _describe(error: ValidationError, values: dict[str, Any], sources: dict[str,
 def load_config(
     file: str | Path | None = None,
     assignments: Sequence[str] = (),
-    overrides: Mapping[str, Any] | None = None,
+    overrides: Mapping[str, object] | None = None,
     *,
     base: Config | None = None,
 ) -> Config:
@@ -146,7 +143,7 @@ def load_config(
         layers.append(("--set", {key.strip(): parse_value(text)}))
     layers.append(("arguments", dict(overrides or {})))
 
-    values: dict[str, Any] = {}
+    values: Settings = {}
     sources: dict[str, str] = {}
     for source, mapping in layers:
         settings = _with_entries_folded(dict(_settings(mapping, source)), values)

@@ -1,4 +1,4 @@
-"""What each preset spends. `pipeline.recipe` applies these to the data and the device."""
+"""What each preset spends. `PlanBuilder` applies these to the data and the device."""
 
 from dataclasses import dataclass
 

@@ -2,8 +2,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from estimator_cls.config.optimisation import OptimizerConfig, ScheduleConfig
 from estimator_cls.config.section import Names, Section
+from estimator_cls.config.tuning import OptimizerConfig, ScheduleConfig
 from estimator_cls.config.warm_start import WarmStartConfig
 
 __all__ = ["TrainConfig"]

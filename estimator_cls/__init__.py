@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from estimator_cls.errors import InputError, RunError
-    from estimator_cls.estimator.devices import distribution_strategy, start_tensorflow
-    from estimator_cls.estimator.estimator import Estimator, train_and_evaluate
-    from estimator_cls.estimator.exporter import Exporter
-    from estimator_cls.estimator.hook import SessionRunContext, SessionRunHook, SessionRunValues
-    from estimator_cls.estimator.receiver import ServingInputReceiver
-    from estimator_cls.estimator.specs import (
+    from estimator_cls.estimator.callbacks import (
+        Exporter,
+        SessionRunContext,
+        SessionRunHook,
+        SessionRunValues,
+    )
+    from estimator_cls.estimator.contract import (
         EstimatorSpec,
         EvalSpec,
         GatheredMetric,
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
         Stage,
         TrainSpec,
     )
+    from estimator_cls.estimator.devices.startup import distribution_strategy, start_tensorflow
+    from estimator_cls.estimator.estimator import Estimator, train_and_evaluate
+    from estimator_cls.estimator.receiver import ServingInputReceiver
     from estimator_cls.estimator.store import get_global_step, get_or_create, get_stage_steps
 
 __all__ = [
@@ -51,10 +55,12 @@ __all__ = [
 # Searched in this order, so that a name that needs no TensorFlow does not load it.
 _MODULES = [
     "errors",
-    *(
-        f"estimator.{name}"
-        for name in ("devices", "hook", "exporter", "specs", "receiver", "store", "estimator")
-    ),
+    "estimator.devices.startup",
+    "estimator.callbacks",
+    "estimator.contract",
+    "estimator.receiver",
+    "estimator.store",
+    "estimator.estimator",
 ]
 
 

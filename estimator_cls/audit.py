@@ -88,8 +88,8 @@ def _print(findings: "Findings") -> None:
 def _audit() -> None:
     from estimator_cls.data.readers.archive import is_archive
     from estimator_cls.insight.corrections import check_listable
-    from estimator_cls.review.auditing import audit_data, audit_with_run, load_audited
-    from estimator_cls.review.runs import started_run
+    from estimator_cls.insight.data_audit import audit_data, audit_with_run, load_audited
+    from estimator_cls.predictors.opening import started_run
 
     config, model = _command.load_config(), _command.flags.model
     if not (config.data.path or config.plugins.input):
@@ -103,7 +103,7 @@ def _audit() -> None:
         if config.data.path and config.data.path.is_file() and is_archive(config.data.path):
             _log.warning("The manifest will name files in the cache. To keep it, unpack the data.")
     if model:
-        findings = audit_with_run(started_run(model, config), config, index, audited)
+        findings = audit_with_run(started_run(model, config.session), config, index, audited)
     else:
         findings = audit_data(config, index, audited)
     _print(findings)

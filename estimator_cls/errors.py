@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable
 
-__all__ = ["InputError", "RunError", "did_you_mean"]
+__all__ = ["InputError", "RunError", "check_format_version", "did_you_mean", "one_line"]
 
 
 class InputError(ValueError):
@@ -18,3 +18,17 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence, with a leading space, that offers the nearest choice; empty if none is near."""
     nearest = difflib.get_close_matches(word.lower(), list(choices), n=1)
     return f" Did you mean {nearest[0]}?" if nearest else ""
+
+
+def one_line(error: object, length: int = 300) -> str:
+    """Another library's error on one line, cut to `length`, to quote in a sentence of ours."""
+    return " ".join(str(error).split())[:length].rstrip(".")
+
+
+def check_format_version(path: object, found: object, known: int) -> None:
+    """Raise `InputError` if a stored file has another format version than this release writes."""
+    if str(found) != str(known):
+        raise InputError(
+            f"{path} has format_version {found}, and this release reads {known}. "
+            "Upgrade estimator-cls."
+        )

@@ -19,8 +19,8 @@ from estimator_cls.cli.data_flags import add_data_flags
 from estimator_cls.cli.optional_values import STDOUT, with_stdout_values
 from estimator_cls.data.outputs import check_outside_data
 from estimator_cls.errors import InputError
-from estimator_cls.estimator.checkpoints import run_folder_of
-from estimator_cls.inference.presenting import headline, tables, write_tensorboard
+from estimator_cls.inference.evaluation_tables import headline, tables, write_tensorboard
+from estimator_cls.runs.folder import RunFolder
 
 __all__ = ["main"]
 
@@ -95,11 +95,11 @@ def _record(result: api.Evaluation, json_text: str) -> None:
     if _FLAGS.tensorboard:
         if _FLAGS.tensorboard != "none":
             write_tensorboard(result, Path(_FLAGS.tensorboard).expanduser())
-    elif run := run_folder_of(result.model):
+    elif run := RunFolder.containing(result.model):
         kind = Path(result.model).suffix.replace(".", "-")  # A converted file has its own curve.
         name = re.sub(r"[^\w.-]", "_", f"evaluate-{result.data}-{result.split}{kind}")
         try:
-            write_tensorboard(result, run / "tensorboard" / name)
+            write_tensorboard(result, run.tensorboard / name)
         except OSError as error:  # A run folder may be somebody else's.
             _log.warning("Nothing was written for TensorBoard: %s.", error)
 

@@ -37,8 +37,8 @@ def _explain() -> None:
     from estimator_cls.data.classes import some
     from estimator_cls.data.loading import load_data
     from estimator_cls.data.outputs import check_outside_data
-    from estimator_cls.models.calibration import spread
-    from estimator_cls.review.runs import started_run
+    from estimator_cls.data.sampling import spread
+    from estimator_cls.predictors.opening import started_run
 
     config, given = _command.load_config(), _command.flags
     output, name = Path(given.output).expanduser(), given["class"].value
@@ -47,15 +47,16 @@ def _explain() -> None:
     index = load_data(config.data, cache_dir=config.project.cache_dir, keep_unlabelled=True)
     examples = index.select(given.split)
     examples = [examples[at] for at in spread(len(examples), given.count or len(examples))]
-    run = started_run(given.model, config)
-    if name is not None and name not in run.class_names:
+    run = started_run(given.model, config.session)
+    names = run.model.class_names
+    if name is not None and name not in names:
         raise InputError(
-            f"--class: the model has no class {name!r}.{did_you_mean(name, run.class_names)} "
-            f"Its classes: {some(run.class_names, 10)}."
+            f"--class: the model has no class {name!r}.{did_you_mean(name, names)} "
+            f"Its classes: {some(names, 10)}."
         )
-    from estimator_cls.review.explaining import write_heat_maps
+    from estimator_cls.insight.heat_map_pages import write_heat_maps
 
-    write_heat_maps(run, examples, None if name is None else run.class_names.index(name), output)
+    write_heat_maps(run, examples, None if name is None else names.index(name), output)
     print(f"Wrote {len(examples):,} heat maps. Open {output / 'index.html'}")
 
 

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 
 from estimator_cls.cli import Command
-from estimator_cls.models.catalogue import NETWORKS
+from estimator_cls.models.networks.catalogue import NETWORKS
 
 __all__ = ["main"]
 

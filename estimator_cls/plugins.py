@@ -1,22 +1,35 @@
-"""Finds and imports a user's `file.py:name` or `module:name`, and reports its failures."""
+"""Finds, imports and calls a user's code, and reports its failures by file and line."""
 
 import contextlib
 import functools
 import hashlib
 import importlib
 import importlib.util
+import inspect
 import site
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
-from estimator_cls.errors import InputError, RunError, did_you_mean
+from easydict import EasyDict
 
-__all__ = ["import_root", "load_plugin", "plugin_errors", "plugin_file"]
+from estimator_cls.config import PluginsConfig
+from estimator_cls.errors import InputError, RunError, did_you_mean, one_line
+
+__all__ = [
+    "accepts",
+    "build_plugin",
+    "call_plugin",
+    "call_with",
+    "import_root",
+    "load_plugin",
+    "plugin_errors",
+    "plugin_file",
+]
 
 _PACKAGE = Path(__file__).absolute().parent
 # Where the loaded plug-ins' own imports are found.
@@ -90,7 +103,7 @@ def _import_file(file: Path, digest: str) -> ModuleType:
     return importlib.import_module(".".join(parts))
 
 
-def load_plugin(reference: str) -> Any:
+def load_plugin(reference: str) -> Callable[..., object]:
     place, _, name = reference.rpartition(":")
     if file := plugin_file(place):
         if not file.is_file():
@@ -113,7 +126,7 @@ def load_plugin(reference: str) -> Any:
             f"The plug-in {place} has no function or class called {name}."
             f"{did_you_mean(name, names)}"
         )
-    return found
+    return cast(Callable[..., object], found)
 
 
 def _is_users(file: Path) -> bool:
@@ -129,7 +142,7 @@ def plugin_errors(kind: type[Exception] = RunError) -> Iterator[None]:
         raise
     except Exception as error:
         places = [(f.filename, f.lineno) for f in traceback.extract_tb(error.__traceback__)]
-        reason = " ".join(str(error).split())[:500]
+        reason = one_line(error, 500)
         if isinstance(error, SyntaxError) and error.filename:
             places.append((error.filename, error.lineno))
             reason = error.msg
@@ -140,3 +153,47 @@ def plugin_errors(kind: type[Exception] = RunError) -> Iterator[None]:
             f"The plug-in failed at {file}, line {line}: {type(error).__name__}: "
             f"{reason.rstrip('.')}. Correct it there, and run again."
         ) from error
+
+
+def accepts(function: Callable[..., object], name: str) -> bool:
+    return name in inspect.signature(function).parameters
+
+
+def _arguments(
+    function: Callable[..., object], offered: dict[str, object], title: str, kind: type[Exception]
+) -> dict[str, object]:
+    parameters = inspect.signature(function).parameters
+    for name, parameter in parameters.items():
+        variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        if name not in offered and parameter.default is parameter.empty and not variadic:
+            raise kind(
+                f"{title} takes an argument {name!r}, but is called with any of these: "
+                f"{', '.join(offered)}."
+            )
+    return {name: value for name, value in offered.items() if name in parameters}
+
+
+def call_with(function: Callable[..., object], **offered: object) -> object:
+    title = getattr(function, "__name__", "The function")
+    return function(**_arguments(function, offered, title, TypeError))
+
+
+def call_plugin(
+    reference: str,
+    options: Mapping[str, object],
+    function: Callable[..., object] | None = None,
+    **offered: object,
+) -> Any:
+    """Call a plug-in, or a `function` of it, with the arguments that it names, `options` included."""
+    function, offered["options"] = function or load_plugin(reference), EasyDict(options)
+    return function(**_arguments(function, offered, f"The plug-in {reference}", InputError))
+
+
+def build_plugin(reference: str, kind: type, plugins: PluginsConfig, /, **offered: Any) -> Any:
+    """Call a plug-in that makes an instance of `kind`, and refuse anything else."""
+    if not isinstance(made := call_plugin(reference, plugins.options, **offered), kind):
+        raise InputError(
+            f"{reference} gave a {type(made).__name__}. Name a subclass of {kind.__name__}, or a "
+            "function that returns one."
+        )
+    return made

@@ -35,7 +35,7 @@ def _draw() -> None:
     from estimator_cls.data.outputs import check_outside_data
     from estimator_cls.data.sheet import preview_pairs, write_sheet
     from estimator_cls.data.spec import ImageSpec
-    from estimator_cls.estimator.devices import start_tensorflow
+    from estimator_cls.estimator.devices.startup import start_tensorflow
 
     config = _command.load_config()
     output = Path(_command.flags.output).expanduser()

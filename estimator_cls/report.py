@@ -34,18 +34,18 @@ for _name, _key, _help in (
 
 def _report() -> None:
     from estimator_cls.data.outputs import check_outside_data
-    from estimator_cls.review.runs import started_run
+    from estimator_cls.predictors.opening import started_run
 
     stated, given = _command.load_config(), _command.flags
     output = given.output and Path(given.output).expanduser()
     if output and (output.suffix.lower() not in (".html", ".htm") or output.is_dir()):
         raise InputError(f"--output must name a .html file, not {output}.")
-    run = started_run(given.model or given.model_dir, stated)
+    run = started_run(given.model or given.model_dir, stated.session)
     config = load_config(overrides=flatten(stated, only_set=True), base=run.config)
     config = config.model_copy(update={"session": stated.session})
-    output = output or run.folder / "report.html"
+    output = output or run.folder.report_file
     check_outside_data(output, config.data)
-    from estimator_cls.review.full_report import full_report
+    from estimator_cls.insight.full_report import full_report
 
     atomic.write_text(output, full_report(run, config, given.audit).html())
     print(f"Wrote {output}")

@@ -21,8 +21,8 @@ from absl import flags
 from estimator_cls.cli import Command
 from estimator_cls.config import SessionConfig
 from estimator_cls.errors import InputError
-from estimator_cls.estimator.devices import start_tensorflow
-from estimator_cls.estimator.versions import resolve_model
+from estimator_cls.estimator.devices.startup import start_tensorflow
+from estimator_cls.runs.model_paths import find_export
 
 if TYPE_CHECKING:
     from estimator_cls.serving.server import ModelSource, Server, ServerOptions
@@ -107,7 +107,7 @@ def _check_flags() -> None:
             "--model_config_file."
         )
     if _FLAGS.model:
-        resolve_model(_FLAGS.model)
+        find_export(_FLAGS.model)
     if not _FLAGS.model_name:
         raise InputError("--model_name is empty. Give the name that clients will ask for.")
     if not _FLAGS.host:

@@ -1,9 +1,13 @@
-"""The package's progress messages, as plain lines on stderr."""
+"""The package's progress messages as plain lines on stderr, and no other library's."""
 
+import contextlib
 import logging
+import os
 import sys
+import warnings
+from collections.abc import Iterator
 
-__all__ = ["log_to_stderr"]
+__all__ = ["log_to_stderr", "muted"]
 
 
 class _StderrHandler(logging.Handler):
@@ -23,3 +27,23 @@ def log_to_stderr() -> logging.Handler | None:
         return None
     logger.addHandler(handler := _StderrHandler(logging.INFO))
     return handler
+
+
+@contextlib.contextmanager
+def muted() -> Iterator[None]:
+    """Silence converters and runtimes, which write from C++ and to the root logger."""
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL", "3") != "3":  # The user asked to see such messages.
+        yield
+        return
+    with contextlib.ExitStack() as stack:
+        void = stack.enter_context(open(os.devnull, "w"))
+        for descriptor, stream in ((1, sys.stdout), (2, sys.stderr)):
+            stream.flush()
+            stack.callback(os.close, original := os.dup(descriptor))
+            stack.callback(os.dup2, original, descriptor)
+            os.dup2(void.fileno(), descriptor)
+        stack.enter_context(contextlib.redirect_stdout(void))
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        stack.callback(logging.disable, logging.root.manager.disable)
+        logging.disable(logging.CRITICAL)
+        yield

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from estimator_cls import api
 from estimator_cls.cli import Command
 from estimator_cls.cli.data_flags import add_data_flags
+from estimator_cls.runs.folder import RunFolder
 
 __all__ = ["main"]
 
@@ -64,7 +65,7 @@ def _train() -> None:
         "Final export": result.final_export,
         "TFLite file": result.edge_files.get("tflite"),
         "ONNX file": result.edge_files.get("onnx"),
-        "Report": report if (report := result.model_dir / "report.html").exists() else None,
+        "Report": report if (report := RunFolder(result.model_dir).report_file).exists() else None,
         "Next": f"estimator-cls serve --model {shlex.quote(str(result.model_dir))}",
     }
     print("\n".join(f"{name + ':':14}{value}" for name, value in rows.items() if value))

@@ -19,7 +19,7 @@ from estimator_cls.cli import Command
 from estimator_cls.cli.data_flags import add_data_flags
 from estimator_cls.cli.optional_values import STDOUT, with_stdout_values
 from estimator_cls.errors import InputError
-from estimator_cls.estimator.devices import start_tensorflow
+from estimator_cls.estimator.devices.startup import start_tensorflow
 from estimator_cls.serving.answers import TOLERANCE
 from estimator_cls.serving.op_lists import DEFAULT_SERVING_VERSION, read_op_list
 

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from estimator_cls.estimator.checkpoints import Checkpoints
+from estimator_cls.estimator.checkpoints.directory import Checkpoints
+from estimator_cls.estimator.estimator import Estimator
 from estimator_cls.estimator.monitor import Mode, Monitor
 from estimator_cls.estimator.receiver import ReceiverFn
 from estimator_cls.exporters.saved_model import SavedModelExporter
@@ -16,7 +17,8 @@ class BestExporter(SavedModelExporter):
     """Exports when `metric` improves, the first evaluation included. A lower loss breaks ties.
 
     With `every_steps`, a new best waits until training is that far past the last export, or
-    ends. Its checkpoint is kept meanwhile. Other arguments are `SavedModelExporter`'s.
+    ends. Its checkpoint and the exported one are kept.
+    Other arguments are `SavedModelExporter`'s.
     """
 
     def __init__(
@@ -38,15 +40,21 @@ class BestExporter(SavedModelExporter):
         self.set_state({})
 
     def get_state(self) -> dict[str, Any]:
-        return {"best": self._best, "exported_at": self._exported_at}
+        return {"best": self._best, "exported_at": self._exported_at, "exported": self._exported}
 
     def set_state(self, state: dict[str, Any]) -> None:
         self._best: dict[str, float] | None = state.get("best")
         self._exported_at: int = state.get("exported_at", 0)
+        self._exported: int | None = state.get("exported")
 
     @property
     def best_step(self) -> int | None:
         return int(self._best["global_step"]) if self._best else None
+
+    @property
+    def _kept_steps(self) -> list[int | None]:
+        # Commands take a run's best model to be its best export, which may be an earlier best.
+        return [self.best_step, self._exported]
 
     def _beats(self, metrics: Mapping[str, float], other: Mapping[str, float] | None) -> bool:
         scores = [monitor.score(metrics) for monitor in self._monitors]
@@ -60,7 +68,7 @@ class BestExporter(SavedModelExporter):
 
     def export(
         self,
-        estimator: Any,
+        estimator: Estimator,
         export_path: Path,
         checkpoint_path: str,
         eval_result: Mapping[str, float],
@@ -77,5 +85,5 @@ class BestExporter(SavedModelExporter):
             return None
         best = Checkpoints(Path(estimator.model_dir)).prefix(int(self._best["global_step"]))
         version = self._publish(estimator, export_path, best, self._best)
-        self._exported_at = step
+        self._exported_at, self._exported = step, self.best_step
         return version

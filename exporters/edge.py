@@ -4,23 +4,21 @@ import contextlib
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from estimator_cls import atomic
 from estimator_cls.config import ExportConfig
 from estimator_cls.data.index import DataIndex
 from estimator_cls.errors import InputError, RunError
-from estimator_cls.estimator.exporter import Exporter
+from estimator_cls.estimator.callbacks import Exporter
+from estimator_cls.estimator.estimator import Estimator
 from estimator_cls.estimator.versions import latest_version, prune_versions, publish_version
-from estimator_cls.exporters.conversion import convert_export
+from estimator_cls.exporters.convert_export import convert_export
 from estimator_cls.exporters.frozen_graph import FrozenGraph
-from estimator_cls.serving.edge.description import (
-    REFUSAL_FILE,
-    find_edge_file,
-    read_description,
-    require_packages,
-)
-from estimator_cls.serving.manifest import read_manifest
+from estimator_cls.runs.edge_files import Description, require_packages
+from estimator_cls.runs.folder import RunFolder
+from estimator_cls.runs.manifest import read_manifest
+from estimator_cls.runs.model_paths import find_model
 
 __all__ = ["OnnxExporter", "TFLiteExporter"]
 
@@ -57,7 +55,7 @@ class _EdgeExporter(Exporter):
 
     def export(
         self,
-        estimator: Any,
+        estimator: Estimator,
         export_path: Path,
         checkpoint_path: str,
         eval_result: Mapping[str, float],
@@ -66,29 +64,28 @@ class _EdgeExporter(Exporter):
         source = latest_version(export_path.with_name(self._source))
         if not is_the_final_export or source is None or self._is_converted(source, export_path):
             return None
-        train, val = (self._data.splits[split] for split in ("train", "val"))
+        refusal = RunFolder(Path(estimator.model_dir)).refusal_file(self.name)
         try:
             graph = self._graph_of(source) if self._graph_of else None
             content, comparison = convert_export(
-                source, self._FORMAT, self._config, train, val, graph
+                source, self._FORMAT, self._config, self._data, graph
             )
         except (RunError, InputError) as error:
-            atomic.write_text(export_path / REFUSAL_FILE, f"{error}\n")
+            atomic.write_text(refusal, f"{error}\n")
             _log.warning("%s\nThe run's other results are not affected.", error)
             return None
         file_name = f"model.{self._FORMAT}"
         version = publish_version(export_path, lambda to: (to / file_name).write_bytes(content))
-        atomic.remove(export_path / REFUSAL_FILE)
+        atomic.remove(refusal)
         prune_versions(export_path, self._config.exports_to_keep)
         _log.info("Exported and verified %s\n%s", version / file_name, comparison.table())
         return version
 
     def _is_converted(self, source: Path, export_path: Path) -> bool:
         with contextlib.suppress(InputError):
-            if newest := find_edge_file(export_path):
-                made = read_description(newest)
-                wanted = read_manifest(source).step, self._config.quantize
-                return (made.step, made.quantize) == wanted
+            made, wanted = find_model(export_path).manifest(), read_manifest(source).step
+            if isinstance(made, Description):
+                return (made.step, made.quantize) == (wanted, self._config.quantize)
         return False
 
 

@@ -3,16 +3,18 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
+from estimator_cls.compat.tf_internals import frozen_graph_def
 from estimator_cls.errors import InputError
-from estimator_cls.estimator.bundles import without_wildcards
-from estimator_cls.serving.edge.description import INPUT, OUTPUT
+from estimator_cls.estimator.checkpoints.tensor_files import without_wildcards
+from estimator_cls.runs.edge_files import INPUT, OUTPUT
 
-__all__ = ["FrozenGraph", "UnsupportedOpsError", "freeze", "freeze_export"]
+__all__ = ["WEIGHTS_ONLY", "FrozenGraph", "UnsupportedOpsError", "freeze", "freeze_export"]
+
+# The quantisation that an int8 ONNX file falls back on: 8-bit weights, and float32 arithmetic.
+WEIGHTS_ONLY = "int8 weights"
 
 
 class UnsupportedOpsError(Exception):
@@ -26,7 +28,7 @@ class UnsupportedOpsError(Exception):
 class FrozenGraph:
     """`graph_def` has the placeholder `image`, and ends in the node `probabilities`."""
 
-    graph_def: Any
+    graph_def: tf.compat.v1.GraphDef
     pixels: tf.TensorSpec
 
     @property
@@ -40,8 +42,8 @@ class FrozenGraph:
         (answer,) = (node.input[0] for node in self.graph_def.node if node.name == OUTPUT)
         return any(node.op == "Softmax" and node.name != answer for node in self.graph_def.node)
 
-    def function(self) -> Any:
-        def imported(image: Any) -> dict[str, Any]:
+    def function(self) -> tf.types.experimental.ConcreteFunction:
+        def imported(image: tf.Tensor) -> dict[str, tf.Tensor]:
             (result,) = tf.graph_util.import_graph_def(
                 self.graph_def, {INPUT: image}, [f"{OUTPUT}:0"], name="network"
             )
@@ -51,7 +53,7 @@ class FrozenGraph:
 
 
 def freeze_export(export: Path) -> FrozenGraph:
-    """From a SavedModel's `pixels` signature, so no code of the run is needed."""
+    """Freeze a SavedModel's `pixels` signature, which needs no code of the run."""
     with without_wildcards(export) as plain:
         model = tf.saved_model.load(str(plain))
     if "pixels" not in model.signatures:
@@ -61,12 +63,14 @@ def freeze_export(export: Path) -> FrozenGraph:
     return freeze(lambda image: signature(image=image)[OUTPUT], height, width)
 
 
-def freeze(probabilities_of: Callable[[Any], Any], height: int, width: int) -> FrozenGraph:
+def freeze(
+    probabilities_of: Callable[[tf.Tensor], tf.Tensor], height: int, width: int
+) -> FrozenGraph:
     pixels = tf.TensorSpec([None, height, width, 3], name=INPUT)
     traced = tf.function(
         lambda image: tf.identity(probabilities_of(image), OUTPUT), autograph=False
     ).get_concrete_function(pixels)
-    graph = convert_variables_to_constants_v2(traced).graph.as_graph_def()
+    graph = frozen_graph_def(traced)
     for node in graph.node:
         # With constants for variables, nothing is left whose order matters.
         node.input[:] = [name for name in node.input if not name.startswith("^")]
@@ -76,7 +80,7 @@ def freeze(probabilities_of: Callable[[Any], Any], height: int, width: int) -> F
     return FrozenGraph(tf.compat.v1.graph_util.extract_sub_graph(graph, [OUTPUT]), pixels)
 
 
-def _bypass(graph: Any, chosen: Callable[[Any], bool]) -> None:
+def _bypass(graph: tf.compat.v1.GraphDef, chosen: Callable[[tf.compat.v1.NodeDef], bool]) -> None:
     """Have the readers of each chosen node read its first input."""
     sources = {node.name: node.input[0] for node in graph.node if chosen(node)}
 
@@ -89,7 +93,7 @@ def _bypass(graph: Any, chosen: Callable[[Any], bool]) -> None:
         node.input[:] = [source(name) for name in node.input]
 
 
-def _drop_empty_batch_guard(graph: Any) -> None:
+def _drop_empty_batch_guard(graph: tf.compat.v1.GraphDef) -> None:
     """The `model_fn` pads an empty batch to one image, and cuts its answers back to the count.
 
     Only a server meets one. Shapes that are computed as it runs would keep the model off LiteRT's
@@ -104,7 +108,7 @@ def _drop_empty_batch_guard(graph: Any) -> None:
         sliced = made_by("StridedSlice", name)
         return bool(sliced) and made_by("Shape", sliced[0]) == [INPUT]
 
-    def is_guard(node: Any) -> bool:
+    def is_guard(node: tf.compat.v1.NodeDef) -> bool:
         if node.op == "Pad":
             return node.input[0] == INPUT and bool(made_by("Pack", node.input[1]))
         ends = made_by("Pack", node.input[2]) if node.op == "StridedSlice" else []

@@ -1,8 +1,7 @@
 """The classifier's four signatures."""
 
 import io
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -16,6 +15,7 @@ from estimator_cls.estimator.receiver import ServingInputReceiver
 
 __all__ = ["image_receivers"]
 
+_Tensors = dict[str, tf.Tensor]
 _STRINGS = tf.TensorSpec([None], tf.string)
 _FEATURE = "image_bytes"
 _INSPECTED = ("embedding", "logits", "class_maps")
@@ -34,23 +34,24 @@ def _as_example(file: bytes) -> bytes:
 
 
 def image_receivers(
-    spec: ImageSpec, class_names: Sequence[str], config: ExportConfig, real_files: Sequence[bytes]
+    spec: ImageSpec, class_names: Sequence[str], config: ExportConfig, real_files: Iterable[bytes]
 ) -> dict[str, ServingInputReceiver]:
-    """`real_files` are for checking the export. Only made-up images are stored in it."""
+    """Make the signatures. `real_files` are for checking the export. It stores none of them."""
     files = [_encoded(pattern(48, 64), "JPEG"), _encoded(pattern(56, 40), "PNG")]
+    real = list(real_files)
 
-    def from_files(name: str) -> Any:
+    def from_files(name: str) -> Callable[[_Tensors], _Tensors]:
         return lambda inputs: {"image": preprocess_batch(inputs[name], spec)}
 
-    def from_examples(inputs: dict[str, Any]) -> dict[str, Any]:
+    def from_examples(inputs: _Tensors) -> _Tensors:
         schema = {_FEATURE: tf.io.FixedLenFeature([], tf.string)}
         return dict(from_files(_FEATURE)(tf.io.parse_example(inputs["inputs"], schema)))
 
-    def answers(names: Mapping[str, str]) -> Any:
+    def answers(names: Mapping[str, str]) -> Callable[[_Tensors], _Tensors]:
         keys = (*config.output_names, "predicted")
         return lambda results: {names.get(key, key): results[key] for key in keys if key in results}
 
-    def classes_and_scores(results: dict[str, Any]) -> dict[str, Any]:
+    def classes_and_scores(results: _Tensors) -> _Tensors:
         scores = results["probabilities"]
         classes = tf.tile(tf.constant([list(class_names)]), [tf.shape(scores)[0], 1])
         return {"classes": classes, "scores": scores}
@@ -61,7 +62,7 @@ def image_receivers(
             from_files(config.input_name),
             answers(config.output_names),
             sample_inputs={config.input_name: files},
-            check_inputs={config.input_name: list(real_files)} if real_files else None,
+            check_inputs={config.input_name: real} if real else None,
         ),
         "pixels": ServingInputReceiver(
             {"image": tf.TensorSpec([None, spec.height, spec.width, 3])},

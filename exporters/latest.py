@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
+from estimator_cls.estimator.estimator import Estimator
 from estimator_cls.exporters.saved_model import SavedModelExporter
 
 __all__ = ["FinalExporter", "LatestExporter"]
@@ -14,7 +14,7 @@ class LatestExporter(SavedModelExporter):
 
     def export(
         self,
-        estimator: Any,
+        estimator: Estimator,
         export_path: Path,
         checkpoint_path: str,
         eval_result: Mapping[str, float],

@@ -4,17 +4,16 @@ import logging
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from estimator_cls.errors import InputError
+from estimator_cls.estimator.callbacks import Exporter
 from estimator_cls.estimator.estimator import Estimator
-from estimator_cls.estimator.exporter import Exporter
 from estimator_cls.estimator.receiver import ReceiverFn
 from estimator_cls.estimator.signatures import Signatures
 from estimator_cls.estimator.versions import latest_version, prune_versions, publish_version
 from estimator_cls.exporters.verification import Verifier
+from estimator_cls.runs.manifest import Manifest, read_manifest, write_labels, write_manifest
 from estimator_cls.serving.answers import TOLERANCE
-from estimator_cls.serving.manifest import Manifest, read_manifest, write_labels, write_manifest
 
 __all__ = ["SavedModelExporter"]
 
@@ -36,7 +35,7 @@ class SavedModelExporter(Exporter):
         *,
         exports_to_keep: int | None = 5,
         labels: Sequence[str] | None = None,
-        model_info: Mapping[str, Any] | Callable[[str], Mapping[str, Any]] | None = None,
+        model_info: Mapping[str, object] | Callable[[str], Mapping[str, object]] | None = None,
         tolerance: float = TOLERANCE,
     ) -> None:
         super().__init__(name)
@@ -138,5 +137,5 @@ class SavedModelExporter(Exporter):
                 return latest_version(folder)
         return None
 
-    def _recipe(self) -> tuple[Any, ...]:
+    def _recipe(self) -> tuple[object, ...]:
         return self._receiver_fn, self._assets_extra, self._labels, self._tolerance

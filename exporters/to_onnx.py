@@ -5,6 +5,7 @@ import itertools
 import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -15,13 +16,14 @@ from onnxruntime import quantization
 from onnxruntime.transformers.float16 import convert_float_to_float16
 from onnxruntime.transformers.onnx_model import OnnxModel
 
-from estimator_cls.exporters.frozen_graph import FrozenGraph, UnsupportedOpsError
-from estimator_cls.serving.edge.description import INPUT, OUTPUT
+from estimator_cls.exporters.frozen_graph import WEIGHTS_ONLY, FrozenGraph, UnsupportedOpsError
+from estimator_cls.runs.edge_files import INPUT, OUTPUT
 
 __all__ = ["to_onnx"]
 
 _OPSET = 17
 _PRODUCTS = ("MatMul", "Gemm")
+_WEIGHTED = (*_PRODUCTS, "Conv")
 _PLAIN_GEMM = {"alpha": 1, "beta": 1, "transA": 0, "transB": 0}
 # With signed weights, ONNX Runtime's sums overflow on x86 CPUs that lack VNNI.
 _UNSIGNED = quantization.QuantType.QUInt8
@@ -55,9 +57,11 @@ def to_onnx(
     with tempfile.TemporaryDirectory(prefix="estimator-cls-") as folder:
         source, target = Path(folder, "float.onnx"), Path(folder, "quantised.onnx")
         _fold(model, source)
-        if quantize == "float16":
-            halve = _with_float16_weights if graph.has_attention else _in_float16
-            onnx.save(halve(onnx.load(source)), target)
+        # A transformer's LayerNorm would overflow float16, so only its weights are halved.
+        if quantize == WEIGHTS_ONLY or (quantize == "float16" and graph.has_attention):
+            onnx.save(_with_small_weights(onnx.load(source), quantize == WEIGHTS_ONLY), target)
+        elif quantize == "float16":
+            onnx.save(_in_float16(onnx.load(source)), target)
         elif quantize == "dynamic":
             _scale_rows(source)
             quantization.quantize_dynamic(source, target, per_channel=True, weight_type=_UNSIGNED)
@@ -93,14 +97,26 @@ def _in_float16(model: onnx.ModelProto) -> onnx.ModelProto:
     return halved.model
 
 
-def _with_float16_weights(model: onnx.ModelProto) -> onnx.ModelProto:
-    """For a transformer, whose LayerNorm would overflow float16. The runtime casts them once."""
-    for tensor in model.graph.initializer:
-        if tensor.data_type == onnx.TensorProto.FLOAT and len(tensor.dims) > 1:
-            name, values = tensor.name, onnx.numpy_helper.to_array(tensor).astype(np.float16)
-            tensor.CopyFrom(onnx.numpy_helper.from_array(values, f"{name}/half"))
-            cast = onnx.helper.make_node("Cast", [tensor.name], [name], to=onnx.TensorProto.FLOAT)
-            model.graph.node.insert(0, cast)
+def _with_small_weights(model: onnx.ModelProto, int8: bool) -> onnx.ModelProto:
+    """Store the weights in 8 or 16 bits. The runtime makes them float32 again as it loads."""
+    graph, make = model.graph, onnx.helper.make_node
+    # A kernel's output channels come first, and a matrix's last.
+    axes = {
+        node.input[1]: -(node.op_type != "Conv") for node in graph.node if node.op_type in _WEIGHTED
+    }
+    for tensor in [tensor for tensor in graph.initializer if tensor.name in axes]:
+        name, values = tensor.name, onnx.numpy_helper.to_array(tensor)
+        others = tuple(np.delete(np.arange(values.ndim), axes[name]))
+        step = (
+            np.abs(values).max(others, keepdims=True).clip(1e-12) / 127 if int8 else np.float32(1)
+        )
+        small = np.rint(values / step).astype(np.int8) if int8 else values.astype(np.float16)
+        tensor.CopyFrom(onnx.numpy_helper.from_array(small, f"{name}/small"))
+        graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(step), f"{name}/step"))
+        graph.node.insert(0, make("Mul", [f"{name}/whole", f"{name}/step"], [name]))
+        graph.node.insert(
+            0, make("Cast", [tensor.name], [f"{name}/whole"], to=onnx.TensorProto.FLOAT)
+        )
     return model
 
 
@@ -111,11 +127,11 @@ def _scale_rows(path: Path) -> None:
     tokens would fill. This gives each token its own, as LiteRT does, and halves the error.
     """
     model = onnx.load(path)
-    graph, nodes = model.graph, []
+    graph, nodes = model.graph, list[onnx.NodeProto]()
     weights = {tensor.name for tensor in graph.initializer}
     graph.initializer.append(onnx.numpy_helper.from_array(np.array(1e-12, np.float32), "tiny"))
 
-    def add(op: str, *inputs: str, output: str = "", **attributes: list[int]) -> str:
+    def add(op: str, *inputs: str, output: str = "", **attributes: Any) -> str:
         name = f"by_row_{len(nodes)}"
         nodes.append(onnx.helper.make_node(op, inputs, [output or name], name, **attributes))
         return output or name

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from estimator_cls.errors import RunError
 from estimator_cls.estimator.signatures import Signatures
+from estimator_cls.predictors.graph_model import GraphModel
+from estimator_cls.predictors.status import ServingError
 from estimator_cls.serving.answers import Tensors, compare, write_answers
-from estimator_cls.serving.loader import GraphModel
-from estimator_cls.serving.status import ServingError
 from estimator_cls.serving.warmup import write_warmup
 
 __all__ = ["Verifier"]

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from estimator_cls.estimator.hook import SessionRunContext, SessionRunHook
+from estimator_cls.estimator.callbacks import SessionRunContext, SessionRunHook
 from estimator_cls.estimator.monitor import Mode, Monitor
 
 __all__ = ["EarlyStoppingHook", "GoodEnoughHook"]

@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 
-from estimator_cls.estimator.hook import SessionRunValues
+from estimator_cls.estimator.callbacks import SessionRunValues
 
 __all__ = ["Interval"]
 

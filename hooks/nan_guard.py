@@ -7,7 +7,7 @@ from typing import NoReturn
 import numpy as np
 
 from estimator_cls.errors import RunError
-from estimator_cls.estimator.hook import SessionRunContext, SessionRunHook, SessionRunValues
+from estimator_cls.estimator.callbacks import SessionRunContext, SessionRunHook, SessionRunValues
 
 __all__ = ["NanGuardHook", "NanLossDuringTrainingError"]
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from estimator_cls.estimator.hook import SessionRunContext, SessionRunHook, SessionRunValues
+from estimator_cls.estimator.callbacks import SessionRunContext, SessionRunHook, SessionRunValues
 from estimator_cls.hooks.interval import Interval
 
 __all__ = ["ProgressHook", "format_metrics"]

@@ -1,16 +1,19 @@
 """Learning curves, in `metrics.jsonl` and in TensorBoard."""
 
 import abc
-import contextlib
 import json
 import math
 import time
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 from estimator_cls import atomic
-from estimator_cls.estimator.hook import SessionRunContext, SessionRunHook, SessionRunValues
+from estimator_cls.estimator.callbacks import SessionRunContext, SessionRunHook, SessionRunValues
 from estimator_cls.hooks.interval import Interval
+from estimator_cls.runs.folder import RunFolder
+
+if TYPE_CHECKING:
+    import tensorflow as tf
 
 __all__ = ["MetricsFileHook", "TensorBoardHook"]
 
@@ -52,17 +55,19 @@ class MetricsFileHook(_ScalarsHook):
     """Appends a JSON object to `<model_dir>/metrics.jsonl` per `every_steps` and per evaluation."""
 
     def after_restore(self, run_context: SessionRunContext) -> None:
-        self._path = run_context.model_dir / "metrics.jsonl"
-        if not self._path.exists():
-            return
-        kept = []  # The steps after the checkpoint will be taken, and written, again.
-        for line in self._path.read_bytes().splitlines():
-            with contextlib.suppress(ValueError, LookupError, TypeError):  # Cut short by a kill.
-                row = json.loads(line)
-                last = run_context.step if row["split"] == "train" else run_context.evaluated_step
-                if row["step"] <= last:
-                    kept.append(line + b"\n")
-        atomic.write_bytes(self._path, b"".join(kept))
+        """Drop the rows after the checkpoint, whose steps will be taken again."""
+        run = RunFolder(run_context.model_dir)
+        self._path, trained, evaluated = (
+            run.metrics_file,
+            run_context.step,
+            run_context.evaluated_step,
+        )
+        if self._path.exists():
+            rows = run.read_history()
+            kept = [
+                r for r in rows if r["step"] <= (trained if r["split"] == "train" else evaluated)
+            ]
+            atomic.write_text(self._path, "".join(json.dumps(row) + "\n" for row in kept))
 
     def _write(self, split: str, context: SessionRunContext, values: Mapping[str, float]) -> None:
         row = {
@@ -80,22 +85,26 @@ class MetricsFileHook(_ScalarsHook):
 class TensorBoardHook(_ScalarsHook):
     """Writes the same values as `train/NAME` and `val/NAME` under `<model_dir>/tensorboard`."""
 
-    _writer: Any = None
+    _writer: "tf.summary.SummaryWriter" = None
 
     def after_restore(self, run_context: SessionRunContext) -> None:
         import tensorflow as tf
 
+        from estimator_cls.compat.tf_internals import write_event
+
         self._summary = tf.summary
         self._saved_step = run_context.step
         self._held: list[tuple[int, str, Mapping[str, float]]] = []
-        self._writer = tf.summary.create_file_writer(str(run_context.model_dir / "tensorboard"))
+        self._writer = tf.summary.create_file_writer(
+            str(RunFolder(run_context.model_dir).tensorboard)
+        )
         # Tells TensorBoard to forget the steps that a killed run wrote after its checkpoint.
         restart = tf.compat.v1.Event(
             wall_time=time.time(),
             step=run_context.step + 1,
             session_log=tf.compat.v1.SessionLog(status=tf.compat.v1.SessionLog.START),
         )
-        tf.raw_ops.ImportEvent(writer=self._writer._resource, event=restart.SerializeToString())
+        write_event(self._writer, restart)
 
     def _write(self, split: str, context: SessionRunContext, values: Mapping[str, float]) -> None:
         if context.step > self._saved_step:

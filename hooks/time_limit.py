@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Collection
 
-from estimator_cls.estimator.hook import SessionRunContext, SessionRunHook, SessionRunValues
+from estimator_cls.estimator.callbacks import SessionRunContext, SessionRunHook, SessionRunValues
 
 __all__ = ["TimeLimitHook"]
 

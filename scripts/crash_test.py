@@ -20,8 +20,8 @@ import time
 from pathlib import Path
 
 from estimator_cls.estimator.versions import list_versions
-from tests.distributed import tiny
-from tests.distributed.launcher import Launcher, Process
+from tests.estimator.distributed import tiny
+from tests.estimator.distributed.launcher import Launcher, Process
 
 EVAL_STEPS = 40
 MOMENTS = ("checkpoint", "export", "training", "start")

@@ -13,7 +13,7 @@ from pathlib import Path
 from estimator_cls import SessionRunContext, SessionRunHook, api
 from estimator_cls.config import Config
 from estimator_cls.estimator.versions import list_versions
-from tests.distributed import tiny
+from tests.estimator.distributed import tiny
 
 SETTLED = 20
 LIMIT = 0.10

@@ -7,13 +7,16 @@ import pytest
 from PIL import Image
 
 from estimator_cls.config import SessionConfig
-from estimator_cls.estimator.devices import start_tensorflow
+from estimator_cls.estimator.devices.startup import start_tensorflow
 
 # Before any test module imports TensorFlow. The second device is for the mirrored tests.
 start_tensorflow(SessionConfig(gpu="none", logical_cpus=2))
 _cache = tempfile.TemporaryDirectory(prefix="estimator-cls-tests-")
 os.environ.setdefault("HF_HOME", os.path.expanduser("~/.cache/huggingface"))
 os.environ["XDG_CACHE_HOME"] = _cache.name
+
+# Fixtures that several folders of tests share.
+pytest_plugins = ["tests.toy", "tests.classifiers", "tests.insight.flawed"]
 
 COLOURS = {"blue": (40, 60, 210), "green": (50, 200, 70), "red": (215, 45, 40)}
 

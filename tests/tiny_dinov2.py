@@ -42,9 +42,16 @@ def write_tiny_dinov2(folder, width=48):
     folder.mkdir(exist_ok=True)
     save_file(weights, str(folder / "model.safetensors"))
     config = {
-        **{"model_type": "dinov2", "image_size": 4 * 14, "patch_size": 14, "mlp_ratio": 4},
-        **{"hidden_size": width, "num_attention_heads": 2, "num_hidden_layers": BLOCKS},
-        **{"layerscale_value": 1.0, "hidden_dropout_prob": 0.0, "drop_path_rate": 0.0},
+        "model_type": "dinov2",
+        "image_size": 4 * 14,
+        "patch_size": 14,
+        "mlp_ratio": 4,
+        "hidden_size": width,
+        "num_attention_heads": 2,
+        "num_hidden_layers": BLOCKS,
+        "layerscale_value": 1.0,
+        "hidden_dropout_prob": 0.0,
+        "drop_path_rate": 0.0,
         "use_swiglu_ffn": False,
     }
     (folder / "config.json").write_text(json.dumps(config))

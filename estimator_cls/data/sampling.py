@@ -9,7 +9,13 @@ from estimator_cls.config.data import DataConfig
 from estimator_cls.data.index import Example
 from estimator_cls.errors import InputError
 
-__all__ = ["Order", "example_weights", "targets_of"]
+__all__ = ["Order", "example_weights", "spread", "targets_of"]
+
+
+def spread(total: int, most: int) -> np.ndarray:
+    """Pick at most `most` positions below `total`, evenly spaced."""
+    count = min(total, most)
+    return np.arange(count) * total // max(count, 1)
 
 
 def targets_of(examples: Sequence[Example], num_classes: int) -> np.ndarray:

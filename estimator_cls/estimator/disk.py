@@ -1,7 +1,8 @@
-"""One message for a full or read-only disk, whichever library ran into it."""
+"""One writer for a folder, and one message for a full or read-only disk."""
 
 import contextlib
 import errno
+import fcntl
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 from estimator_cls import atomic
 from estimator_cls.errors import InputError, RunError
 
-__all__ = ["disk_problem", "explaining_disk_errors"]
+__all__ = ["disk_problem", "explaining_disk_errors", "locked"]
 
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -27,7 +28,7 @@ def _code_of(error: BaseException) -> int | None:
 
 
 def disk_problem(error: BaseException, folder: Path) -> RunError | None:
-    """`folder` is named unless the error knows its own file."""
+    """Word `error` for the user if a full or read-only disk caused it, in whichever library."""
     if isinstance(error, InputError | RunError) or (code := _code_of(error)) is None:
         return None
     place = error.filename if isinstance(error, OSError) and error.filename else folder
@@ -47,3 +48,28 @@ def explaining_disk_errors(folder: Path) -> Iterator[None]:
         if problem := disk_problem(error, folder):
             raise problem from error
         raise
+
+
+@contextlib.contextmanager
+def locked(folder: Path, activity: str = "training in") -> Iterator[None]:
+    """Create and lock `folder`. The kernel drops the lock when its holder dies."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(folder, os.O_RDONLY)
+    except OSError as error:
+        raise InputError(
+            f"Cannot use {folder} as a folder: {error.strerror}. Choose another --model_dir."
+        ) from error
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            raise InputError(
+                f"Another process is {activity} {folder}. Wait for it to end, or choose "
+                "another --model_dir."
+            ) from error
+        except OSError:
+            pass  # Some network file systems cannot lock a folder; training there still works.
+        yield
+    finally:
+        os.close(descriptor)

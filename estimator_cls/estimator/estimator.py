@@ -9,22 +9,25 @@ from typing import Any
 import tensorflow as tf
 from easydict import EasyDict
 
-from estimator_cls.estimator.evaluator import EvaluatorLoop
-from estimator_cls.estimator.graphs import StagePlan, split_batch
-from estimator_cls.estimator.hook import SessionRunHook
-from estimator_cls.estimator.loop import TrainingLoop
-from estimator_cls.estimator.precision import without_tf32
-from estimator_cls.estimator.receiver import ReceiverFn, receivers_of
-from estimator_cls.estimator.runtime import Runtime
-from estimator_cls.estimator.signatures import Signatures
-from estimator_cls.estimator.specs import (
+from estimator_cls.estimator.callbacks import SessionRunHook
+from estimator_cls.estimator.contract import (
     EstimatorSpec,
     EvalSpec,
     InputFn,
     ModeKeys,
+    Nest,
     RunConfig,
     TrainSpec,
 )
+from estimator_cls.estimator.controller import run_training
+from estimator_cls.estimator.distributed.evaluator_task import EvaluatorTask
+from estimator_cls.estimator.distributed.remote_evaluator import RemoteEvaluator
+from estimator_cls.estimator.graphs import TraceSettings, split_batch
+from estimator_cls.estimator.receiver import ReceiverFn, receivers_of
+from estimator_cls.estimator.runtime import Runtime, without_tf32
+from estimator_cls.estimator.signatures import Signatures
+from estimator_cls.estimator.stage_evaluator import Evaluator, LocalEvaluator
+from estimator_cls.estimator.stage_trainer import planned_steps
 from estimator_cls.estimator.versions import publish_version
 
 __all__ = ["Estimator", "train_and_evaluate"]
@@ -45,7 +48,7 @@ class Estimator:
         model_fn: Callable[..., EstimatorSpec],
         model_dir: str | Path | None = None,
         config: RunConfig | None = None,
-        params: Mapping[str, Any] | None = None,
+        params: Mapping[str, object] | None = None,
     ) -> None:
         config = config or RunConfig()
         if not callable(model_fn):
@@ -66,7 +69,7 @@ class Estimator:
 
     @property
     def params(self) -> EasyDict:
-        return self._runtime.graphs.params(StagePlan())
+        return self._runtime.graphs.params(TraceSettings())
 
     def latest_checkpoint(self) -> str | None:
         """The newest checkpoint's prefix, which `tf.train.load_checkpoint` reads too."""
@@ -84,7 +87,7 @@ class Estimator:
             raise ValueError("Give steps or max_steps, not both.")
         if steps is not None and steps <= 0:
             raise ValueError(f"steps is {steps}. Give more than 0, or None.")
-        TrainingLoop(self, TrainSpec(input_fn, max_steps, hooks or ()), None, steps).run()
+        run_training(self._runtime, TrainSpec(input_fn, max_steps, hooks or ()), more_steps=steps)
         return self
 
     def evaluate(
@@ -95,10 +98,10 @@ class Estimator:
         checkpoint_path: str | Path | None = None,
     ) -> dict[str, float]:
         """The loss, the metrics and `global_step`, over `steps` batches or the whole input."""
-        with self._runtime.team.together():
+        with self._runtime.group.together():
             self._runtime.load(checkpoint_path)
-            dataset = self._runtime.dataset(input_fn, ModeKeys.EVAL, StagePlan())
-            return self._runtime.evaluate(dataset, StagePlan(), steps, hooks or ())
+            dataset = self._runtime.dataset(input_fn, ModeKeys.EVAL, TraceSettings())
+            return self._runtime.evaluate(dataset, TraceSettings(), steps, hooks or ())
 
     def predict(
         self,
@@ -110,7 +113,7 @@ class Estimator:
     ) -> Iterator[Any]:
         """The predictions as NumPy values, an example or a batch at a time."""
         checkpoint_path = checkpoint_path or self.latest_checkpoint()
-        for batch in self._runtime.dataset(input_fn, ModeKeys.PREDICT, StagePlan()):
+        for batch in self._runtime.dataset(input_fn, ModeKeys.PREDICT, TraceSettings()):
             # The caller may have loaded other weights since the last batch was handed over.
             self._runtime.load(checkpoint_path)
             features, _ = split_batch(batch)
@@ -153,13 +156,15 @@ class Estimator:
             return str(publish_version(export_dir_base, write))
 
 
-def _select(predictions: Any, keys: Sequence[str] | None) -> Any:
+def _select(predictions: Nest, keys: Sequence[str] | None) -> Nest:
     if keys is None:
         return predictions
-    known = list(predictions) if isinstance(predictions, Mapping) else []
+    known = predictions if isinstance(predictions, Mapping) else {}
     if unknown := [key for key in keys if key not in known]:
-        raise ValueError(f"predict_keys has {unknown}, but the predictions' keys are {known}.")
-    return {key: predictions[key] for key in keys}
+        raise ValueError(
+            f"predict_keys has {unknown}, but the predictions' keys are {list(known)}."
+        )
+    return {key: known[key] for key in keys}
 
 
 def train_and_evaluate(
@@ -169,7 +174,13 @@ def train_and_evaluate(
 
     Returns the last evaluation, and each exporter's newest version from this call, or None.
     """
-    kind = EvaluatorLoop if estimator._runtime.team.task.is_evaluator else TrainingLoop
-    loop = kind(estimator, train_spec, eval_spec)
-    loop.run()
-    return loop.progress.last_evaluation, list(loop.exported.values())
+    runtime = estimator._runtime
+    evaluator: Evaluator = (local := LocalEvaluator(estimator, runtime, train_spec, eval_spec))
+    if runtime.group.task.is_evaluator:
+        state = EvaluatorTask(runtime, local, planned_steps(train_spec)).run()
+    else:
+        evaluator = (
+            RemoteEvaluator(runtime, eval_spec) if runtime.group.task.has_evaluator else local
+        )
+        state = run_training(runtime, train_spec, evaluator)
+    return state.last_evaluation, list(evaluator.exported.values())

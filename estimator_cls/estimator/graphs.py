@@ -7,42 +7,48 @@ from typing import Any
 import tensorflow as tf
 from easydict import EasyDict
 
-from estimator_cls.estimator.calling import call_with
+from estimator_cls.estimator.contract import (
+    EstimatorSpec,
+    GatheredMetric,
+    ModeKeys,
+    Nest,
+    RunConfig,
+)
 from estimator_cls.estimator.loss_scaling import loss_scale_state, scales_loss
-from estimator_cls.estimator.specs import EstimatorSpec, GatheredMetric, ModeKeys, RunConfig
 from estimator_cls.estimator.store import Store
 from estimator_cls.estimator.updates import apply_gradients, batch_size, replica_gradients
+from estimator_cls.plugins import call_with
 
-__all__ = ["FIT", "Graph", "Graphs", "StagePlan", "split_batch"]
+__all__ = ["FIT", "Graph", "Graphs", "TraceSettings", "split_batch"]
 
 # The name under which `evaluation_fit` travels with the gathered metrics.
 FIT = " fit"
 
 
 @dataclass(frozen=True)
-class StagePlan:
+class TraceSettings:
     """What a trace depends on besides the mode and the input's structure."""
 
     name: str = ""
     steps: int | None = None
-    params: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    params: Mapping[str, object] = field(default_factory=dict, compare=False)
     accumulation_steps: int = 1
 
 
 @dataclass
 class Graph:
-    run: Any = None
+    run: tf.types.experimental.ConcreteFunction = None
     objects_used: set[str] = field(default_factory=set)
     # The NumPy half of each GatheredMetric, noted while tracing.
     gathered: dict[str, Callable[..., Any]] = field(default_factory=dict)
 
 
-def split_batch(batch: Any) -> tuple[Any, Any]:
+def split_batch(batch: Nest) -> tuple[Nest, "Nest | None"]:
     """Features and labels. A batch that is not a pair has no labels."""
     return (batch[0], batch[1]) if isinstance(batch, tuple) and len(batch) == 2 else (batch, None)
 
 
-def _total_and_count(values: Any, examples: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def _total_and_count(values: tf.Tensor, examples: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     values = tf.cast(values, tf.float64)
     if values.shape.rank != 0:
         return tf.reduce_sum(values), tf.cast(tf.size(values), tf.float64)
@@ -54,9 +60,9 @@ class Graphs:
     def __init__(
         self,
         model_fn: Callable[..., EstimatorSpec],
-        params: Mapping[str, Any],
+        params: Mapping[str, object],
         config: RunConfig,
-        strategy: Any,
+        strategy: tf.distribute.Strategy,
         store: Store,
     ) -> None:
         self._model_fn = model_fn
@@ -65,13 +71,13 @@ class Graphs:
         self._strategy = strategy
         self._store = store
         self._spans_workers = isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy)
-        self._traced: dict[tuple[ModeKeys, StagePlan, str], Graph] = {}
+        self._traced: dict[tuple[ModeKeys, TraceSettings, str], Graph] = {}
 
-    def params(self, stage: StagePlan) -> EasyDict:
+    def params(self, stage: TraceSettings) -> EasyDict:
         """A fresh copy, so that a `model_fn` that changes it affects no other trace."""
         return EasyDict({**self._params, **stage.params})
 
-    def get(self, mode: ModeKeys, stage: StagePlan, spec: Any) -> Graph:
+    def get(self, mode: ModeKeys, stage: TraceSettings, spec: Nest) -> Graph:
         """The function for one batch of structure `spec`, traced on first use."""
         key = (mode, stage, repr(spec))
         if key not in self._traced:
@@ -82,7 +88,7 @@ class Graphs:
             }[mode]
             graph = Graph()
 
-            def model(batch: Any) -> Any:
+            def model(batch: Nest) -> Nest:
                 return body(batch, stage, graph)
 
             with self._store.tracing(stage.steps) as trace:
@@ -92,7 +98,9 @@ class Graphs:
             self._traced[key] = graph
         return self._traced[key]
 
-    def _spec(self, features: Any, labels: Any, mode: ModeKeys, stage: StagePlan) -> EstimatorSpec:
+    def _spec(
+        self, features: Nest, labels: "Nest | None", mode: ModeKeys, stage: TraceSettings
+    ) -> EstimatorSpec:
         spec = call_with(
             self._model_fn,
             features=features,
@@ -107,13 +115,15 @@ class Graphs:
             raise ValueError(f"model_fn was called in mode {mode} but returned mode {spec.mode}.")
         return spec
 
-    def _train(self, batch: Any, stage: StagePlan, _: Graph) -> dict[str, tf.Tensor]:
+    def _train(self, batch: Nest, stage: TraceSettings, _: Graph) -> dict[str, tf.Tensor]:
         specs = []
 
-        def model(part: Any) -> EstimatorSpec:
+        def model(part: Nest) -> EstimatorSpec:
             return self._spec(*split_batch(part), ModeKeys.TRAIN, stage)
 
-        def replica_step(share: Any, examples: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+        def replica_step(
+            share: Nest, examples: tf.Tensor
+        ) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
             spec, gradients, results = replica_gradients(
                 model, share, examples, stage.accumulation_steps, self._store
             )
@@ -144,8 +154,8 @@ class Graphs:
         spread = self._strategy.experimental_distribute_values_from_function(lambda _: next(copies))
         return list(tf.unstack(self._strategy.reduce("SUM", spread, axis=None), len(scalars)))
 
-    def _evaluate(self, batch: Any, stage: StagePlan, graph: Graph) -> Any:
-        def replica_step(share: Any) -> dict[str, Any]:
+    def _evaluate(self, batch: Nest, stage: TraceSettings, graph: Graph) -> Nest:
+        def replica_step(share: Nest) -> Nest:
             spec = self._spec(*split_batch(share), ModeKeys.EVAL, stage)
             size = batch_size(share)
             results: dict[str, Any] = {"examples": size, "means": {}, "gathered": {}}
@@ -165,5 +175,5 @@ class Graphs:
 
         return self._strategy.experimental_local_results(self._strategy.run(replica_step, (batch,)))
 
-    def _predict(self, features: Any, stage: StagePlan, _: Graph) -> Any:
+    def _predict(self, features: Nest, stage: TraceSettings, _: Graph) -> Nest:
         return self._spec(features, None, ModeKeys.PREDICT, stage).predictions

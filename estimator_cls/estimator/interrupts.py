@@ -4,7 +4,6 @@ import contextlib
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
 
 __all__ = ["Interrupted", "Interrupts", "terminating_as_interrupt"]
 
@@ -14,7 +13,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 @contextlib.contextmanager
-def _handling(handler: Callable[..., Any], *numbers: signal.Signals) -> Iterator[None]:
+def _handling(handler: Callable[..., object], *numbers: signal.Signals) -> Iterator[None]:
     """Leaves alone a signal that the program ignores, and threads, which get no signals."""
     in_main = threading.current_thread() is threading.main_thread()
     ours = [n for n in numbers if in_main and signal.getsignal(n) not in (signal.SIG_IGN, None)]
@@ -39,7 +38,7 @@ class Interrupts:
         """In here the first signal only sets `pending`. A second raises `KeyboardInterrupt`."""
         return _handling(self._note, signal.SIGINT, signal.SIGTERM)
 
-    def _note(self, *_: Any) -> None:
+    def _note(self, *_: object) -> None:
         if self.pending:
             raise KeyboardInterrupt
         self.pending = True

@@ -2,16 +2,22 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-__all__ = ["ServingInputReceiver", "receivers_of"]
+from estimator_cls.estimator.contract import Nest
 
-_DEFAULT_SIGNATURE = "serving_default"
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+__all__ = ["DEFAULT_SIGNATURE", "ReceiverFn", "ServingInputReceiver", "receivers_of"]
+
+DEFAULT_SIGNATURE = "serving_default"
 
 
-def _unchanged(value: Any) -> Any:
+def _unchanged(value: Nest) -> Nest:
     return value
 
 
@@ -25,18 +31,18 @@ class ServingInputReceiver:
     exporters compare the export with the trainer on them, and do not store them.
     """
 
-    inputs: Mapping[str, Any]
-    features_fn: Callable[[dict[str, Any]], Any] = _unchanged
-    outputs_fn: Callable[[Any], Any] = _unchanged
+    inputs: Mapping[str, "tf.TensorSpec"]
+    features_fn: Callable[[dict[str, "tf.Tensor"]], Nest] = _unchanged
+    outputs_fn: Callable[[Any], Nest] = _unchanged
     _: KW_ONLY
-    sample_inputs: Mapping[str, Any] | None = None
-    check_inputs: Mapping[str, Any] | None = None
+    sample_inputs: Mapping[str, ArrayLike] | None = None
+    check_inputs: Mapping[str, ArrayLike] | None = None
 
     def samples(self) -> dict[str, np.ndarray]:
         given = self.sample_inputs or {name: _zeros(spec) for name, spec in self.inputs.items()}
         return self.arrays(given)
 
-    def arrays(self, values: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    def arrays(self, values: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
         """`values` in the inputs' own types."""
         return {
             name: np.asarray(values[name], spec.dtype.as_numpy_dtype)
@@ -44,7 +50,7 @@ class ServingInputReceiver:
         }
 
 
-def _zeros(spec: Any) -> np.ndarray:
+def _zeros(spec: "tf.TensorSpec") -> np.ndarray:
     shape = [2 if size is None else size for size in spec.shape]
     return np.full(shape, b"", object) if spec.dtype.name == "string" else np.zeros(shape)
 
@@ -55,12 +61,12 @@ ReceiverFn = Callable[[], ServingInputReceiver | Mapping[str, ServingInputReceiv
 def receivers_of(serving_input_receiver_fn: ReceiverFn) -> dict[str, ServingInputReceiver]:
     """The receivers by signature name. A lone receiver is the default signature."""
     result = serving_input_receiver_fn()
-    receivers = dict(result) if isinstance(result, Mapping) else {_DEFAULT_SIGNATURE: result}
-    if _DEFAULT_SIGNATURE not in receivers or not all(
+    receivers = dict(result) if isinstance(result, Mapping) else {DEFAULT_SIGNATURE: result}
+    if DEFAULT_SIGNATURE not in receivers or not all(
         isinstance(receiver, ServingInputReceiver) for receiver in receivers.values()
     ):
         raise TypeError(
             "serving_input_receiver_fn must return a ServingInputReceiver, or a dict of them by "
-            f"signature name that includes {_DEFAULT_SIGNATURE!r}."
+            f"signature name that includes {DEFAULT_SIGNATURE!r}."
         )
     return receivers

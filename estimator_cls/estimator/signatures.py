@@ -2,12 +2,17 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from estimator_cls.estimator.bundles import read_tensors, without_wildcards, write_tensors
+from estimator_cls.compat.tf_internals import OBJECT_GRAPH_KEY, listed_variable_keys
+from estimator_cls.estimator.checkpoints.tensor_files import (
+    read_tensors,
+    without_wildcards,
+    write_tensors,
+)
+from estimator_cls.estimator.contract import Nest
 from estimator_cls.estimator.receiver import ServingInputReceiver
 from estimator_cls.estimator.runtime import Runtime
 
@@ -15,10 +20,9 @@ __all__ = ["Signatures"]
 
 _GRAPH = "saved_model.pb"
 _VARIABLES = "variables/variables"
-_OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 
-def _named(outputs: Any) -> dict[str, Any]:
+def _named(outputs: Nest) -> dict[str, tf.Tensor]:
     return dict(outputs) if isinstance(outputs, Mapping) else {"output": outputs}
 
 
@@ -34,15 +38,17 @@ class Signatures:
         self._variables = list(read.values())
         self._graph_file: bytes | None = None
 
-    def _call(self, receiver: ServingInputReceiver, inputs: dict[str, Any]) -> dict[str, Any]:
+    def _call(
+        self, receiver: ServingInputReceiver, inputs: dict[str, tf.Tensor]
+    ) -> dict[str, tf.Tensor]:
         features = receiver.features_fn(inputs)
         with tf.init_scope():
             graph = self._runtime.predictor(features)
         self._objects_used |= graph.objects_used
         return _named(receiver.outputs_fn(graph.run(features)))
 
-    def _trace(self, receiver: ServingInputReceiver) -> Any:
-        def signature(**inputs: Any) -> dict[str, Any]:
+    def _trace(self, receiver: ServingInputReceiver) -> tf.types.experimental.ConcreteFunction:
+        def signature(**inputs: tf.Tensor) -> dict[str, tf.Tensor]:
             return self._call(receiver, inputs)
 
         specs = {
@@ -64,10 +70,7 @@ class Signatures:
             return
         (folder / _GRAPH).write_bytes(self._graph_file)
         (folder / "variables").mkdir()
-        tensors = self._object_graph | {
-            f"weights/{position}/.ATTRIBUTES/VARIABLE_VALUE": variable
-            for position, variable in enumerate(self._variables)
-        }
+        tensors = self._object_graph | listed_variable_keys("weights", self._variables)
         write_tensors(folder / _VARIABLES, tensors)
 
     def _save_whole(self, folder: Path) -> None:
@@ -82,5 +85,5 @@ class Signatures:
         with without_wildcards(folder) as plain:
             tf.saved_model.save(root, str(plain), self._functions, options)
         if not root.resources:  # Tables bring files and values of their own.
-            self._object_graph = read_tensors(folder / _VARIABLES, _OBJECT_GRAPH_KEY)
+            self._object_graph = read_tensors(folder / _VARIABLES, OBJECT_GRAPH_KEY)
             self._graph_file = (folder / _GRAPH).read_bytes()

@@ -7,20 +7,23 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from estimator_cls.compat.tf_internals import unnoticed_by_tf_function
 from estimator_cls.errors import InputError
-from estimator_cls.estimator.bundles import amend_tensors, read_tensors, write_tensors
+from estimator_cls.estimator.checkpoints.tensor_files import (
+    amend_tensors,
+    read_tensors,
+    write_tensors,
+)
 
 __all__ = ["Store", "get_global_step", "get_or_create", "get_stage_steps"]
 
 _T = TypeVar("_T")
-# Of the variable creator that tf.function installs; strategies and users get 100.
-_TF_FUNCTION_PRIORITY = 50
 
 
 @dataclass
@@ -65,14 +68,14 @@ def get_stage_steps() -> int | None:
     return _current_trace().stage_steps
 
 
-def _variables_of(item: Any) -> list[Any]:
+def _variables_of(item: object) -> list[keras.Variable]:
     if isinstance(item, tf.Variable | keras.Variable):
         return [item]
     # Unlike `weights`, `variables` includes the state of dropout's random generator.
     return list(getattr(item, "variables", ()))
 
 
-def _name_of(variable: Any) -> str:
+def _name_of(variable: keras.Variable) -> str:
     return str(getattr(variable, "path", variable.name))
 
 
@@ -88,26 +91,15 @@ def _seeded(seed: int) -> Iterator[None]:
         random.setstate(state)
 
 
-@contextlib.contextmanager
-def _unnoticed_by_tf_function() -> Iterator[None]:
-    """tf.function traces a second time if it sees variables made, even eager ones."""
-    graph = tf.compat.v1.get_default_graph()
-    creators = graph._variable_creator_stack
-    graph._variable_creator_stack = [c for c in creators if c[0] != _TF_FUNCTION_PRIORITY]
-    try:
-        yield
-    finally:
-        graph._variable_creator_stack = creators
-
-
 class Store:
-    """A checkpoint's keys are `<object>/<position>/<variable name>`.
+    """Holds the objects of `get_or_create`, and saves and loads their variables.
 
-    Variables are matched by position, because Keras numbers unnamed layers per process.
+    A checkpoint's keys are `<object>/<position>/<variable name>`. Variables are matched by
+    position, because Keras numbers unnamed layers per process.
     """
 
-    def __init__(self, strategy: Any, seed: int) -> None:
-        self.objects: dict[str, Any] = {}
+    def __init__(self, strategy: tf.distribute.Strategy, seed: int) -> None:
+        self.objects: dict[str, object] = {}
         self._strategy = strategy
         self._seed = seed
         self._source = ""
@@ -130,7 +122,7 @@ class Store:
         """Run `action` once for all replicas, outside the graph that is being traced."""
 
         def run(_: object = None) -> None:
-            with tf.init_scope(), _unnoticed_by_tf_function(), self._strategy.scope():
+            with tf.init_scope(), unnoticed_by_tf_function(), self._strategy.scope():
                 action()
 
         if tf.distribute.has_strategy() and (replica := tf.distribute.get_replica_context()):
@@ -151,7 +143,7 @@ class Store:
             self.eagerly(create)
         return cast(_T, self.objects[name])
 
-    def variables(self) -> list[Any]:
+    def variables(self) -> list[keras.Variable]:
         return [variable for item in self.objects.values() for variable in _variables_of(item)]
 
     def require_loaded(self, names: set[str]) -> None:
@@ -165,7 +157,7 @@ class Store:
                 )
 
     def save(self, prefix: str) -> None:
-        tensors: dict[str, Any] = {"global_step": self.global_step}
+        tensors: dict[str, tf.Variable | np.ndarray] = {"global_step": self.global_step}
         for name, item in self.objects.items():
             if name not in self._waiting:
                 for position, variable in enumerate(_variables_of(item)):
@@ -188,7 +180,7 @@ class Store:
         if changed:
             amend_tensors(prefix, changed)
 
-    def statistics(self) -> list[Any]:
+    def statistics(self) -> list[keras.Variable]:
         """The floats that no optimizer updates, so that each replica may have its own values."""
         return [
             variable
@@ -220,7 +212,9 @@ class Store:
                 variable.assign(value)
             del self._waiting[name]
 
-    def _check_fit(self, name: str, variables: list[Any], values: list[np.ndarray]) -> None:
+    def _check_fit(
+        self, name: str, variables: list[keras.Variable], values: list[np.ndarray]
+    ) -> None:
         problems = [
             f"{_name_of(variable)} has shape {tuple(variable.shape)} here and {value.shape} there"
             for variable, value in zip(variables, values, strict=False)

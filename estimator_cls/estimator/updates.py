@@ -1,44 +1,53 @@
 """One replica's part of a training step: its gradients, and their sum's way into the optimizer."""
 
 from collections.abc import Callable
-from typing import Any
 
+import keras
 import tensorflow as tf
 
+from estimator_cls.compat.keras_internals import skip_gradient_sum
+from estimator_cls.estimator.contract import EstimatorSpec, Nest
 from estimator_cls.estimator.loss_scaling import scales_loss
-from estimator_cls.estimator.specs import EstimatorSpec
 from estimator_cls.estimator.store import Store
 
 __all__ = ["apply_gradients", "batch_size", "replica_gradients"]
 
-# Gradients by the position of their variable in the spec, and the step's results by name.
-_Sums = tuple[dict[int, Any], dict[str, tf.Tensor]]
+# By the position of their variable in the spec.
+_Gradients = dict[int, tf.Tensor | tf.IndexedSlices]
+# With the step's results by name.
+_Sums = tuple[_Gradients, dict[str, tf.Tensor]]
 
 
-def batch_size(batch: Any) -> tf.Tensor:
+def batch_size(batch: Nest) -> tf.Tensor:
     return tf.cast(tf.shape(tf.nest.flatten(batch)[0])[0], tf.float32)
 
 
-def _zero_unless(condition: tf.Tensor, gradient: Any) -> Any:
+def _zero_unless(condition: tf.Tensor, gradient: tf.Tensor) -> tf.Tensor:
     if isinstance(gradient, tf.IndexedSlices):
         return gradient  # It has no rows then.
     return tf.where(condition, gradient, tf.zeros((), gradient.dtype))
 
 
-def _by_position(gradients: list[Any]) -> dict[int, Any]:
+def _by_position(gradients: list[tf.Tensor | None]) -> _Gradients:
     return {at: gradient for at, gradient in enumerate(gradients) if gradient is not None}
 
 
 def replica_gradients(
-    model: Callable[[Any], EstimatorSpec], share: Any, examples: tf.Tensor, parts: int, store: Store
-) -> tuple[EstimatorSpec, dict[int, Any], dict[str, tf.Tensor]]:
-    """Weighted by the share's part of all `examples`, so that the replicas' values add up."""
+    model: Callable[[Nest], EstimatorSpec],
+    share: Nest,
+    examples: tf.Tensor,
+    parts: int,
+    store: Store,
+) -> tuple[EstimatorSpec, _Gradients, dict[str, tf.Tensor]]:
+    """Trace a replica's gradients and results, passing `share` through the model in `parts`.
 
+    They are weighted by the share's part of all `examples`, so that the replicas' values add up.
+    """
     replicas = tf.distribute.get_replica_context().num_replicas_in_sync
     size = tf.nest.flatten(share)[0].shape[:1].num_elements()
     may_be_empty = replicas > 1 and (size is None or size < parts)
 
-    def of(batch: Any) -> tuple[EstimatorSpec, _Sums]:
+    def of(batch: Nest) -> tuple[EstimatorSpec, _Sums]:
         weight = batch_size(batch) / examples
         with tf.GradientTape(persistent=True) as tape:
             spec = model(batch)
@@ -61,11 +70,11 @@ def replica_gradients(
         spec, sums = of(share)
         return spec, *sums
 
-    def of_part(index: Any) -> tuple[EstimatorSpec, _Sums]:
+    def of_part(index: tf.Tensor) -> tuple[EstimatorSpec, _Sums]:
         spec, sums = of(tf.nest.map_structure(lambda tensor: tensor[index::parts], share))
         return spec, tf.nest.map_structure(tf.convert_to_tensor, sums)
 
-    def add_part(index: Any, sums: _Sums) -> tuple[Any, _Sums]:
+    def add_part(index: tf.Tensor, sums: _Sums) -> tuple[tf.Tensor, _Sums]:
         # A part waits for the one before, or all their activations would be in memory at once.
         with tf.control_dependencies(tf.nest.flatten(sums)):
             return index + 1, tf.nest.map_structure(tf.add, sums, of_part(index)[1])
@@ -82,7 +91,7 @@ def replica_gradients(
     return spec, *sums
 
 
-def _build(spec: EstimatorSpec, gradients: dict[int, Any], store: Store) -> list[Any]:
+def _build(spec: EstimatorSpec, gradients: _Gradients, store: Store) -> list[keras.Variable]:
     """Build the optimizer, if need be, on the variables that have `gradients`, and return those."""
     optimizer = spec.optimizer
     if not any(optimizer is item for item in store.objects.values()):
@@ -104,7 +113,7 @@ def _build(spec: EstimatorSpec, gradients: dict[int, Any], store: Store) -> list
     return variables
 
 
-def apply_gradients(spec: EstimatorSpec, gradients: dict[int, Any], store: Store) -> tf.Tensor:
+def apply_gradients(spec: EstimatorSpec, gradients: _Gradients, store: Store) -> tf.Tensor:
     """Apply them, and return how many updates the optimizer had made before."""
     optimizer, variables = spec.optimizer, _build(spec, gradients, store)
     updates_before = tf.identity(optimizer.iterations)
@@ -112,11 +121,12 @@ def apply_gradients(spec: EstimatorSpec, gradients: dict[int, Any], store: Store
     return updates_before
 
 
-def _summed_over_replicas(gradients: list[Any], optimizer: Any) -> list[Any]:
+def _summed_over_replicas(
+    gradients: list[tf.Tensor], optimizer: keras.Optimizer
+) -> list[tf.Tensor]:
     """Keras would clip each replica's own gradients and sum after, which changes the maths."""
     replica = tf.distribute.get_replica_context()
     if replica.num_replicas_in_sync == 1:
         return gradients
-    inner = getattr(optimizer, "inner_optimizer", optimizer)
-    vars(inner)["_all_reduce_sum_gradients"] = lambda pairs: pairs
+    skip_gradient_sum(optimizer)
     return list(replica.all_reduce(tf.distribute.ReduceOp.SUM, gradients))

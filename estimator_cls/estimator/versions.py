@@ -8,9 +8,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from estimator_cls import atomic
-from estimator_cls.errors import InputError
 
-__all__ = ["latest_version", "list_versions", "prune_versions", "publish_version", "resolve_model"]
+__all__ = ["exports_folder", "latest_version", "list_versions", "prune_versions", "publish_version"]
+
+
+def exports_folder(model_dir: str | Path) -> Path:
+    """The folder in which each exporter has a folder of versions."""
+    return Path(model_dir) / "export"
 
 
 def _numbered(base: Path) -> dict[int, Path]:
@@ -26,24 +30,6 @@ def list_versions(base: str | Path) -> list[int]:
 
 def latest_version(base: str | Path) -> Path | None:
     return next(reversed(_numbered(Path(base)).values()), None)
-
-
-def resolve_model(path: str | Path) -> Path:
-    """The version that a run folder (its best export), an exporter's folder or a version means."""
-    folder = Path(path).expanduser()
-    if not folder.is_dir():
-        problem = "is not a folder" if folder.exists() else "does not exist"
-        raise InputError(f"{folder} {problem}. Give a run folder or an export's folder.")
-    if (folder / "saved_model.pb").exists():
-        return folder
-    if version := latest_version(folder / "export" / "best") or latest_version(folder):
-        return version
-    if folder.name.isdecimal():
-        return folder  # A version, though a broken one: let the loader say how.
-    raise InputError(
-        f"{folder} holds no export. Give a run folder whose training has exported, "
-        "a folder of numbered versions, or one version."
-    )
 
 
 def _follow_umask(folder: Path) -> None:

@@ -1,67 +1,60 @@
 """The labelled images to score a model on: `--data`, or else those of the model's own run."""
 
 import logging
-from pathlib import Path
 
 from estimator_cls.config import Config, load_config
-from estimator_cls.config.loading import flatten
 from estimator_cls.data.index import DataIndex
 from estimator_cls.data.loading import load_data
 from estimator_cls.errors import InputError
-from estimator_cls.estimator.checkpoints import run_folder_of
-from estimator_cls.estimator.devices import start_tensorflow
-from estimator_cls.inference.opening import is_checkpoint, is_multi_label
-from estimator_cls.pipeline.data_record import data_changes
-from estimator_cls.pipeline.run_data import load_index
+from estimator_cls.estimator.devices.startup import start_tensorflow
+from estimator_cls.runs.folder import RunFolder
+from estimator_cls.runs.model_paths import StoredModel
+from estimator_cls.training.data_record import data_changes
+from estimator_cls.training.data_source import load_index
+from estimator_cls.training.resume import carried_settings, stated_settings
 
 __all__ = ["labelled_data", "run_config", "training_data"]
 
 _log = logging.getLogger(__name__)
 
 
-def run_config(run: Path, config: Config) -> Config:
-    """The run's saved settings, under those that `config` states."""
-    stated = {k: v for k, v in flatten(config, only_set=True).items() if v is not None}
-    saved = flatten(load_config(run / "config.yaml"))
-    carried = {k: v for k, v in saved.items() if not k.startswith(("project.", "session."))}
-    if config.data.path and not _same_path(config.data.path, saved["data.path"]):
-        # How the run's own data was laid out says nothing of other data.
-        carried = {key: value for key, value in carried.items() if not key.startswith("data.")}
-    if config.data.path:
-        carried.pop("plugins.input", None)
-    return load_config(overrides=stated, base=load_config(overrides=carried))
+def run_config(run: RunFolder, config: Config) -> Config:
+    """Lay the settings that `config` states over the run's saved ones."""
+    carried = carried_settings(run)
+    if path := config.data.path:
+        del carried["plugins.input"]
+        if not (own := carried["data.path"]) or own.resolve() != path.resolve():
+            # How the run's own data was laid out says nothing of other data.
+            carried = {key: value for key, value in carried.items() if not key.startswith("data.")}
+    return load_config(overrides=stated_settings(config), base=load_config(overrides=carried))
 
 
-def _same_path(one: Path, other: Path | None) -> bool:
-    return other is not None and one.resolve() == other.resolve()
-
-
-def labelled_data(model: Path, config: Config) -> DataIndex:
+def labelled_data(model: StoredModel, config: Config) -> DataIndex:
+    """Load `config.data.path` with its own splits, or without one, the model's training data."""
     if not config.data.path:
         return training_data(model, config)
-    if run := run_folder_of(model):
-        config = run_config(run, config)
+    config = run_config(model.run, config) if model.run else config
     data = config.data
-    if is_multi_label(model):  # Or images that show none of the classes could count as unlabelled.
+    if model.manifest().info.get("multi_label"):  # Or images of no class could count as unlabelled.
         data = data.with_fallbacks(multi_label=True)
     return load_data(data, cache_dir=config.project.cache_dir)
 
 
-def training_data(model: Path, config: Config) -> DataIndex:
-    """Split as training split it, a held-out validation share included."""
-    if (run := run_folder_of(model)) is None:
+def training_data(model: StoredModel, config: Config) -> DataIndex:
+    """Load the data split as training split it, a held-out validation share included."""
+    if (run := model.run) is None:
         if not config.data.path:
             raise InputError(
-                f"{model} is in no run folder, so it has no data. Pass --data, or put it in its "
-                "run's folder to use that run's splits."
+                f"{model.path} is in no run folder, so it has no data. Pass --data, or put it in "
+                "its run's folder to use that run's splits."
             )
         return load_index(config)
     merged = run_config(run, config)
     if merged.plugins.input:
-        if not is_checkpoint(model):
+        if model.kind != "checkpoint":
             raise InputError(
-                f"The data of {run} comes from a plug-in, and reading an export runs no plug-in "
-                f"code. Pass --data, or give a checkpoint in {run / 'checkpoints'}."
+                f"The data of {run.path} comes from a plug-in, and reading an export runs no "
+                f"plug-in code. Pass --data, or give a checkpoint in {run.checkpoints.folder}."
             )
         start_tensorflow(config.session)  # Before the plug-in can import it.
     try:
@@ -69,10 +62,8 @@ def training_data(model: Path, config: Config) -> DataIndex:
     except InputError as error:
         if config.data.path:
             raise
-        raise InputError(
-            f"{error}\nThat is the data of {run}. If it moved, pass --data."
-        ) from error
-    record = run / "model_files" / "examples.json"
-    if not config.data.path and (changes := data_changes(record, index)):
+        message = f"{error}\nThat is the data of {run.path}. If it moved, pass --data."
+        raise InputError(message) from error
+    if not config.data.path and (changes := data_changes(run.examples_file, index)):
         _log.warning("The run's data has changed since training: %s.", changes)
     return index

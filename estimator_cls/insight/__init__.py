@@ -1,1 +1,1 @@
-"""What a model and its data are worth: the audit, heat maps and the report."""
+"""How far a model and its data can be trusted: the audit, heat maps and the report."""

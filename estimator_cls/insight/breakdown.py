@@ -1,6 +1,8 @@
 """Where a model goes wrong: by class, by pair of classes, and image by image."""
 
 import base64
+import itertools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,29 +11,29 @@ from PIL import Image
 
 from estimator_cls.data.convert import encode_png
 from estimator_cls.data.index import Example
-from estimator_cls.insight.scored import Scored
-from estimator_cls.models.intervals import wilson_interval
-from estimator_cls.models.metrics import average_precisions
+from estimator_cls.metrics.intervals import wilson_interval
+from estimator_cls.metrics.scores import ClassScores, Scores, commonest_mistakes
+from estimator_cls.training.stored_answers import SplitAnswers
 
-__all__ = ["class_figures", "confident_mistakes", "confusion_of"]
+__all__ = ["class_rows", "confident_mistakes", "confusion_of"]
 
 _MOST_CLASSES = 16
 _MOST_PAIRS = 10
 _RIGHT, _WRONG = np.array([29, 78, 216]), np.array([220, 38, 38])
 
 
-class ClassFigures(NamedTuple):
+class ClassRow(NamedTuple):
+    """One row of the report's table of classes."""
+
     name: str
-    images: int
-    recall: float | None
+    scores: ClassScores
     recall_interval: tuple[float, float]
-    precision: float | None
-    f1: float | None
-    average_precision: float | None
-    threshold: float | None
+    threshold: float
 
 
 class Confusion(NamedTuple):
+    """The confusion matrix, as the report shows it."""
+
     # All the classes or, of many, the most confused.
     names: list[str]
     # True classes down, predicted ones across.
@@ -44,34 +46,19 @@ class Confusion(NamedTuple):
 
 
 class Mistake(NamedTuple):
+    """An image, the classes that it was wrongly given, and how sure the model was."""
+
     example: Example
     predicted: list[str]
     confidence: float
 
 
-def class_figures(scored: Scored, names: Sequence[str], ap_method: str) -> list[ClassFigures]:
-    """The weakest class first, and those without images last."""
-    true, said = scored.targets.sum(axis=0).tolist(), scored.predicted.sum(axis=0).tolist()
-    hits = (scored.targets & scored.predicted).sum(axis=0).tolist()
-    precisions = (
-        average_precisions(scored.probabilities, scored.targets, ap_method).tolist()
-        if scored.multi_label
-        else [None] * len(names)
-    )
-    figures = [
-        ClassFigures(
-            name,
-            true[c],
-            hits[c] / true[c] if true[c] else None,
-            wilson_interval(hits[c], true[c]),
-            hits[c] / said[c] if said[c] else None,
-            2 * hits[c] / (true[c] + said[c]) if true[c] else None,
-            precisions[c],
-            scored.thresholds[c] if scored.thresholds else None,
-        )
-        for c, name in enumerate(names)
-    ]
-    return sorted(figures, key=lambda own: (own.f1 is None, own.f1 or 0))
+def class_rows(scores: Scores, names: Sequence[str]) -> list[ClassRow]:
+    """List the classes with the weakest first, and those without images last."""
+    own, hits = scores.per_class(), (scores.targets & scores.predicted).sum(axis=0).tolist()
+    intervals = map(wilson_interval, hits, (one.examples for one in own))
+    rows = map(ClassRow, names, own, intervals, np.full(len(names), scores.rule.thresholds))
+    return sorted(rows, key=lambda row: row.scores.f1 if row.scores.examples else math.inf)
 
 
 def _overview(counts: np.ndarray) -> str:
@@ -83,12 +70,10 @@ def _overview(counts: np.ndarray) -> str:
     return f"data:image/png;base64,{base64.b64encode(encode_png(picture)).decode()}"
 
 
-def confusion_of(scored: Scored, names: Sequence[str]) -> Confusion:
-    """Of single-label answers."""
-    counts = np.zeros((len(names), len(names)), np.int32)
-    np.add.at(counts, (scored.targets.argmax(axis=1), scored.predicted.argmax(axis=1)), 1)
-    wrong = [(true, said) for true, said in np.argwhere(counts).tolist() if true != said]
-    wrong.sort(key=lambda pair: -counts[pair])
+def confusion_of(scores: Scores, names: Sequence[str]) -> Confusion:
+    """Prepare the confusion matrix of single-label answers."""
+    counts = scores.confusion_matrix()
+    wrong = commonest_mistakes(counts)
     shown = list(range(len(names)))
     if many := len(names) > _MOST_CLASSES:
         # In this order, classes that are taken for each other lie side by side.
@@ -102,16 +87,13 @@ def confusion_of(scored: Scored, names: Sequence[str]) -> Confusion:
     )
 
 
-def confident_mistakes(scored: Scored, names: Sequence[str], most: int) -> list[Mistake]:
-    wrong = np.flatnonzero(~scored.right)
-    confidence = scored.confidence
-    if scored.multi_label:  # Of the worst decision, not of the least sure one.
-        confidence = (scored.support * (scored.predicted != scored.targets)).max(axis=1)
+def confident_mistakes(answers: SplitAnswers, names: Sequence[str], most: int) -> list[Mistake]:
+    """List up to `most` wrong answers, the surest first."""
+    examples, scores = answers
+    wrong, confidence = np.flatnonzero(~scores.right), scores.confidence()
+    if scores.rule.multi_label:  # That of the worst decision, not of the least sure one.
+        confidence = (scores.support() * (scores.predicted != scores.targets)).max(axis=1)
     return [
-        Mistake(
-            scored.examples[at],
-            [names[c] for c in np.flatnonzero(scored.predicted[at]).tolist()],
-            float(confidence[at]),
-        )
+        Mistake(examples[at], list(itertools.compress(names, scores.predicted[at])), confidence[at])
         for at in wrong[np.argsort(-confidence[wrong], kind="stable")][:most]
     ]

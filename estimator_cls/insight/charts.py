@@ -4,22 +4,22 @@ Importing matplotlib would take longer than all the rest of a report.
 """
 
 import itertools
-import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from estimator_cls.models.calibration import Bin, spread
-from estimator_cls.models.intervals import wilson_interval
+from estimator_cls.data.sampling import spread
+from estimator_cls.metrics.calibration import Bin
+from estimator_cls.metrics.intervals import wilson_interval
+from estimator_cls.metrics.registry import METRICS
+from estimator_cls.runs.folder import HistoryRow
 
-__all__ = ["Chart", "learning_curves", "read_history", "reliability_chart"]
+__all__ = ["Chart", "learning_curves", "reliability_chart"]
 
 _MOST_POINTS = 300
 _MOST_DOTS = 40
 _SPLIT_NAMES = {"train": "training", "train_eval": "training, unaugmented", "val": "validation"}
-_SHARES = ("accuracy", "map", "precision", "recall", "f1")
 
 
 class Axis(NamedTuple):
@@ -78,20 +78,7 @@ def _value_axis(values: Sequence[float], percent: bool) -> Axis:
     return Axis(low, max(math.ceil(high / step - 1e-9) * step, low + step), step, 200, 20, percent)
 
 
-def read_history(path: Path) -> list[dict[str, Any]]:
-    """The rows of `metrics.jsonl`, without any that a kill cut short."""
-    rows = []
-    for line in path.read_bytes().splitlines() if path.exists() else ():
-        try:
-            row = json.loads(line)
-        except ValueError:
-            continue
-        if isinstance(row, dict) and {"step", "stage", "split"} <= row.keys():
-            rows.append(row)
-    return rows
-
-
-def _curve(history: Sequence[Mapping[str, Any]], metric: str, best_step: int) -> Chart | None:
+def _curve(history: Sequence[HistoryRow], metric: str, best_step: int) -> Chart | None:
     points = {
         split: [
             # Training's `loss` includes penalties, and so cannot be compared with validation's.
@@ -106,8 +93,9 @@ def _curve(history: Sequence[Mapping[str, Any]], metric: str, best_step: int) ->
         return None
     last = max(best_step, *(row["step"] for row in history), 1)
     x = Axis(0, last, max(_round_step(last), 1), 50, 470)
-    title = "mAP" if metric == "map" else metric.capitalize()
-    chart = Chart(title, "step", x, y := _value_axis(values, metric in _SHARES))
+    known = METRICS.get(metric)
+    title = known.title if known else metric.capitalize()
+    chart = Chart(title, "step", x, y := _value_axis(values, bool(known and known.is_share)))
     for split, own in points.items():
         if own:
             kept = [*(own[at] for at in spread(len(own) - 1, _MOST_POINTS)), own[-1]]
@@ -124,9 +112,7 @@ def _curve(history: Sequence[Mapping[str, Any]], metric: str, best_step: int) ->
     return chart
 
 
-def learning_curves(
-    history: Sequence[Mapping[str, Any]], monitor: str, best_step: int
-) -> list[Chart]:
+def learning_curves(history: Sequence[HistoryRow], monitor: str, best_step: int) -> list[Chart]:
     metrics = ("accuracy" if monitor == "loss" else monitor, "loss")
     return [chart for metric in metrics if (chart := _curve(history, metric, best_step))]
 

@@ -20,7 +20,7 @@ from estimator_cls.data.probe import digest_of
 from estimator_cls.data.scan import worker_count
 from estimator_cls.data.sources import read_encoded
 from estimator_cls.meter import metered
-from estimator_cls.models.feature_store import FeatureStore, Rows
+from estimator_cls.models.features.shards import FeatureStore, Rows
 
 __all__ = ["Fingerprints", "duplicate_groups"]
 

@@ -4,7 +4,7 @@ import functools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -82,11 +82,11 @@ class Findings:
         }
         return {title: len(items or ()) for title, items in found.items()}
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         def ids(groups: Sequence[Sequence[int]]) -> list[list[str]]:
             return [[self.examples[at].id for at in group] for group in groups]
 
-        def label(names: Sequence[str]) -> Any:
+        def label(names: Sequence[str]) -> list[str] | str:
             return list(names) if self.index.multi_label else names[0]
 
         return {

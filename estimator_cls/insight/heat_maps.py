@@ -1,7 +1,5 @@
 """Where in an image each class's evidence lies, as a coarse grid over the model's input."""
 
-from typing import Any
-
 import numpy as np
 import tensorflow as tf
 
@@ -15,12 +13,12 @@ __all__ = ["logits_and_maps"]
 _RIVALS = 4
 
 
-def _chosen(logits: Any, wanted: int | None) -> Any:
+def _chosen(logits: tf.Tensor, wanted: int | None) -> tf.Tensor:
     top = tf.argmax(logits, axis=1, output_type=tf.int32)
     return top if wanted is None else tf.fill(tf.shape(top), wanted)
 
 
-def _smoothed(maps: Any) -> Any:
+def _smoothed(maps: tf.Tensor) -> tf.Tensor:
     """Single cells are noisy, and most so at the border."""
     down, across = (
         np.float32(np.eye(side) / 2 + (np.eye(side, k=1) + np.eye(side, k=-1)) / 4)
@@ -29,7 +27,9 @@ def _smoothed(maps: Any) -> Any:
     return tf.einsum("ih,nhw,wj->nij", down, maps, across)
 
 
-def _evidence(class_maps: Any, logits: Any, chosen: Any, multi_label: bool) -> Any:
+def _evidence(
+    class_maps: tf.Tensor, logits: tf.Tensor, chosen: tf.Tensor, multi_label: bool
+) -> tf.Tensor:
     """Under a softmax, a cell speaks for a class only as far as it beats the class's rivals."""
     own = tf.gather(class_maps, chosen, axis=3, batch_dims=1)
     if multi_label:
@@ -50,8 +50,8 @@ def _last_spatial_depth(classifier: Classifier) -> int:
 
 
 def _by_gradient(
-    classifier: Classifier, images: Any, wanted: int | None, multi_label: bool
-) -> tuple[Any, Any, Any]:
+    classifier: Classifier, images: tf.Tensor, wanted: int | None, multi_label: bool
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """HiResCAM, for a network that does its own pooling: activations times their gradients."""
     depth = _last_spatial_depth(classifier)
     inner = classifier.run(images, 0, depth)
@@ -64,8 +64,8 @@ def _by_gradient(
 
 
 def logits_and_maps(
-    classifier: Classifier, images: Any, wanted: int | None, multi_label: bool
-) -> tuple[Any, Any, Any]:
+    classifier: Classifier, images: tf.Tensor, wanted: int | None, multi_label: bool
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """The logits, each image's class (`wanted`, or its top one) and that class's [N, h, w] map.
 
     A linear head on averaged features is the average of that head on each cell, so class

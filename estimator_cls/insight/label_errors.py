@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from estimator_cls.data.index import Example
-from estimator_cls.data.sampling import targets_of
-from estimator_cls.models.calibration import fit_temperature, probabilities_of, spread
+from estimator_cls.data.sampling import spread, targets_of
+from estimator_cls.metrics.calibration import fit_temperature, to_probabilities
 
 __all__ = ["Features", "Opinion", "second_opinions"]
 
@@ -112,6 +112,6 @@ def second_opinions(
     opinions = []
     for block in np.array_split(np.arange(len(examples)), math.ceil(len(examples) / _BLOCK)):
         (answers,) = ridge.left_out(stand_in[block], [_PENALTIES[best]])
-        probabilities = probabilities_of((answers - 0.5) * _GAIN / temperature, multi_label)
+        probabilities = to_probabilities((answers - 0.5) * _GAIN / temperature, multi_label)
         opinions += _opinions(probabilities, ridge.targets(block), multi_label)
     return opinions

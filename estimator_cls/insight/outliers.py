@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from estimator_cls.data.sampling import spread
 from estimator_cls.insight.label_errors import Features
-from estimator_cls.models.calibration import spread
 
 __all__ = ["OUTLYING", "strangeness"]
 

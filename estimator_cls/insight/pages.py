@@ -1,7 +1,6 @@
 """Fills the templates. Every value is escaped, and a page needs no other file."""
 
 import functools
-from typing import Any
 
 import jinja2
 
@@ -36,5 +35,5 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
-def render(template: str, **values: Any) -> str:
+def render(template: str, **values: object) -> str:
     return _environment().get_template(f"{template}.html").render(**values)

@@ -1,7 +1,6 @@
 """An exponential moving average of the weights that a run changes."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import keras
 import tensorflow as tf
@@ -9,7 +8,7 @@ import tensorflow as tf
 __all__ = ["MovingAverages", "average_decay"]
 
 
-def average_decay(decay: float, steps_done: Any, warm_up: bool) -> Any:
+def average_decay(decay: float, steps_done: tf.Tensor, warm_up: bool) -> tf.Tensor:
     steps = tf.cast(steps_done, tf.float32)
     return tf.minimum(decay, (1 + steps) / (10 + steps)) if warm_up else decay
 
@@ -17,7 +16,7 @@ def average_decay(decay: float, steps_done: Any, warm_up: bool) -> Any:
 class MovingAverages:
     """`variables` are the averages. Each is checkpointed under its weight's name."""
 
-    def __init__(self, weights: Sequence[tuple[str, Any]]) -> None:
+    def __init__(self, weights: Sequence[tuple[str, keras.Variable]]) -> None:
         self.variables = [
             tf.Variable(weight.numpy(), trainable=False, name=name) for name, weight in weights
         ]
@@ -26,7 +25,7 @@ class MovingAverages:
             (w, average) for (_, w), average in zip(weights, self.variables, strict=True)
         ]
 
-    def update(self, decay: Any) -> None:
+    def update(self, decay: tf.Tensor) -> None:
         for weight, average in self._pairs:
             average.assign_add((1 - decay) * (weight.value - average))
 
@@ -34,6 +33,6 @@ class MovingAverages:
         for weight, average in self._pairs:
             average.assign(weight.value)
 
-    def in_place_of_weights(self) -> Any:
+    def in_place_of_weights(self) -> keras.StatelessScope:
         """A context in which the network reads the averages."""
         return keras.StatelessScope(self._pairs)

@@ -3,29 +3,26 @@
 import contextlib
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from estimator_cls.config import Config
+from estimator_cls.compat.keras_internals import intercepted, own_variables, sublayers
+from estimator_cls.compat.tf_internals import must_compile
 from estimator_cls.errors import InputError, did_you_mean
-from estimator_cls.models.backbones import build_blocks
-from estimator_cls.models.blocks import intercepted
-from estimator_cls.models.catalogue import NETWORKS, Network
 from estimator_cls.models.heads import LinearHead, WildcatHead
-from estimator_cls.models.portability import refuse_unservable
+from estimator_cls.models.networks.backbones import build_blocks
+from estimator_cls.models.networks.catalogue import NETWORKS
+from estimator_cls.models.recipe import HeadStage, ModelSpec, StageSchedule
 from estimator_cls.models.weight_files import numbered
 
 __all__ = ["Classifier"]
 
 _NAMES_SHOWN = 40
-
-
-def _leaves(block: Any) -> list[Any]:
-    return list(block._flatten_layers())
+_PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 
 
 def _some(names: Sequence[str]) -> str:
@@ -34,27 +31,28 @@ def _some(names: Sequence[str]) -> str:
 
 
 class Classifier:
-    """Depth 0 is the pixels, depth k the output of block k, and `full_depth` the head's input."""
+    """A chain of blocks and a head.
 
-    def __init__(
-        self, network: Network, config: Config, num_classes: int, load_weights: bool = True
-    ) -> None:
-        model = config.model
-        self.network = network
-        self.blocks = build_blocks(network, config, load_weights)
+    Depth 0 is the pixels, depth k the output of block k, and `full_depth` the head's input.
+    """
+
+    def __init__(self, spec: ModelSpec, load_weights: bool = True) -> None:
+        network, model, num_classes = spec.network, spec.settings, len(spec.class_names)
+        self.network, self.spec = network, spec
+        self.blocks = build_blocks(spec, load_weights)
         self.full_depth = len(self.blocks)
-        self._shapes = [(*(model.image_size or (network.image_size,) * 2), 3)]
+        self._shapes: list[tuple[int, ...]] = [(*spec.image_size, 3)]
         for block in self.blocks:
             outputs = block.compute_output_spec(keras.KerasTensor((None, *self._shapes[-1])))
             self._shapes.append(tuple(outputs.shape[1:]))
         kind = WildcatHead if model.head == "wildcat" else LinearHead
         self._shapes[-1] = tuple(kind.intake(tf.zeros((1, *self._shapes[-1]))).shape[1:])
-        settings: list[Any] = [model.wildcat] if model.head == "wildcat" else []
-        self.head: LinearHead = kind(self._shapes[-1], num_classes, model.dropout or 0.0, *settings)
+        wildcat = {"settings": model.wildcat} if model.head == "wildcat" else dict[str, Any]()
+        self.head: LinearHead = kind(self._shapes[-1], num_classes, model.dropout or 0.0, **wildcat)
         self.variables = [v for part in (*self.blocks, self.head) for v in part.variables]
         self._learnable = {id(v) for v in self.variables if v.trainable}
         if load_weights and network.name not in NETWORKS:
-            refuse_unservable(network.name, self.feature_map, self._shapes[0])
+            _refuse_unservable(network.name, self.feature_map, self._shapes[0])
 
     def shape_at(self, depth: int) -> tuple[int, ...]:
         return self._shapes[depth]
@@ -62,7 +60,9 @@ class Classifier:
     def bytes_at(self, depth: int) -> int:
         return 4 * math.prod(self._shapes[depth])
 
-    def _through_blocks(self, x: Any, start: int, stop: int, learning_from: int | None) -> Any:
+    def _through_blocks(
+        self, x: tf.Tensor, start: int, stop: int, learning_from: int | None
+    ) -> tf.Tensor:
         if start == 0 and stop > 0:
             mean, std = 255 * np.array([self.network.mean, self.network.std], np.float32)
             x = (x - mean) * (1 / std)
@@ -72,17 +72,19 @@ class Classifier:
             x = self.blocks[depth](x, training=learning)
         return x
 
-    def run(self, x: Any, start: int, stop: int, learning_from: int | None = None) -> Any:
+    def run(
+        self, x: tf.Tensor, start: int, stop: int, learning_from: int | None = None
+    ) -> tf.Tensor:
         """From depth `start` to `stop`. Blocks from `learning_from` on run in training mode."""
         x = self._through_blocks(x, start, stop, learning_from)
         return self.head.intake(x) if start < stop == self.full_depth else x
 
-    def feature_map(self, x: Any, start: int = 0) -> Any:
+    def feature_map(self, x: tf.Tensor, start: int = 0) -> tf.Tensor:
         """The last block's output, before the head pools it."""
         return self._through_blocks(x, start, self.full_depth, None)
 
     @functools.cached_property
-    def layers(self) -> dict[str, tuple[int, Any]]:
+    def layers(self) -> dict[str, tuple[int, keras.Layer]]:
         """By name, the layers whose output can be recorded, each with its block's depth."""
         return {
             layer.name: (depth, layer)
@@ -104,11 +106,13 @@ class Classifier:
         return self.layers[name][0]
 
     @contextlib.contextmanager
-    def recording(self, names: Sequence[str]) -> Iterator[dict[str, Any]]:
+    def recording(self, names: Sequence[str]) -> Iterator[dict[str, tf.Tensor]]:
         """Yields a dict that gets the named layers' outputs as they run."""
-        outputs: dict[str, Any] = {}
+        outputs: dict[str, tf.Tensor] = {}
 
-        def recorded(name: str, call: Any, *args: Any, **kwargs: Any) -> Any:
+        def recorded(
+            name: str, call: Callable[..., tf.Tensor], *args: object, **kwargs: object
+        ) -> tf.Tensor:
             outputs[name] = call(*args, **kwargs)
             return outputs[name]
 
@@ -119,7 +123,7 @@ class Classifier:
                 stack.enter_context(intercepted(layer, functools.partial(recorded, name)))
             yield outputs
 
-    def named_weights(self) -> dict[str, Any]:
+    def named_weights(self) -> dict[str, keras.Variable]:
         """Without the state of dropout's random generators."""
         weights = {id(v) for part in (*self.blocks, self.head) for v in part.weights}
         named = zip(numbered(v.path for v in self.variables), self.variables, strict=True)
@@ -129,14 +133,11 @@ class Classifier:
         """By a weight's id, its number within its layer, which is all that a Keras file records."""
         return {
             id(variable): position
-            for part in (*self.blocks, self.head)
-            for layer in _leaves(part)
-            for position, variable in enumerate(
-                [*layer._trainable_variables, *layer._non_trainable_variables]
-            )
+            for layer in sublayers(*self.blocks, self.head)
+            for position, variable in enumerate(own_variables(layer))
         }
 
-    def changing_weights(self, depth: int) -> list[tuple[str, Any]]:
+    def changing_weights(self, depth: int) -> list[tuple[str, keras.Variable]]:
         """The weights that training from `depth` on may change, BatchNorm's statistics included."""
         ids = {
             id(v) for block in self.blocks[depth:] for v in block.weights if v.dtype == "float32"
@@ -144,12 +145,19 @@ class Classifier:
         ids |= {id(self.head.kernel), id(self.head.bias)}
         return [(name, v) for name, v in self.named_weights().items() if id(v) in ids]
 
-    def depth_of_share(self, share: float) -> int:
-        """The depth from which the last `share` of the blocks follow: at least one real block."""
-        if share >= 1:
+    @property
+    def tuned_depth(self) -> int:
+        """How many blocks, from the input on, stay as they are in tuning."""
+        if prefixes := self.spec.tuned_prefixes:
+            return self._depth_of_prefixes(prefixes)
+        if (share := self.spec.tuned_share) >= 1:
             return 0
         heavy = [d for d, block in enumerate(self.blocks) if any(v.ndim > 1 for v in block.weights)]
         return heavy[-max(round(share * len(heavy)), 1)] if heavy else 0
+
+    def frozen_depth(self, stage: StageSchedule) -> int:
+        """How many blocks, from the input on, stay as they are in `stage`."""
+        return self.full_depth if isinstance(stage, HeadStage) else self.tuned_depth
 
     def check_prefix(self, prefix: str, setting: str) -> None:
         paths = [[v.path for v in part.weights] for part in (*self.blocks, self.head)]
@@ -161,7 +169,7 @@ class Classifier:
                 f"start of a name such as: {_some(names)}."
             )
 
-    def depth_of_prefixes(self, prefixes: Sequence[str]) -> int:
+    def _depth_of_prefixes(self, prefixes: Sequence[str]) -> int:
         """The depth of the first block that has a variable under one of `prefixes`."""
         for prefix in prefixes:
             self.check_prefix(prefix, "--trainable")
@@ -175,7 +183,7 @@ class Classifier:
 
     def unfreeze(
         self, depth: int, prefixes: Sequence[str] = (), batch_norm: bool = True
-    ) -> list[tuple[Any, int]]:
+    ) -> list[tuple[keras.Variable, int]]:
         """The variables to train, each with its block's depth.
 
         They are the head's, and from `depth` on those under `prefixes`, or all. A BatchNorm that
@@ -189,7 +197,7 @@ class Classifier:
                 if id(variable) in self._learnable
                 and variable.path.startswith(tuple(prefixes) or "")
             }
-            for layer in _leaves(block):
+            for layer in sublayers(block):
                 if isinstance(layer, keras.layers.BatchNormalization):
                     own = {id(variable) for variable in layer.weights}
                     layer.trainable = batch_norm and not own.isdisjoint(wanted)
@@ -203,7 +211,7 @@ class Classifier:
     @contextlib.contextmanager
     def computing_in(self, dtype: str) -> Iterator[None]:
         """What is traced in here computes in `dtype`. The variables stay float32."""
-        layers = [layer for block in self.blocks for layer in _leaves(block)]
+        layers = sublayers(*self.blocks)
         policies = [layer.dtype_policy for layer in layers]
         for layer in layers if dtype != "float32" else ():
             layer.dtype_policy = f"mixed_{dtype}"
@@ -212,3 +220,24 @@ class Classifier:
         finally:
             for layer, policy in zip(layers, policies, strict=True):
                 layer.dtype_policy = policy
+
+
+def _refuse_unservable(name: str, forward: Callable[..., tf.Tensor], size: tuple[int, ...]) -> None:
+    """Refuse, before any training, a network whose export a server could not run."""
+    traced = tf.function(forward, autograph=False).get_concrete_function(
+        tf.TensorSpec([None, *size])
+    )
+    graph = traced.graph.as_graph_def()
+    inner = [node for function in graph.library.function for node in function.node_def]
+    for node in [*graph.node, *inner]:
+        if must_compile(node.attr) or node.op.startswith("Xla"):
+            raise InputError(
+                f"{name} needs XLA at {node.name}, which TensorFlow Serving does not enable on a "
+                "CPU. Keras compiles grouped convolutions so. Replace that layer, or choose "
+                "another network."
+            )
+        if node.op in _PYTHON_OPS:
+            raise InputError(
+                f"{name} calls Python at {node.name}, which a server cannot. Write that layer in "
+                "TensorFlow or Keras ops."
+            )

@@ -1,7 +1,6 @@
 """What turns a network's features into logits."""
 
 import math
-from typing import Any
 
 import keras
 import numpy as np
@@ -13,14 +12,14 @@ from estimator_cls.errors import InputError
 __all__ = ["AuxiliaryHead", "LinearHead", "WildcatHead", "as_grid", "pool", "wildcat_pool"]
 
 
-def pool(features: Any) -> Any:
+def pool(features: tf.Tensor) -> tf.Tensor:
     features = tf.cast(features, tf.float32)
     if features.shape.rank == 3:  # A transformer's class token, and the mean of its patches.
         return tf.concat([features[:, 0], tf.reduce_mean(features[:, 1:], axis=1)], axis=1)
     return tf.reduce_mean(features, axis=[1, 2]) if features.shape.rank == 4 else features
 
 
-def as_grid(features: Any) -> Any:
+def as_grid(features: tf.Tensor) -> tf.Tensor:
     """[N, height, width, channels]. A transformer's patches follow its other tokens."""
     features = tf.cast(features, tf.float32)
     if features.shape.rank != 3:
@@ -29,7 +28,7 @@ def as_grid(features: Any) -> Any:
     return tf.reshape(features[:, -side * side :], [-1, side, side, features.shape[2]])
 
 
-def wildcat_pool(class_maps: Any, k: float, alpha: float) -> Any:
+def wildcat_pool(class_maps: tf.Tensor, k: float, alpha: float) -> tf.Tensor:
     """Per class, the mean of the `k` highest cells plus `alpha` times that of the `k` lowest."""
     _, height, width, classes = class_maps.shape
     cells = tf.transpose(tf.reshape(class_maps, [-1, height * width, classes]), [0, 2, 1])
@@ -70,13 +69,13 @@ class LinearHead(keras.layers.Layer):
             self.centre.assign(centre)
             self.scale.assign(1 / (float((vectors - centre).std()) or 1.0))
 
-    def _standard(self, inputs: Any, training: bool) -> Any:
+    def _standard(self, inputs: tf.Tensor, training: bool) -> tf.Tensor:
         return self.dropout((inputs - self.centre) * self.scale, training=training)
 
-    def call(self, inputs: Any, training: bool = False) -> Any:
+    def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
         return tf.matmul(self._standard(inputs, training), self.kernel) + self.bias
 
-    def outputs(self, inputs: Any) -> dict[str, Any]:
+    def outputs(self, inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         return {"embedding": inputs, "logits": self(inputs)}
 
 
@@ -96,7 +95,7 @@ class WildcatHead(LinearHead):
         super().__init__(shape, num_classes, dropout, settings.maps)
         self._k, self._alpha = settings.k, settings.alpha
 
-    def class_maps(self, inputs: Any, training: bool = False) -> Any:
+    def class_maps(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
         # The mean of M linear maps is the map of their mean kernel, at 1 / M of the work.
         kernel = tf.reduce_mean(tf.reshape(self.kernel, [-1, self.num_classes, self.maps]), axis=2)
         bias = tf.reduce_mean(tf.reshape(self.bias, [self.num_classes, self.maps]), axis=1)
@@ -104,10 +103,10 @@ class WildcatHead(LinearHead):
         shape = [-1, *inputs.shape[1:3], self.num_classes]
         return tf.reshape(tf.matmul(cells, kernel) + bias, shape)
 
-    def call(self, inputs: Any, training: bool = False) -> Any:
+    def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
         return wildcat_pool(self.class_maps(inputs, training), self._k, self._alpha)
 
-    def outputs(self, inputs: Any) -> dict[str, Any]:
+    def outputs(self, inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         class_maps = self.class_maps(inputs)
         logits = wildcat_pool(class_maps, self._k, self._alpha)
         return {"embedding": pool(inputs), "logits": logits, "class_maps": class_maps}
@@ -122,5 +121,5 @@ class AuxiliaryHead(keras.layers.Layer):
         self.logits = keras.layers.Dense(num_classes, name="logits")
         self(tf.zeros((1, *shape[1:])))
 
-    def call(self, features: Any) -> Any:
+    def call(self, features: tf.Tensor) -> tf.Tensor:
         return self.logits(pool(self.hidden(tf.cast(features, tf.float32))))

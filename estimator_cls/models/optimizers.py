@@ -1,16 +1,15 @@
 """The optimizer of the `tune` stage, and how each kind takes its weight decay."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import keras
-from easydict import EasyDict
 
-from estimator_cls.config import Config
-from estimator_cls.config.optimisation import OptimizerConfig
-from estimator_cls.errors import InputError
-from estimator_cls.estimator.calling import call_plugin
-from estimator_cls.plugins import load_plugin
+from estimator_cls.compat.keras_internals import scale_rates
+from estimator_cls.config import PluginsConfig
+from estimator_cls.config.tuning import OptimizerConfig
+from estimator_cls.models.recipe import TuneStage
+from estimator_cls.models.schedules import TuneSchedule
+from estimator_cls.plugins import build_plugin
 
 __all__ = ["build_optimizer", "l2_coefficient"]
 
@@ -18,20 +17,20 @@ _ADAMW_DECAY = 0.01
 _L2 = 4e-5
 
 
-def _is_adamw(config: Config) -> bool:
-    return not config.plugins.optimizer and config.train.optimizer.name in (None, "adamw")
+def _is_adamw(stage: TuneStage, plugins: PluginsConfig) -> bool:
+    return not plugins.optimizer and stage.optimizer.name in (None, "adamw")
 
 
-def l2_coefficient(config: Config) -> float:
+def l2_coefficient(stage: TuneStage, plugins: PluginsConfig) -> float:
     """What half the kernels' sum of squares is multiplied by, in the loss."""
-    if _is_adamw(config):
+    if _is_adamw(stage, plugins):
         return 0.0
-    if (decay := config.train.weight_decay) is None:
-        return 0.0 if config.plugins.optimizer else _L2
-    return decay
+    if stage.weight_decay is None:
+        return 0.0 if plugins.optimizer else _L2
+    return stage.weight_decay
 
 
-def _named(settings: OptimizerConfig, rate: Any) -> Any:
+def _named(settings: OptimizerConfig, rate: TuneSchedule) -> keras.Optimizer:
     kinds, epsilon, rho = keras.optimizers, settings.epsilon, settings.rho
     start = settings.initial_accumulator_value
     match settings.name:
@@ -50,39 +49,21 @@ def _named(settings: OptimizerConfig, rate: Any) -> Any:
     return kinds.Adam(rate, settings.beta_1, settings.beta_2, epsilon)
 
 
-def _plugged_in(reference: str, config: Config, rate: Any) -> Any:
-    offered = {"learning_rate": rate, "options": EasyDict(config.plugins.options)}
-    optimizer = call_plugin(reference, load_plugin(reference), **offered)
-    if not isinstance(optimizer, keras.Optimizer):
-        raise InputError(
-            f"{reference} gave a {type(optimizer).__name__}. Return a keras.Optimizer."
-        )
-    return optimizer
-
-
-def _scale_rates(optimizer: Any, factors: Sequence[tuple[Any, float]], decay: float) -> None:
-    """Keras has one rate for all variables, and its own decay would ignore the factors."""
-    factor_by_id = {id(variable): factor for variable, factor in factors}
-    update = optimizer.update_step
-
-    def update_step(gradient: Any, variable: Any, learning_rate: Any) -> None:
-        original = optimizer._trainable_variables[optimizer._get_variable_index(variable)]
-        rate = learning_rate * factor_by_id[id(original)]
-        if decay and len(variable.shape) > 1:
-            optimizer.assign(variable, variable * (1 - rate * decay))
-        update(gradient, variable, rate)
-
-    vars(optimizer)["update_step"] = update_step
-
-
-def build_optimizer(config: Config, rate: Any, factors: Sequence[tuple[Any, float]]) -> Any:
-    """`factors` has each variable to train, with the multiple of `rate` that it gets."""
-    train, settings = config.train, config.train.optimizer
-    reference = config.plugins.optimizer
-    optimizer = _plugged_in(reference, config, rate) if reference else _named(settings, rate)
+def build_optimizer(
+    stage: TuneStage,
+    plugins: PluginsConfig,
+    rate: TuneSchedule,
+    factors: Sequence[tuple[keras.Variable, float]],
+) -> keras.Optimizer:
+    """Build the optimizer. `factors` has each variable to train, with its multiple of `rate`."""
+    settings = stage.optimizer
+    if plugins.optimizer:
+        optimizer = build_plugin(plugins.optimizer, keras.Optimizer, plugins, learning_rate=rate)
+    else:
+        optimizer = _named(settings, rate)
     if settings.clip_norm or settings.clip_value:
         optimizer.global_clipnorm, optimizer.clipvalue = settings.clip_norm, settings.clip_value
-    decay = _ADAMW_DECAY if train.weight_decay is None else train.weight_decay
-    _scale_rates(optimizer, factors, decay if _is_adamw(config) else 0.0)
-    underflows = train.precision == "float16"
+    decay = _ADAMW_DECAY if stage.weight_decay is None else stage.weight_decay
+    scale_rates(optimizer, factors, decay if _is_adamw(stage, plugins) else 0.0)
+    underflows = stage.precision == "float16"
     return keras.optimizers.LossScaleOptimizer(optimizer) if underflows else optimizer

@@ -7,20 +7,20 @@ tensor, and are rounded where TFLite's fused ops round them. The head stays floa
 import contextlib
 import functools
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from estimator_cls.compat.keras_internals import intercepted, layer_calls
 from estimator_cls.errors import InputError
-from estimator_cls.models.blocks import intercepted
-from estimator_cls.models.catalogue import cannot_simulate
 from estimator_cls.models.classifier import Classifier
+from estimator_cls.models.networks.catalogue import cannot_simulate
 
 __all__ = ["Int8Simulation"]
 
+_Call = Callable[..., tf.Tensor]
 _layers = keras.layers
 _CONVOLUTIONS = (_layers.Conv2D, _layers.DepthwiseConv2D)
 _MERGES = (_layers.Add, _layers.Concatenate)
@@ -40,13 +40,13 @@ _RANGE_RATE = 0.02
 _TINY = 1e-6
 
 
-def _is_clamp(layer: Any) -> bool:
+def _is_clamp(layer: keras.Layer) -> bool:
     if isinstance(layer, _layers.ReLU):
         return layer.max_value in (None, 6) and not layer.negative_slope and not layer.threshold
     return isinstance(layer, _layers.Activation) and layer.activation in _CLAMPS
 
 
-def _rounded_kernel(kernel: Any, depthwise: bool) -> Any:
+def _rounded_kernel(kernel: tf.Tensor, depthwise: bool) -> tf.Tensor:
     by_output = tf.reshape(kernel, [*kernel.shape[:2], 1, -1]) if depthwise else kernel
     limit = tf.stop_gradient(tf.maximum(tf.reduce_max(tf.abs(by_output), axis=[0, 1, 2]), _TINY))
     rounded = tf.quantization.fake_quant_with_min_max_vars_per_channel(
@@ -55,7 +55,7 @@ def _rounded_kernel(kernel: Any, depthwise: bool) -> Any:
     return tf.reshape(rounded, kernel.shape) if depthwise else rounded
 
 
-def _convolve(layer: Any, inputs: Any, kernel: Any) -> Any:
+def _convolve(layer: keras.Layer, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     if isinstance(layer, _layers.Conv2D):
         return layer.convolution_op(inputs, kernel)
     return keras.ops.depthwise_conv(
@@ -69,8 +69,9 @@ class Int8Simulation:
     def __init__(self, classifier: Classifier) -> None:
         self._name, self._first_block = classifier.network.name, classifier.blocks[0]
         self._head = classifier.head
-        self._convolutions: list[tuple[Any, Any | None]] = []  # Each with its BatchNorm.
-        self._rounding: list[Any] = []  # The layers whose output is rounded.
+        # Each with its BatchNorm.
+        self._convolutions: list[tuple[keras.Layer, keras.Layer | None]] = []
+        self._rounding: list[keras.Layer] = []  # The layers whose output is rounded.
         for block in classifier.blocks:
             self._plan(block)
         # The first row is the normalised image's.
@@ -78,17 +79,15 @@ class Int8Simulation:
         self.ranges = keras.Variable(initial, trainable=False, aggregation="mean", name="ranges")
         self.variables = [self.ranges]
 
-    def _refuse(self, layer: Any) -> InputError:
+    def _refuse(self, layer: keras.Layer) -> InputError:
         kind, function = type(layer).__name__, getattr(layer, "activation", None)
         if function not in (None, keras.activations.linear):
             kind += f" with {getattr(function, '__name__', 'its own function')}"
         return cannot_simulate(self._name, f"it has the layer {layer.name} ({kind})")
 
-    def _plan(self, block: Any) -> None:
-        if not hasattr(block, "_nodes_by_depth"):
+    def _plan(self, block: keras.Layer) -> None:
+        if (nodes := layer_calls(block)) is None:
             raise self._refuse(block)
-        by_depth = sorted(block._nodes_by_depth.items(), reverse=True)
-        nodes = [node for _, level in by_depth for node in level]
         readers = defaultdict(list)
         for node in nodes:
             for tensor in node.input_tensors:
@@ -119,27 +118,29 @@ class Int8Simulation:
         """What is traced in here computes what the int8 file will."""
         return self._simulating(None, None)
 
-    def learning(self, step: Any, delay: int) -> contextlib.AbstractContextManager[None]:
+    def learning(self, step: tf.Tensor, delay: int) -> contextlib.AbstractContextManager[None]:
         """Tracks the ranges at every step, and rounds from step `delay` on."""
         rate = tf.maximum(1 / (tf.cast(step, tf.float32) + 1), _RANGE_RATE)
         return self._simulating(rate, step >= delay)
 
     @contextlib.contextmanager
-    def _simulating(self, rate: Any | None, active: Any | None) -> Iterator[None]:
+    def _simulating(self, rate: tf.Tensor | None, active: tf.Tensor | None) -> Iterator[None]:
         learning = rate is not None
         ranges = tf.unstack(self.ranges.value)
 
-        def if_active(rounded: Any, plain: Any) -> Any:
+        def if_active(rounded: tf.Tensor, plain: tf.Tensor) -> tf.Tensor:
             return tf.where(active, rounded, plain) if learning else rounded
 
-        def rounded(row: int, x: Any, track: bool = True) -> Any:
+        def rounded(row: int, x: tf.Tensor, track: bool = True) -> tf.Tensor:
             if learning and track:
                 seen = tf.stack([tf.minimum(tf.reduce_min(x), 0), tf.maximum(tf.reduce_max(x), 0)])
                 ranges[row] += rate * (tf.stop_gradient(seen) - ranges[row])
             low, high = ranges[row][0], tf.maximum(ranges[row][1], _TINY)
             return if_active(tf.quantization.fake_quant_with_min_max_vars(x, low, high), x)
 
-        def convolution(layer: Any, norm: Any | None, _: Any, inputs: Any) -> Any:
+        def convolution(
+            layer: keras.Layer, norm: keras.Layer | None, _: object, inputs: tf.Tensor
+        ) -> tf.Tensor:
             kernel = tf.convert_to_tensor(layer.kernel)
             bias = tf.convert_to_tensor(layer.bias) if layer.use_bias else None
             depthwise = isinstance(layer, _layers.DepthwiseConv2D)
@@ -155,13 +156,15 @@ class Int8Simulation:
             )
             return layer.activation(outputs if bias is None else tf.nn.bias_add(outputs, bias))
 
-        def on_output(row: int, call: Any, *args: Any, **kwargs: Any) -> Any:
+        def on_output(row: int, call: _Call, *args: object, **kwargs: object) -> tf.Tensor:
             return rounded(row, call(*args, **kwargs))
 
-        def on_input(row: int, track: bool, call: Any, inputs: Any, **options: Any) -> Any:
+        def on_input(
+            row: int, track: bool, call: _Call, inputs: tf.Tensor, **options: object
+        ) -> tf.Tensor:
             return call(rounded(row, inputs, track), **options)
 
-        wrappers: list[tuple[Any, Any]] = [
+        wrappers: list[tuple[keras.Layer, _Call]] = [
             (self._first_block, functools.partial(on_input, 0, True)),
             # TFLite pools in int8 too, within the last layer's range.
             (self._head, functools.partial(on_input, -1, False)),

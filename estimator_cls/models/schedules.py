@@ -3,12 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import keras
 import tensorflow as tf
 
-from estimator_cls.config.optimisation import ScheduleConfig
+from estimator_cls.config.tuning import ScheduleConfig
 
 __all__ = ["HeadSchedule", "TuneSchedule"]
 
@@ -16,7 +15,7 @@ _COSINE_WARMUP_SHARE = 0.1
 _EPOCHS_PER_DECAY = 2
 
 
-def _cosine(step: Any, steps: Any) -> Any:
+def _cosine(step: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
     """Taken mid-step, so that the last step's rate is not 0."""
     done = (tf.cast(step, tf.float32) + 0.5) / tf.cast(steps, tf.float32)
     return 0.5 + 0.5 * tf.cos(math.pi * tf.clip_by_value(done, 0.0, 1.0))
@@ -36,7 +35,7 @@ class TuneSchedule(keras.optimizers.schedules.LearningRateSchedule):
             return steps
         return default if epochs is None else epochs * self.steps_per_epoch
 
-    def __call__(self, step: Any) -> Any:
+    def __call__(self, step: tf.Tensor) -> tf.Tensor:
         settings, name = self.settings, self.settings.name or "cosine"
         usual = _COSINE_WARMUP_SHARE * self.steps if name == "cosine" else 0
         warmup = self._length(settings.warmup_steps, settings.warmup_epochs, usual)
@@ -46,7 +45,7 @@ class TuneSchedule(keras.optimizers.schedules.LearningRateSchedule):
         rising = tf.minimum((step + 0.5) / warmup, 1.0)
         return rising * self._decayed(name, step - warmup, max(self.steps - warmup, 1))
 
-    def _decayed(self, name: str, step: Any, steps_left: float) -> Any:
+    def _decayed(self, name: str, step: tf.Tensor, steps_left: float) -> tf.Tensor:
         settings, end = self.settings, min(self.settings.end_rate, self.peak)
         usual = _EPOCHS_PER_DECAY * self.steps_per_epoch if name == "exponential" else steps_left
         length = self._length(settings.decay_steps, settings.decay_epochs, usual)
@@ -72,14 +71,14 @@ class HeadSchedule(keras.optimizers.schedules.LearningRateSchedule):
     steps: int
     penalties: Sequence[float]
 
-    def _level(self, step: Any) -> tuple[Any, int]:
+    def _level(self, step: tf.Tensor) -> tuple[tf.Tensor, int]:
         span = math.ceil(self.steps / len(self.penalties))
         return tf.minimum(tf.cast(step, tf.int32) // span, len(self.penalties) - 1), span
 
-    def penalty(self, step: Any) -> Any:
+    def penalty(self, step: tf.Tensor) -> tf.Tensor:
         return tf.gather(tf.constant(self.penalties, tf.float32), self._level(step)[0])
 
-    def __call__(self, step: Any) -> Any:
+    def __call__(self, step: tf.Tensor) -> tf.Tensor:
         level, span = self._level(step)
         length = tf.minimum(span, self.steps - level * span)
         return self.peak * _cosine(tf.cast(step, tf.int32) - level * span, length)

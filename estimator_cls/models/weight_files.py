@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from estimator_cls.errors import InputError
-from estimator_cls.estimator.bundles import read_tensors
-from estimator_cls.estimator.checkpoints import checkpoint_of, run_folder_of
+from estimator_cls.errors import InputError, one_line
+from estimator_cls.estimator.checkpoints.tensor_files import read_tensors
+from estimator_cls.runs.folder import RunFolder
+from estimator_cls.runs.model_paths import find_checkpoint
 
 __all__ = ["Weights", "numbered", "read_weights"]
 
@@ -40,24 +40,24 @@ def read_weights(path: Path) -> Weights:
     try:
         if path.suffix in (".keras", ".h5", ".hdf5") and path.is_file():
             return Weights(_keras_file(path))
-        if run := run_folder_of(path):
-            return _run_checkpoint(run, checkpoint_of(path))
+        if RunFolder.containing(path):
+            return _run_checkpoint(*find_checkpoint(path))
         return _tf1_checkpoint(path)
     except (OSError, LookupError, zipfile.BadZipFile, tf.errors.OpError) as error:
-        reason = " ".join(str(error).split())[:200].rstrip(".")
+        reason = one_line(error, 200)
         raise InputError(
             f"train.warm_start.path: cannot read {path} ({reason}). Copy it again, or give another."
         ) from error
 
 
-def _run_checkpoint(run: Path, prefix: str) -> Weights:
+def _run_checkpoint(run: RunFolder, prefix: str) -> Weights:
     found: dict[str, list[tuple[str, np.ndarray]]] = {"classifier": [], "averages": []}
     for key, value in read_tensors(prefix).items():
         owner, *place = key.split("/", 2)
         if owner in found:
             found[owner].append((place[1].removesuffix(":0"), value))
     names, values = zip(*found["classifier"], strict=True)
-    classes = (run / "labels.txt").read_text("utf-8").removesuffix("\n").split("\n")
+    classes = list(run.read_labels())
     return Weights(
         dict(zip(numbered(names), values, strict=True)), dict(found["averages"]), classes
     )
@@ -84,13 +84,13 @@ def _keras_file(path: Path) -> dict[str, np.ndarray]:
     """By layer path, and by each shorter end of it that is unique: a network may be nested."""
     import h5py
 
-    source: Any = path
+    source: Path | io.BytesIO = path
     if path.suffix == ".keras":
         with zipfile.ZipFile(path) as archive:
             source = io.BytesIO(archive.read("model.weights.h5"))
     paths: list[tuple[list[str], np.ndarray]] = []
 
-    def visit(name: str, item: Any) -> None:
+    def visit(name: str, item: h5py.HLObject) -> None:
         parts = name.removesuffix(":0").split("/")
         if not isinstance(item, h5py.Dataset) or parts[0].startswith("optimizer"):
             return

@@ -5,7 +5,7 @@ Importing this package does not import TensorFlow; the modules that need it do.
 
 from typing import TYPE_CHECKING, Any
 
-from estimator_cls.serving.status import ServingError, StatusCode
+from estimator_cls.predictors.status import ServingError, StatusCode
 
 if TYPE_CHECKING:
     from estimator_cls.serving.client import Client

@@ -12,8 +12,8 @@ import numpy as np
 
 from estimator_cls.data.convert import to_servable
 from estimator_cls.errors import InputError
+from estimator_cls.predictors.status import ServingError, StatusCode
 from estimator_cls.serving.answers import Tensors
-from estimator_cls.serving.status import ServingError, StatusCode
 from estimator_cls.serving.transport import Metadata, ModelAddress, Transport
 
 __all__ = ["Client"]

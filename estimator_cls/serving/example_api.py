@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import numpy as np
-from tensorflow.core.example import example_pb2
-from tensorflow.core.protobuf import meta_graph_pb2
 from tensorflow_serving.apis import classification_pb2, input_pb2, regression_pb2
 
+from estimator_cls.compat.protos import example_pb2, meta_graph_pb2
+from estimator_cls.predictors.status import invalid
 from estimator_cls.serving.answers import Tensors
-from estimator_cls.serving.status import invalid
 
 __all__ = [
     "check_classify_signature",

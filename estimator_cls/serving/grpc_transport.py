@@ -20,9 +20,9 @@ from tensorflow_serving.apis import (
 )
 
 from estimator_cls.errors import InputError
+from estimator_cls.predictors.status import ServingError, StatusCode
 from estimator_cls.serving.answers import Tensors
 from estimator_cls.serving.example_api import image_example
-from estimator_cls.serving.status import ServingError, StatusCode
 from estimator_cls.serving.tensor_protos import from_protos, to_proto
 from estimator_cls.serving.transport import Metadata, ModelAddress
 

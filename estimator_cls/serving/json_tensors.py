@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from estimator_cls.serving.status import ServingError, StatusCode, invalid
+from estimator_cls.predictors.status import ServingError, StatusCode, invalid
 
 __all__ = ["REST_TYPES", "brief", "decode_string", "is_base64", "json_rows", "to_array", "to_json"]
 

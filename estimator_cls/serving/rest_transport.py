@@ -12,9 +12,9 @@ import numpy as np
 import urllib3
 
 from estimator_cls.errors import InputError
+from estimator_cls.predictors.status import ServingError, StatusCode, code_from_http
 from estimator_cls.serving.answers import Tensors, normalized
 from estimator_cls.serving.json_tensors import to_array, to_json
-from estimator_cls.serving.status import ServingError, StatusCode, code_from_http
 from estimator_cls.serving.transport import Metadata, ModelAddress
 
 __all__ = ["RestTransport"]

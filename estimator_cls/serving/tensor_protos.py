@@ -7,9 +7,9 @@ from collections.abc import Mapping
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.core.framework import tensor_pb2, types_pb2
 
-from estimator_cls.serving.status import invalid
+from estimator_cls.compat.protos import tensor_pb2, types_pb2
+from estimator_cls.predictors.status import invalid
 
 __all__ = ["from_protos", "to_proto"]
 

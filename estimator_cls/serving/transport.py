@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
+from estimator_cls.predictors.status import invalid
 from estimator_cls.serving.answers import Tensors
-from estimator_cls.serving.status import invalid
 
 __all__ = ["Metadata", "ModelAddress", "SignatureTypes", "Transport"]
 

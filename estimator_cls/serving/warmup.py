@@ -11,10 +11,10 @@ from google.protobuf import message
 from tensorflow_serving.apis import input_pb2, prediction_log_pb2
 
 from estimator_cls import atomic
+from estimator_cls.predictors.graph_model import GraphModel
+from estimator_cls.predictors.status import ServingError, StatusCode, invalid
 from estimator_cls.serving import example_api
 from estimator_cls.serving.answers import Tensors
-from estimator_cls.serving.loader import GraphModel
-from estimator_cls.serving.status import ServingError, StatusCode, invalid
 from estimator_cls.serving.tensor_protos import from_protos, to_proto
 
 __all__ = ["WARMUP_FILE", "read_warmup", "replay_warmup", "write_warmup"]

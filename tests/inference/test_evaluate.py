@@ -11,9 +11,8 @@ from tensorflow import make_ndarray
 from estimator_cls import api, evaluate
 from estimator_cls.config import load_config
 from estimator_cls.errors import InputError, RunError
-from estimator_cls.inference import checkpoint, evaluation
-from estimator_cls.models.intervals import map_interval, wilson_interval
-from estimator_cls.models.metrics import mean_average_precision
+from estimator_cls.inference import score_model
+from estimator_cls.predictors import from_checkpoint
 
 CLASSES = ["blue", "green", "red"]
 
@@ -65,9 +64,9 @@ def test_multi_label_metrics_use_the_exports_thresholds(multi_label_run):
     assert result.interval[0] < result.map <= result.interval[1]
 
     # The export holds the moving averages, so the checkpoint must use them too.
-    from_checkpoint = api.evaluate(run / "checkpoints" / str(result.step))
-    assert from_checkpoint.loss == pytest.approx(result.loss, 1e-5)
-    assert from_checkpoint.f1 == result.f1
+    rebuilt = api.evaluate(run / "checkpoints" / str(result.step))
+    assert rebuilt.loss == pytest.approx(result.loss, 1e-5)
+    assert rebuilt.f1 == result.f1
     assert api.evaluate(multi_label_run.edge_files["tflite"]).f1 == result.f1
 
 
@@ -75,25 +74,6 @@ def test_a_multi_label_model_is_scored_on_images_of_no_class(multi_label_run, te
     manifest = tmp_path / "few.csv"
     manifest.write_text(f"path,label\n{ten_images}/blue/0.png,b\n{ten_images}/blue/1.png,\n")
     assert api.evaluate(multi_label_run.edge_files["tflite"], manifest).examples == 2
-
-
-@pytest.mark.parametrize("method", ["exact", "voc2007"])
-def test_the_map_interval_is_a_plain_bootstrap(method, monkeypatch):
-    monkeypatch.setattr("estimator_cls.models.intervals._RESAMPLES", 40)
-    monkeypatch.setattr("estimator_cls.models.intervals._FEWEST_RESAMPLES", 40)
-    random = np.random.default_rng(1)
-    targets = random.random((30, 2)) < [0.4, 0.06]
-    scores = (random.random((30, 2)) + 0.4 * targets).round(1)  # With ties.
-    random = np.random.default_rng(0)
-    draws = [random.integers(30, size=30) for _ in range(40)]
-    means = [mean_average_precision(scores[d], targets[d], method) for d in draws]
-    assert map_interval(scores, targets, method) == pytest.approx(np.percentile(means, [2.5, 97.5]))
-
-
-@pytest.mark.parametrize("correct", [0, 1, 50])
-def test_wilsons_interval_at_the_ends(correct):
-    expected = binomtest(correct, 50).proportion_ci(method="wilson")
-    assert wilson_interval(correct, 50) == pytest.approx(expected)
 
 
 def test_the_command_gives_a_table_json_and_tensorboard(run_copy, tmp_path, capsys):
@@ -168,7 +148,7 @@ def test_watch_follows_training_and_survives_collection(run_copy, monkeypatch):
     folder = run_copy / "checkpoints"
     shutil.move(folder / "60", run_copy / "held")
     _set_status(run_copy, "running")
-    load = checkpoint.CheckpointPredictor.load
+    load = from_checkpoint.CheckpointPredictor.load
 
     def load_while_collecting(self, prefix):
         if "/45/" in prefix:
@@ -182,8 +162,8 @@ def test_watch_follows_training_and_survives_collection(run_copy, monkeypatch):
         shutil.move(run_copy / "held", folder / "60")
         _set_status(run_copy, "finished")
 
-    monkeypatch.setattr(checkpoint.CheckpointPredictor, "load", load_while_collecting)
-    monkeypatch.setattr(evaluation, "sleep", train_on)
+    monkeypatch.setattr(from_checkpoint.CheckpointPredictor, "load", load_while_collecting)
+    monkeypatch.setattr(score_model, "sleep", train_on)
     results = list(api.watch(run_copy, split="val"))
     assert [result.step for result in results] == [30, 60]
     assert results[0].loss != results[1].loss

@@ -12,12 +12,12 @@ from ai_edge_litert.interpreter import Interpreter
 from estimator_cls import api, export, validate
 from estimator_cls.config import Config
 from estimator_cls.errors import InputError
-from estimator_cls.estimator.versions import resolve_model
-from estimator_cls.exporters import conversion
+from estimator_cls.exporters import convert_export as conversion
 from estimator_cls.exporters.rounding import balanced_rounding
-from estimator_cls.models.catalogue import NETWORKS
-from estimator_cls.serving.loader import GraphModel
-from estimator_cls.serving.manifest import read_manifest
+from estimator_cls.models.networks.catalogue import NETWORKS
+from estimator_cls.predictors.graph_model import GraphModel
+from estimator_cls.runs.manifest import read_manifest
+from estimator_cls.runs.model_paths import find_export
 from tests.inference.conftest import TINY
 
 FORMATS = ["tflite", "onnx"]
@@ -43,7 +43,7 @@ def dark_calibration(monkeypatch):
 def test_the_files_need_only_their_runtimes(trained_run, float_files):
     pixels = np.random.default_rng(0).uniform(0, 255, (5, 1, 1, 3)) * np.ones((16, 16, 3))
     pixels = pixels.astype(np.float32)
-    with GraphModel(resolve_model(trained_run)) as model:
+    with GraphModel(find_export(trained_run)) as model:
         expected = model.run("pixels", {"image": pixels})["probabilities"]
     litert = Interpreter(str(float_files["tflite"])).get_signature_runner()
     np.testing.assert_allclose(litert(image=pixels)["probabilities"], expected, atol=1e-3)
@@ -55,7 +55,7 @@ def test_the_files_need_only_their_runtimes(trained_run, float_files):
 
     with zipfile.ZipFile(float_files["tflite"]) as archive:
         in_tflite = {name: archive.read(name).decode() for name in archive.namelist()}
-    rule = read_manifest(resolve_model(trained_run)).model["preprocessing"]
+    rule = read_manifest(find_export(trained_run)).model["preprocessing"]
     for carried in (in_tflite, session.get_modelmeta().custom_metadata_map):
         assert carried["labels.txt"] == "blue\ngreen\nred\n"
         assert json.loads(carried["manifest.json"])["model"]["preprocessing"] == rule
@@ -153,13 +153,13 @@ def test_any_checkpoint_can_be_exported(run_copy, ten_images):
 def test_a_checkpoint_becomes_a_saved_model(trained_run, tmp_path):
     flags = [f"--model_dir={trained_run}/checkpoints/30", f"--output={tmp_path}"]
     assert export.main([*flags, "--set=export.input_name=photo"]) == 0
-    manifest = read_manifest(resolve_model(tmp_path))
+    manifest = read_manifest(find_export(tmp_path))
     assert (manifest.step, manifest.model["input_name"]) == (30, "photo")
     assert manifest.metrics["accuracy"] > 0.5
 
 
 def test_bad_usage_is_named(trained_run, tmp_path, capsys, monkeypatch):
-    loose = shutil.copytree(resolve_model(trained_run), tmp_path / "1")
+    loose = shutil.copytree(find_export(trained_run), tmp_path / "1")
     monkeypatch.setitem(sys.modules, "tf2onnx", None)
     for flags, message in [
         (["--format=tfilte"], "Did you mean tflite?"),
@@ -185,3 +185,14 @@ def test_rounding_stays_on_the_grid_and_its_errors_cancel(window):
     assert np.abs(errors).max() < 1 and np.abs(errors.sum(axis=0)).max() < 1
     assert np.abs(errors.sum(axis=(0, 1))).max() < 0.501
     assert not balanced_rounding(np.zeros_like(kernel)).any()
+
+
+def test_an_onnx_file_keeps_activations_that_int8_damages_in_float(
+    trained_run, float_files, dark_calibration, tmp_path
+):
+    result = api.export(trained_run, tmp_path / "m.onnx", quantize="int8", config=Config())
+    assert result.comparison.converted.name == "onnx int8 weights"
+    assert result.comparison.largest_difference < 0.02
+    assert result.path.stat().st_size * 3 < float_files["onnx"].stat().st_size
+    onnx.checker.check_model(result.path)
+    assert validate.main([f"--model={result.path}"]) == 0

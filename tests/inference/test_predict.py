@@ -10,8 +10,8 @@ from estimator_cls import api, predict, records
 from estimator_cls.config import Config
 from estimator_cls.data.tfrecord.framing import frames
 from estimator_cls.errors import InputError
-from estimator_cls.estimator.versions import resolve_model
-from estimator_cls.pipeline.saved_run import open_run
+from estimator_cls.models.saved_run import open_run
+from estimator_cls.runs.model_paths import find_export
 from estimator_cls.serving.server import ModelSource, Server, ServerOptions
 
 
@@ -46,7 +46,7 @@ def test_bad_files_keep_their_rows_and_no_cell_is_a_formula(trained_run, mixed, 
 
 
 def test_npz_rows_line_up_and_load_without_pickle(trained_run, mixed, tmp_path):
-    with open_run(trained_run).model() as (classifier, _):
+    with open_run(trained_run).restored() as (classifier, _):
         layer, shape = classifier.output_layer(0), classifier.shape_at(1)
     options = {"logits": True, "embeddings": True, "batch_size": 1}
     written = api.predict(trained_run, mixed, tmp_path / "a.npz", **options)
@@ -122,7 +122,7 @@ def test_an_image_that_only_the_graph_rejects_spoils_no_other(trained_run, mixed
 
 def test_the_server_gives_the_exports_rows(trained_run, multi_label_run, mixed, read_csv, capsys):
     runs = {"model": trained_run, "lights": multi_label_run.model_dir}
-    sources = [ModelSource(name, resolve_model(run).parent) for name, run in runs.items()]
+    sources = [ModelSource(name, find_export(run).parent) for name, run in runs.items()]
     with Server(sources, ServerOptions(grpc_port=0, rest_port=0)) as server:
         for name, address in (("model", server.grpc_address), ("lights", server.rest_url)):
             local = api.predict(runs[name], mixed)

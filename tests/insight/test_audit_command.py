@@ -10,8 +10,7 @@ from estimator_cls.data.index import inert_cell
 from estimator_cls.data.loading import load_data
 from estimator_cls.insight.corrections import check_listable, manifest_text
 from estimator_cls.insight.findings import Findings
-from estimator_cls.models.features import Extractor
-from tests.classifier.conftest import tiny_resnet  # noqa: F401
+from estimator_cls.models.features.extractor import Extractor
 from tests.insight.scenes import FORMULA, MARKUP, SUNFLOWER, scene
 
 
@@ -26,7 +25,7 @@ def content(path):
 
 
 @pytest.fixture(scope="module")
-def outputs(flawed_data, tiny_resnet, tmp_path_factory):  # noqa: F811
+def outputs(flawed_data, tiny_resnet, tmp_path_factory):
     folder = tmp_path_factory.mktemp("audit")
     wanted = [f"--output={folder}/findings.{kind}" for kind in ("json", "csv", "html")]
     assert audit.main([f"--data={flawed_data}", f"--network={tiny_resnet}", *wanted]) == 0
@@ -83,7 +82,7 @@ def test_other_manifests_read_back_as_they_were(tmp_path, rows):
     assert content(tmp_path / "written.csv") == content(given)
 
 
-def test_an_audit_reuses_the_features_of_training(flawed_data, tiny_resnet, tmp_path, monkeypatch):  # noqa: F811
+def test_an_audit_reuses_the_features_of_training(flawed_data, tiny_resnet, tmp_path, monkeypatch):
     data, cache = flawed_data / "train", tmp_path / "cache"
     settings = {"project.cache_dir": cache, "train.trainable": "head", "train.max_steps": 2}
     settings["export.exporters"] = "best"

@@ -16,6 +16,7 @@ from estimator_cls.errors import InputError
 from estimator_cls.insight.heat_maps import logits_and_maps
 from estimator_cls.insight.overlays import heat_over, overlay, peak_of
 from estimator_cls.models import classifier as classifier_module
+from tests.classifiers import build_classifier
 from tests.insight.scenes import FORMULA, SUNFLOWER, TINTS, scene
 
 
@@ -35,7 +36,7 @@ def colour_detector(monkeypatch, blocks, head="linear"):
     monkeypatch.setattr(classifier_module, "build_blocks", lambda *_: blocks)
     network = SimpleNamespace(name="made up", mean=(0,) * 3, std=(1,) * 3, bgr=False)
     config = load_config(overrides={"model.image_size": 16, "model.head": head})
-    classifier = classifier_module.Classifier(network, config, 3, load_weights=False)
+    classifier = build_classifier(network, config, 3, load_weights=False)
     kernel = np.repeat(np.eye(3), classifier.head.maps, axis=1)
     classifier.head.kernel.assign(np.tile(kernel, (classifier.head.kernel.shape[0] // 3, 1)))
     return classifier

@@ -1,4 +1,3 @@
-import dataclasses
 import json
 import os
 import shutil
@@ -12,16 +11,17 @@ from PIL import Image
 from estimator_cls import report
 from estimator_cls.config import load_config
 from estimator_cls.data.index import DataIndex
-from estimator_cls.estimator.versions import resolve_model
-from estimator_cls.insight.breakdown import class_figures, confident_mistakes, confusion_of
-from estimator_cls.insight.charts import learning_curves, read_history
+from estimator_cls.insight import quick_report
+from estimator_cls.insight.breakdown import class_rows, confident_mistakes, confusion_of
+from estimator_cls.insight.charts import learning_curves
 from estimator_cls.insight.findings import Findings
-from estimator_cls.insight.run_report import RunReport
-from estimator_cls.insight.scored import Scored
-from estimator_cls.models.intervals import wilson_interval
-from estimator_cls.pipeline import reporting
-from estimator_cls.pipeline.run_data import load_index
-from estimator_cls.serving.manifest import read_manifest
+from estimator_cls.insight.report_page import RunReport
+from estimator_cls.metrics.intervals import wilson_interval
+from estimator_cls.runs.folder import RunFolder
+from estimator_cls.runs.manifest import read_manifest
+from estimator_cls.runs.model_paths import find_export
+from estimator_cls.training.data_source import load_index
+from estimator_cls.training.stored_answers import SplitAnswers
 from tests.insight.scenes import FORMULA, MARKUP, SUNFLOWER, example
 
 
@@ -57,11 +57,14 @@ def full_report(flawed_run, tmp_path_factory):
 def made_up_report(run, names, answers):
     """The page for other classes and answers, beside a real run's history and config."""
     index = DataIndex(
-        "x", tuple(names), answers.multi_label, dict.fromkeys(("train", "val"), answers.examples)
+        "x",
+        tuple(names),
+        answers.scores.rule.multi_label,
+        dict.fromkeys(("train", "val"), answers.examples),
     )
-    config, export = load_config(run / "config.yaml"), resolve_model(run)
+    config, export = load_config(run / "config.yaml"), find_export(run)
     return RunReport(
-        run, config, export, read_manifest(export), {"val": answers}, Findings(index)
+        RunFolder(run), config, export, read_manifest(export), {"val": answers}, Findings(index)
     ).html()
 
 
@@ -126,8 +129,8 @@ def test_a_large_set_is_not_searched_and_the_report_does_not_call_it_clean(
 ):
     run = shutil.copytree(flawed_run, tmp_path / "run")
     config = load_config(run / "config.yaml", overrides={"project.cache_dir": tmp_path / "cache"})
-    monkeypatch.setattr(reporting, "_QUICK_PIXELS", 1000)
-    reporting.write_run_report(run, config, load_index(config))
+    monkeypatch.setattr(quick_report, "_QUICK_PIXELS", 1000)
+    quick_report.write_run_report(RunFolder(run), config, load_index(config))
     text = Page((run / "report.html").read_text("utf-8")).text
     assert "more than one split" not in text
     assert "To look for label errors, copies, leaks" in text
@@ -135,7 +138,7 @@ def test_a_large_set_is_not_searched_and_the_report_does_not_call_it_clean(
 
 def test_a_fault_in_the_report_does_not_fail_the_run(flawed_run, tmp_path, caplog):
     config = load_config(flawed_run / "config.yaml")
-    reporting.write_run_report(tmp_path, config, load_index(config))
+    quick_report.write_run_report(RunFolder(tmp_path), config, load_index(config))
     assert "report.html was not written" in caplog.text
 
 
@@ -157,10 +160,10 @@ def test_two_hundred_classes_show_the_confused_ones(flawed_run):
     said = np.where((true >= 150) & (np.arange(2000) < 200), true - 100, true)
     said[true == 199] = 7
     names = [f"class {c}" for c in range(200)]
-    scored = Scored(
-        [example(at, [c]) for at, c in enumerate(true)], 0.8 * np.eye(200)[said] + 0.001
+    scored = SplitAnswers.of(
+        [example(at, [c]) for at, c in enumerate(true)], 0.8 * np.eye(200)[said] + 0.001, {}
     )
-    confusion = confusion_of(scored, names)
+    confusion = confusion_of(scored.scores, names)
     assert confusion.pairs[0] == ("class 199", "class 7", 10)
     assert confusion.names[:2] == ["class 199", "class 7"]
     assert confusion.counts[0][:2] == [0, 10]
@@ -172,11 +175,13 @@ def test_two_hundred_classes_show_the_confused_ones(flawed_run):
 def test_multi_label_figures(flawed_run):
     examples = [example(0, [0, 1]), example(1, []), example(2, [1]), example(3, [0])]
     probabilities = np.array([[0.9, 0.8, 0], [0.7, 0.1, 0], [0.1, 0.05, 0], [0.6, 0.2, 0]])
-    scored = Scored(examples, probabilities, thresholds=[0.5, 0.3, 0.5])
+    info = {"multi_label": True, "thresholds": [0.5, 0.3, 0.5]}
+    scored = SplitAnswers.of(examples, probabilities, info)
     figures = {
-        own.name: (own.recall, own.precision) for own in class_figures(scored, "abc", "exact")
+        own.name: (own.scores.recall, own.scores.precision)
+        for own in class_rows(scored.scores, "abc")
     }
-    assert figures == {"a": (1, 2 / 3), "b": (0.5, 1), "c": (None, None)}
+    np.testing.assert_equal(figures, {"a": (1, 2 / 3), "b": (0.5, 1), "c": (np.nan, np.nan)})
     mistakes = confident_mistakes(scored, "abc", 5)
     assert [(m.example.id, m.predicted, m.confidence) for m in mistakes] == [
         ("2.png", [], 0.95),
@@ -184,7 +189,7 @@ def test_multi_label_figures(flawed_run):
     ]
     text = Page(made_up_report(flawed_run, "abc", scored)).text
     assert f"Validation mAP{(5 / 6 + 3 / 4) / 2:.1%}" in text
-    perfect = dataclasses.replace(scored, probabilities=scored.targets * 1.0)
+    perfect = SplitAnswers.of(examples, scored.scores.targets * 1.0, info)
     assert "There is none among" in made_up_report(flawed_run, "abc", perfect)
 
 
@@ -193,7 +198,7 @@ def test_curves_survive_a_cut_line_and_mark_stages_and_the_best_step(tmp_path):
         {"step": step, "stage": "head" if step <= 50 else "tune", "split": "val", "loss": loss}
         for step, loss in ((25, 1.0), (50, None), (75, 0.0), (100, 0.5))
     ]
-    (path := tmp_path / "metrics.jsonl").write_text("\n".join(map(json.dumps, rows)) + '\n{"st')
-    (chart,) = learning_curves(read_history(path), "accuracy", 75)
+    (tmp_path / "metrics.jsonl").write_text("\n".join(map(json.dumps, rows)) + '\n{"st')
+    (chart,) = learning_curves(RunFolder(tmp_path).read_history(), "accuracy", 75)
     assert chart.series[0].line == [(155, 20), (365, 200), (470, 110)]
     assert chart.marks == [(260, "tune begins", "stage"), (365, "best: step 75", "best")]

@@ -6,8 +6,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from estimator_cls.runs.manifest import LABELS_FILE, MANIFEST_FILE, write_labels
 from estimator_cls.serving.answers import ANSWERS_FILE
-from estimator_cls.serving.manifest import LABELS_FILE, MANIFEST_FILE, write_labels
 from estimator_cls.serving.warmup import WARMUP_FILE, write_warmup
 from tests.serving.exports import (
     CLASSES,

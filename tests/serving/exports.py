@@ -14,8 +14,8 @@ import tensorflow as tf
 from PIL import Image
 from tensorflow.core.protobuf import saved_model_pb2
 
+from estimator_cls.runs.manifest import Manifest, write_labels, write_manifest
 from estimator_cls.serving.answers import write_answers
-from estimator_cls.serving.manifest import Manifest, write_labels, write_manifest
 from estimator_cls.serving.warmup import write_warmup
 
 CLASSES = ["red", "grün", 'blue <&"]]>']

@@ -5,8 +5,8 @@ import pytest
 import tensorflow as tf
 from prometheus_client.parser import text_string_to_metric_families
 
+from estimator_cls.predictors.graph_model import GraphModel
 from estimator_cls.serving import ServingError, StatusCode
-from estimator_cls.serving.loader import GraphModel
 from estimator_cls.serving.server import Batching
 from estimator_cls.serving.server.batcher import Batcher
 from estimator_cls.serving.server.metrics import Metrics

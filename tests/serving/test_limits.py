@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from estimator_cls.errors import InputError
+from estimator_cls.predictors.graph_model import GraphModel
 from estimator_cls.serving import Client, ServingError, StatusCode
-from estimator_cls.serving.loader import GraphModel
 from estimator_cls.serving.server import ModelSource
 from estimator_cls.serving.tensor_protos import from_protos, to_proto
 from tests.serving.wire import connect, listening, send, wait_until

@@ -10,11 +10,10 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
-from estimator_cls.errors import InputError
-from estimator_cls.serving import ServingError, manifest
+from estimator_cls.predictors.graph_model import GraphModel
+from estimator_cls.serving import ServingError
 from estimator_cls.serving.answers import compare, read_answers, write_answers
 from estimator_cls.serving.json_tensors import REST_TYPES, to_array, to_json
-from estimator_cls.serving.loader import GraphModel
 from estimator_cls.serving.warmup import WARMUP_FILE, replay_warmup
 from tests.serving.exports import RED, example, save_function, strings
 
@@ -59,30 +58,6 @@ def test_warm_up_records_of_every_kind(classifier_copy):
         ):
             with pytest.raises(ServingError, match=message):
                 replay(logs)
-
-
-def test_labels_keep_any_text_but_line_breaks(tmp_path):
-    names = [" a ", "猫", "b\u2028c\x85\x0c"]
-    manifest.write_labels(tmp_path, names)
-    assert manifest.read_labels(tmp_path) == names
-    with pytest.raises(InputError, match="line break"):
-        manifest.write_labels(tmp_path, ["a\nb"])
-
-
-def test_manifest(tmp_path):
-    written = manifest.Manifest(step=3, metrics={"loss": float("inf")}, model={"size": [1, 2]})
-    manifest.write_manifest(tmp_path, written)
-    assert manifest.read_manifest(tmp_path) == written
-    assert written.versions["tensorflow"] == tf.__version__
-    for text, message in (
-        ('{"format_version": 2, "step": "x"}', "Upgrade estimator-cls"),
-        ('{"step": "x"}', "step"),
-        ("[]", "top level"),
-        ("{", "not JSON"),
-    ):
-        (tmp_path / manifest.MANIFEST_FILE).write_text(text)
-        with pytest.raises(InputError, match=message):
-            manifest.read_manifest(tmp_path)
 
 
 def test_answers_round_trip_with_trailing_zero_bytes(tmp_path):

@@ -9,8 +9,8 @@ import pytest
 
 from estimator_cls import validate
 from estimator_cls.estimator.versions import list_versions
+from estimator_cls.runs.manifest import write_labels
 from estimator_cls.serving.answers import read_answers, write_answers
-from estimator_cls.serving.manifest import write_labels
 from estimator_cls.serving.server import ModelSource
 from tests.serving.exports import CLASSES, write_colour_folders
 

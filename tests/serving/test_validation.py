@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from estimator_cls.config import DataConfig
 from estimator_cls.data import load_data
-from estimator_cls.serving.manifest import write_labels
+from estimator_cls.runs.manifest import write_labels
 from estimator_cls.serving.op_lists import read_op_list
 from estimator_cls.serving.server import ModelSource
 from estimator_cls.serving.validation import CHECK_NAMES, ValidationOptions, validate_export

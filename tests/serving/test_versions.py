@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.serving_swaps import requests_across_swaps
 from estimator_cls.errors import InputError, RunError
-from estimator_cls.serving.loader import GraphModel
+from estimator_cls.predictors.graph_model import GraphModel
 from estimator_cls.serving.server import ModelSource, Server, ServerOptions, repository
 from estimator_cls.serving.warmup import WARMUP_FILE
 from tests.serving.exports import RED, publish, save_classifier

@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from estimator_cls.predictors.graph_model import GraphModel
+from estimator_cls.predictors.status import ServingError, StatusCode, invalid
 from estimator_cls.serving.answers import Tensors
-from estimator_cls.serving.loader import GraphModel
 from estimator_cls.serving.server.metrics import Metrics
 from estimator_cls.serving.server.options import Batching
-from estimator_cls.serving.status import ServingError, StatusCode, invalid
 
 __all__ = ["Batcher"]
 

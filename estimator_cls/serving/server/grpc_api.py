@@ -17,10 +17,10 @@ from tensorflow_serving.apis import (
     regression_pb2,
 )
 
-from estimator_cls.serving.loader import DEFAULT_SIGNATURE
+from estimator_cls.estimator.receiver import DEFAULT_SIGNATURE
+from estimator_cls.predictors.status import ServingError, StatusCode, invalid
 from estimator_cls.serving.server.repository import Servable
 from estimator_cls.serving.server.service import Service
-from estimator_cls.serving.status import ServingError, StatusCode, invalid
 from estimator_cls.serving.tensor_protos import from_protos, to_proto
 
 __all__ = ["add_grpc_services"]

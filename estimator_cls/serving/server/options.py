@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from estimator_cls.estimator.versions import resolve_model
+from estimator_cls.runs.model_paths import find_export
 
 __all__ = ["MAX_REQUEST_BYTES", "Batching", "ModelSource", "ServerOptions"]
 
@@ -29,7 +29,7 @@ class ModelSource:
     @classmethod
     def from_model(cls, name: str, path: str | Path) -> Self:
         """A run folder or an exporter's folder is watched for new versions; one version is not."""
-        version = resolve_model(path).absolute()
+        version = find_export(path).absolute()
         if version.samefile(Path(path).expanduser()):
             return cls(name, version.resolve(), is_version=True)
         return cls(name, version.parent)

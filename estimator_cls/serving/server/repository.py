@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from estimator_cls.errors import InputError
-from estimator_cls.serving.loader import GraphModel
+from estimator_cls.predictors.graph_model import GraphModel
+from estimator_cls.predictors.status import ServingError, StatusCode, invalid
 from estimator_cls.serving.server.metrics import Metrics
 from estimator_cls.serving.server.options import ModelSource, ServerOptions
-from estimator_cls.serving.status import ServingError, StatusCode, invalid
 from estimator_cls.serving.warmup import replay_warmup
 
 __all__ = ["Repository", "Servable", "Version"]

@@ -16,10 +16,10 @@ from urllib.parse import unquote
 from aiohttp import web
 from google.protobuf import json_format
 
+from estimator_cls.predictors.status import ServingError, StatusCode, http_status, invalid
 from estimator_cls.serving.server import rest_bodies
 from estimator_cls.serving.server.options import MAX_REQUEST_BYTES
 from estimator_cls.serving.server.service import Service
-from estimator_cls.serving.status import ServingError, StatusCode, http_status, invalid
 
 __all__ = ["RestApi"]
 

@@ -7,11 +7,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from tensorflow.core.example import example_pb2
-from tensorflow.core.framework import types_pb2
-from tensorflow.core.protobuf import meta_graph_pb2
 from tensorflow_serving.apis import classification_pb2, input_pb2, regression_pb2
 
+from estimator_cls.compat.protos import example_pb2, meta_graph_pb2, types_pb2
+from estimator_cls.predictors.status import ServingError, invalid
 from estimator_cls.serving.answers import Tensors
 from estimator_cls.serving.json_tensors import (
     brief,
@@ -21,7 +20,6 @@ from estimator_cls.serving.json_tensors import (
     to_array,
     to_json,
 )
-from estimator_cls.serving.status import ServingError, invalid
 
 __all__ = [
     "classify_reply",

@@ -15,13 +15,13 @@ from tensorflow_serving.apis import (
     regression_pb2,
 )
 
+from estimator_cls.predictors.status import ServingError, StatusCode
 from estimator_cls.serving import example_api
 from estimator_cls.serving.answers import Tensors
 from estimator_cls.serving.server.batcher import Batcher
 from estimator_cls.serving.server.metrics import Metrics
 from estimator_cls.serving.server.options import ServerOptions
 from estimator_cls.serving.server.repository import Repository, Servable
-from estimator_cls.serving.status import ServingError, StatusCode
 
 __all__ = ["Service"]
 

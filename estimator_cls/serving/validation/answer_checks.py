@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from estimator_cls.predictors.status import ServingError
 from estimator_cls.serving.answers import ANSWERS_FILE, Tensors, read_answers
-from estimator_cls.serving.status import ServingError
-from estimator_cls.serving.validation import probes
+from estimator_cls.serving.validation import sample_requests
 from estimator_cls.serving.validation.export import Export, Trial
 from estimator_cls.serving.validation.verdicts import Skipped, fail_if, listed
 
@@ -66,7 +66,7 @@ def batch_dimension(export: Export) -> str:
 def batch_sizes(export: Export) -> str:
     problems, compared = [], []
     for name, trial in export.answered.items():
-        batch = probes.as_batch(trial.inputs)
+        batch = sample_requests.as_batch(trial.inputs)
         if batch is None or any(_batch_problems(export, name, trial)):
             continue
         together = export.model.run(name, batch)
@@ -102,7 +102,7 @@ def recorded_answers(export: Export) -> str:
 
 
 def _batch_problems(export: Export, name: str, trial: Trial) -> Iterator[str]:
-    batch = probes.as_batch(trial.inputs)
+    batch = sample_requests.as_batch(trial.inputs)
     if batch is None:
         yield "the inputs have no common first dimension"
         return

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from estimator_cls.estimator.receiver import DEFAULT_SIGNATURE
+from estimator_cls.runs.manifest import LABELS_FILE, read_labels
 from estimator_cls.serving import example_api
 from estimator_cls.serving.answers import Tensors
-from estimator_cls.serving.loader import DEFAULT_SIGNATURE
-from estimator_cls.serving.manifest import LABELS_FILE, read_labels
-from estimator_cls.serving.validation import probes
+from estimator_cls.serving.validation import sample_requests
 from estimator_cls.serving.validation.export import Export
 from estimator_cls.serving.validation.verdicts import Failed, Skipped, fail_if, listed
 
@@ -47,7 +47,7 @@ def signatures_agree(export: Export) -> str:
         (sample,) = export.answered["pixels"].inputs.values()
         size = sample.shape[1:3]
     pixels = np.broadcast_to(_COLOURS[:, None, None], (len(_COLOURS), *size, 3))
-    files = probes.as_files(pixels)
+    files = sample_requests.as_files(pixels)
     if export.answered[DEFAULT_SIGNATURE].inputs[image_input].ndim != 1:
         raise Skipped(f"{DEFAULT_SIGNATURE} does not take a list of files")
     default = export.canonical(export.model.run(DEFAULT_SIGNATURE, {image_input: files}))
@@ -64,7 +64,7 @@ def signatures_agree(export: Export) -> str:
         problems += export.differences(f"pixels against {DEFAULT_SIGNATURE}", default, answer)
     if "classify" in others:
         example_api.check_classify_signature(export.signatures["classify"])
-        answer = run("classify", probes.as_examples(list(files)))
+        answer = run("classify", sample_requests.as_examples(list(files)))
         example_api.classification_result(answer, len(files))
         problems += export.differences(
             f"classify against {DEFAULT_SIGNATURE}",

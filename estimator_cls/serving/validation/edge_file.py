@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from estimator_cls.data.pattern import pattern
 from estimator_cls.errors import InputError
-from estimator_cls.serving.edge.description import Description, format_of, read_description
-from estimator_cls.serving.edge.runtimes import RUNTIME_NAMES
-from estimator_cls.serving.predictors import EdgePredictor
+from estimator_cls.predictors.edge_runtimes import RUNTIME_NAMES
+from estimator_cls.predictors.exported import EdgePredictor
+from estimator_cls.runs.edge_files import Description, format_of, read_description
 from estimator_cls.serving.validation.options import ValidationOptions
 from estimator_cls.serving.validation.verdicts import Failed, Skipped
 
@@ -41,8 +39,9 @@ class EdgeFile:
             raise Skipped("the file has no readable manifest") from None
 
     @property
-    def description(self) -> dict[str, Any]:
-        return self.manifest.model
+    def multi_label(self) -> bool:
+        """Whether the file gives an image any number of classes."""
+        return bool(self.manifest.info.get("multi_label"))
 
     @property
     def predictor(self) -> EdgePredictor:
@@ -62,9 +61,6 @@ class EdgeFile:
 
     def recorded_metrics(self) -> dict[str, float]:
         return read_description(self.path).metrics
-
-    def probabilities(self, files: Sequence[bytes]) -> np.ndarray:
-        return self.predictor.run(files)["probabilities"]
 
 
 def manifest(file: EdgeFile) -> str:

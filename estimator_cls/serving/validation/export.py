@@ -3,23 +3,30 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from tensorflow.core.framework import types_pb2
-from tensorflow.core.protobuf import meta_graph_pb2
 
+from estimator_cls.compat.protos import meta_graph_pb2, types_pb2
 from estimator_cls.errors import InputError
-from estimator_cls.serving import answers, loader, manifest
+from estimator_cls.estimator.receiver import DEFAULT_SIGNATURE
+from estimator_cls.metrics.decision import DecisionRule
+from estimator_cls.predictors.exported import SavedModelPredictor
+from estimator_cls.predictors.graph_model import (
+    GraphModel,
+    callable_signatures,
+    read_saved_model,
+    serving_graph,
+)
+from estimator_cls.predictors.status import ServingError, StatusCode
+from estimator_cls.runs import manifest
+from estimator_cls.runs.manifest import ModelInfo
+from estimator_cls.serving import answers
 from estimator_cls.serving.answers import Tensors
-from estimator_cls.serving.loader import DEFAULT_SIGNATURE, GraphModel
-from estimator_cls.serving.status import ServingError, StatusCode
 from estimator_cls.serving.tensor_protos import from_protos
-from estimator_cls.serving.validation import graph_walk, probes
+from estimator_cls.serving.validation import graph_walk, sample_requests
 from estimator_cls.serving.validation.options import ValidationOptions
 from estimator_cls.serving.validation.verdicts import Failed, Skipped
 from estimator_cls.serving.warmup import read_warmup
@@ -70,13 +77,13 @@ class Export:
     @cached_property
     def meta_graph(self) -> meta_graph_pb2.MetaGraphDef:
         try:
-            return loader.serving_graph(loader.read_saved_model(self.path))
+            return serving_graph(read_saved_model(self.path))
         except ServingError:
             raise Skipped("there is no graph to serve") from None
 
     @cached_property
     def signatures(self) -> dict[str, meta_graph_pb2.SignatureDef]:
-        return loader.callable_signatures(self.meta_graph)
+        return callable_signatures(self.meta_graph)
 
     @cached_property
     def executed(self) -> graph_walk.Reach:
@@ -86,10 +93,10 @@ class Export:
         return graph_walk.with_functions(graph, roots)
 
     @cached_property
-    def description(self) -> dict[str, Any]:
+    def description(self) -> ModelInfo:
         """The manifest's notes on the model; empty without a readable manifest."""
         try:
-            return manifest.read_manifest(self.path).model
+            return manifest.read_manifest(self.path).info
         except InputError:
             return {}
 
@@ -101,10 +108,18 @@ class Export:
         ours = (self.path / manifest.MANIFEST_FILE).exists()
         return manifest.read_manifest(self.path).metrics if ours else {}
 
-    def probabilities(self, files: Sequence[bytes]) -> np.ndarray:
-        model, output = self.model, self.output_name("probabilities")
-        inputs = {self.image_input: np.array(files, dtype=object)}
-        return model.run(DEFAULT_SIGNATURE, inputs, [output])[output]
+    @property
+    def multi_label(self) -> bool:
+        """What the manifest says, or for another exporter's model, what the data is."""
+        index = self.options.data
+        return bool(self.description.get("multi_label", index is not None and index.multi_label))
+
+    @property
+    def predictor(self) -> SavedModelPredictor:
+        """The loaded export as a classifier of image files, which it has to be."""
+        model = self.model
+        info = self.description | {"multi_label": self.multi_label, "input_name": self.image_input}
+        return SavedModelPredictor(model, manifest.Manifest(model=dict(info)))
 
     def require_if_ours(self, missing: Path) -> None:
         """Our exporters always write these files, so a gate must not pass by their absence."""
@@ -137,7 +152,7 @@ class Export:
         return {standard.get(name, name): array for name, array in outputs.items()}
 
     def differences(self, where: str, expected: Tensors, actual: Tensors) -> list[str]:
-        thresholds = self.description.get("thresholds") or 0.5
+        thresholds = DecisionRule.stored_in(self.description).thresholds
         found = answers.compare(expected, actual, self.options.tolerance, thresholds=thresholds)
         return [f"{where}: {difference}" for difference in found]
 
@@ -146,7 +161,9 @@ class Export:
         """A request to each signature: the trainer's, else the warm-up file's, else a guess."""
         model, supplied, trials = self.model, self._supplied_inputs(), {}
         for name, signature in self.signatures.items():
-            inputs = supplied.get(name) or probes.made_up_inputs(signature, self._decodes_images)
+            inputs = supplied.get(name) or sample_requests.made_up_inputs(
+                signature, self._decodes_images
+            )
             if inputs is None:
                 continue
             try:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from estimator_cls.estimator import bundles
+from estimator_cls.estimator.checkpoints import tensor_files
 from estimator_cls.estimator.versions import latest_version
-from estimator_cls.serving import loader
-from estimator_cls.serving.manifest import MANIFEST_FILE, read_manifest
+from estimator_cls.predictors import graph_model
+from estimator_cls.runs.manifest import MANIFEST_FILE, read_manifest
 from estimator_cls.serving.validation.export import Export
 from estimator_cls.serving.validation.verdicts import Failed, Skipped, listed
 from estimator_cls.serving.warmup import WARMUP_FILE, replay_warmup
@@ -40,7 +40,7 @@ def layout(export: Export) -> str:
 def serve_tag(export: Export) -> str:
     if not any((export.path / name).is_file() for name in _GRAPH_FILES):
         raise Skipped("there is no saved_model.pb")
-    graph = loader.serving_graph(loader.read_saved_model(export.path))
+    graph = graph_model.serving_graph(graph_model.read_saved_model(export.path))
     return f"written by TensorFlow {graph.meta_info_def.tensorflow_version or 'of unknown version'}"
 
 
@@ -54,7 +54,7 @@ def manifest(export: Export) -> str:
 def variable_files(export: Export) -> str:
     if not export.meta_graph.saver_def.restore_op_name:
         return "the graph restores nothing"
-    with bundles.without_wildcards(export.path / "variables") as folder:
+    with tensor_files.without_wildcards(export.path / "variables") as folder:
         return _read_back(folder / "variables")
 
 
@@ -72,8 +72,10 @@ def warmup(export: Export) -> str:
 
 
 def _how_to_serve(base: Path) -> str:
-    if set(str(base)) & set(bundles.WILDCARDS):
-        return f"mount {base} under a name without {bundles.WILDCARDS}, which TensorFlow expands"
+    if set(str(base)) & set(tensor_files.WILDCARDS):
+        return (
+            f"mount {base} under a name without {tensor_files.WILDCARDS}, which TensorFlow expands"
+        )
     return f"serve it with --model_base_path={base}"
 
 

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 
-from tensorflow.core.framework import node_def_pb2, types_pb2
-from tensorflow.core.protobuf import meta_graph_pb2
-
+from estimator_cls.compat.protos import meta_graph_pb2, node_def_pb2, types_pb2
+from estimator_cls.compat.tf_internals import must_compile
+from estimator_cls.estimator.receiver import DEFAULT_SIGNATURE
 from estimator_cls.serving.json_tensors import REST_TYPES
-from estimator_cls.serving.loader import DEFAULT_SIGNATURE
 from estimator_cls.serving.op_lists import Attribute, read_op_list
 from estimator_cls.serving.validation import graph_walk
 from estimator_cls.serving.validation.export import Export
@@ -57,11 +56,11 @@ def tables(export: Export) -> str:
 
 def xla(export: Export) -> str:
     reach = export.executed
-    compiled = [f.signature.name for f in reach.functions if _must_compile(f.attr)]
+    compiled = [f.signature.name for f in reach.functions if must_compile(f.attr)]
     compiled += [
         node.attr["f"].func.name if "f" in node.attr else node.name
         for node in reach.nodes
-        if _must_compile(node.attr) or node.op == "XlaCallModule"
+        if must_compile(node.attr) or node.op == "XlaCallModule"
     ]
     if compiled:
         raise Failed(f"XLA is off in the server, and these need it: {listed(compiled)}")
@@ -146,10 +145,6 @@ def _resources(export: Export, kinds: set[str]) -> tuple[set[str], list[str]]:
 def _imported_nodes(export: Export) -> list[node_def_pb2.NodeDef]:
     """The server must know every top-level node's op, even one that it never runs."""
     return graph_walk.with_functions(export.meta_graph, export.meta_graph.graph_def.node).nodes
-
-
-def _must_compile(attributes: Mapping[str, object]) -> bool:
-    return "_XlaMustCompile" in attributes and getattr(attributes["_XlaMustCompile"], "b", False)
 
 
 def _attribute_problems(

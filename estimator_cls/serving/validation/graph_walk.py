@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from tensorflow.core.framework import function_pb2, node_def_pb2
-from tensorflow.core.protobuf import meta_graph_pb2
-
-from estimator_cls.serving.loader import callable_signatures, init_op_name
+from estimator_cls.compat.protos import function_pb2, meta_graph_pb2, node_def_pb2
+from estimator_cls.predictors.graph_model import callable_signatures, init_op_name
 
 __all__ = ["Reach", "load_time_nodes", "request_time_nodes", "with_functions"]
 

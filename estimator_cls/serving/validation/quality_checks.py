@@ -5,25 +5,30 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from pathlib import Path
 
-import numpy as np
-
-from estimator_cls.errors import InputError, did_you_mean
-from estimator_cls.estimator.versions import resolve_model
-from estimator_cls.models.metrics import higher_is_better, score
-from estimator_cls.serving.edge.description import find_edge_file
-from estimator_cls.serving.manifest import LABELS_FILE
-from estimator_cls.serving.scoring import probabilities_of, targets_by_name
-from estimator_cls.serving.status import ServingError
+from estimator_cls.errors import InputError, RunError, did_you_mean
+from estimator_cls.estimator.monitor import higher_is_better
+from estimator_cls.metrics.registry import headline_metric, score
+from estimator_cls.predictors.labelled import score_examples
+from estimator_cls.predictors.status import ServingError
+from estimator_cls.runs.manifest import LABELS_FILE
+from estimator_cls.runs.model_paths import find_model
 from estimator_cls.serving.validation.edge_file import EdgeFile
 from estimator_cls.serving.validation.export import Export
+from estimator_cls.serving.validation.options import ValidationOptions
 from estimator_cls.serving.validation.verdicts import Failed, Skipped, fail_if, listed
 
-__all__ = ["Subject", "baseline_classes", "baseline_metrics", "data", "min_metric"]
+__all__ = ["Subject", "baseline_classes", "baseline_metrics", "data", "min_metric", "subject_at"]
 
 _log = logging.getLogger(__name__)
 Subject = Export | EdgeFile
 _ROUNDING = 1e-6
+
+
+def subject_at(path: Path, options: ValidationOptions) -> Subject:
+    """Wrap a TFLite or ONNX file, or a SavedModel's version folder, for the checks."""
+    return EdgeFile(path, options) if path.is_file() else Export(path, options)
 
 
 def data(export: Subject) -> str:
@@ -99,9 +104,7 @@ def _baseline(export: Subject) -> Iterator[Subject]:
     assert folder is not None
     if folder.is_dir() and not any(not entry.name.startswith(".") for entry in folder.iterdir()):
         raise Skipped(f"{folder} is empty, so this is the first version")
-    file, options = find_edge_file(folder), export.options
-    baseline = EdgeFile(file, options) if file else Export(resolve_model(folder), options)
-    with closing(baseline):
+    with closing(subject_at(find_model(folder).path, export.options)) as baseline:
         yield baseline
 
 
@@ -109,13 +112,8 @@ def _sign(metric: str) -> int:
     return 1 if higher_is_better(metric) else -1
 
 
-def _multi_label(export: Subject) -> bool:
-    index = export.options.data
-    return bool(export.description.get("multi_label", index is not None and index.multi_label))
-
-
 def _headline(export: Subject) -> str:
-    return "map" if _multi_label(export) else "accuracy"
+    return headline_metric(export.multi_label)
 
 
 def _class_names(export: Subject) -> list[str]:
@@ -129,16 +127,12 @@ def _measure(export: Subject) -> tuple[dict[str, float], int]:
     assert index is not None
     examples = index.select(export.options.split)
     try:
-        if index.multi_label and not _multi_label(export):
+        if index.multi_label and not export.multi_label:
             raise Failed("the data has several labels per image, and the export predicts one")
         _log.info("Scoring %s on %d images", export.path, len(examples))
-        probabilities = probabilities_of(export.probabilities, examples, "Scoring")
+        _class_names(export)
+        return score(score_examples(export.predictor, examples, "Scoring")), len(examples)
     except Skipped as reason:  # A gate that was asked for must not pass by being skipped.
         raise Failed(f"cannot score the export: {reason}") from None
-    targets = targets_by_name(examples, _class_names(export), _multi_label(export))
-    if probabilities.shape != targets.shape:
-        raise Failed(f"the export does not give one value for each line of {LABELS_FILE}")
-    if broken := np.flatnonzero(~np.isfinite(probabilities).all(axis=1)).tolist():
-        raise Failed(f"NaN or infinity for {listed(examples[row].id for row in broken)}")
-    rules = (export.description.get(key) for key in ("thresholds", "ap_method"))
-    return score(probabilities, targets, _multi_label(export), *rules), len(examples)
+    except RunError as error:
+        raise Failed(str(error)) from error

@@ -12,14 +12,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from estimator_cls.errors import InputError, RunError, did_you_mean
-from estimator_cls.estimator.versions import latest_version, publish_version, resolve_model
-from estimator_cls.serving.edge.description import find_edge_file, format_of, require_packages
+from estimator_cls.estimator.versions import latest_version, publish_version
+from estimator_cls.metrics.registry import METRICS
+from estimator_cls.predictors.status import ServingError
+from estimator_cls.runs.edge_files import FORMATS, format_of, require_packages
+from estimator_cls.runs.folder import RunFolder
+from estimator_cls.runs.model_paths import find_export, find_model
 from estimator_cls.serving.op_lists import read_op_list
-from estimator_cls.serving.status import ServingError
 from estimator_cls.serving.validation.checks import CHECKS, EDGE_CHECKS, Check
-from estimator_cls.serving.validation.edge_file import EdgeFile
-from estimator_cls.serving.validation.export import Export
 from estimator_cls.serving.validation.options import ValidationOptions
+from estimator_cls.serving.validation.quality_checks import Subject, subject_at
 from estimator_cls.serving.validation.report import CheckResult, Report
 from estimator_cls.serving.validation.verdicts import Failed, Skipped
 
@@ -40,7 +42,7 @@ def validate_export(model: str | Path, options: ValidationOptions | None = None)
     path = Path(os.path.abspath(_find(Path(model).expanduser())))
     _check_options(options, path)
     report = Report(path, read_op_list(options.serving_version).tensorflow)
-    export = EdgeFile(path, options) if path.is_file() else Export(path, options)
+    export = subject_at(path, options)
     with closing(export):
         for check in EDGE_CHECKS if path.is_file() else CHECKS:
             if check.option is None or getattr(options, check.option):
@@ -54,7 +56,7 @@ def validate_export(model: str | Path, options: ValidationOptions | None = None)
     return report
 
 
-def _run(check: Check, export: Export | EdgeFile) -> CheckResult:
+def _run(check: Check, export: Subject) -> CheckResult:
     if check.name in export.options.skip:
         return CheckResult(check.name, "skipped", "waived with --skip")
     try:
@@ -68,11 +70,8 @@ def _run(check: Check, export: Export | EdgeFile) -> CheckResult:
 
 
 def _find(model: Path) -> Path:
-    if file := find_edge_file(model):
-        require_packages(format_of(file))
-        return file
     try:
-        return resolve_model(model)
+        found = find_model(model)
     except InputError:
         # A SavedModel under a name that the server skips is a fault for `layout` to report.
         misplaced = sorted(model.glob("*/saved_model.pb")) if model.is_dir() else []
@@ -80,6 +79,10 @@ def _find(model: Path) -> Path:
         if len(visible) != 1:
             raise
         return visible[0]
+    if found.kind == "edge_file":
+        require_packages(format_of(found.path))
+        return found.path
+    return find_export(model)
 
 
 def _check_options(options: ValidationOptions, path: Path) -> None:
@@ -93,7 +96,7 @@ def _check_options(options: ValidationOptions, path: Path) -> None:
     if options.data is not None and not options.data.select(options.split):
         raise InputError("--data has no images in that split. Choose another with --split.")
     for name, bound in options.min_metrics.items():
-        if name in ("accuracy", "map") and bound >= 2:  # A percentage.
+        if name in METRICS and METRICS[name].is_share and bound >= 2:  # A percentage.
             raise InputError(f"--min_metric {name}={bound:g}: write it from 0 to 1, such as 0.9.")
     if options.data is not None and not options.split and set(options.data.splits) == {"train"}:
         _log.warning(
@@ -106,16 +109,16 @@ def _check_options(options: ValidationOptions, path: Path) -> None:
         raise InputError(f"--server {options.server}: write it as http://host:8501.")
     if options.grpc_server and not re.fullmatch(r"[^/\s]+:[0-9]+", options.grpc_server):
         raise InputError(f"--grpc_server {options.grpc_server}: write it as host:8500.")
-    if options.baseline and not find_edge_file(options.baseline):
-        if not options.baseline.is_dir():
+    if options.baseline:
+        if not options.baseline.is_dir() and format_of(options.baseline) not in FORMATS:
             raise InputError(
                 f"--baseline {options.baseline} is not a folder. Give the model in production, or "
                 "an empty folder before the first release."
             )
-        if any(options.baseline.glob("[!.]*")):
-            resolve_model(options.baseline)  # A wrong path is bad usage, not the export's fault.
+        if not options.baseline.is_dir() or any(options.baseline.glob("[!.]*")):
+            _find(options.baseline)  # A wrong path is bad usage, not the export's fault.
     if target := options.push_to:
-        if (target / "summary.json").exists():
+        if RunFolder(target).is_run:
             raise InputError(f"--push_to {target} is a run folder. Give the server's own folder.")
         if target.is_file() or (target / "saved_model.pb").exists():
             raise InputError(f"--push_to {target} must be a folder of numbered versions.")

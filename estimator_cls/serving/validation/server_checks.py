@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from estimator_cls.data.sources import read_encoded
+from estimator_cls.estimator.receiver import DEFAULT_SIGNATURE
+from estimator_cls.predictors.status import ServingError
 from estimator_cls.serving.answers import Tensors
 from estimator_cls.serving.client import Client
-from estimator_cls.serving.loader import DEFAULT_SIGNATURE
-from estimator_cls.serving.status import ServingError
-from estimator_cls.serving.validation import probes
+from estimator_cls.serving.validation import sample_requests
 from estimator_cls.serving.validation.export import Export
 from estimator_cls.serving.validation.verdicts import Failed, Skipped, fail_if
 
@@ -47,7 +47,7 @@ def _compare_with(export: Export, address: str) -> str:
                 problems.append(f"{where}: {error}")
         classifies = bool(files) and "classify" in export.answered
         if classifies and not problems:
-            expected = export.model.run("classify", {"inputs": probes.as_examples(files)})
+            expected = export.model.run("classify", {"inputs": sample_requests.as_examples(files)})
             actual = _as_tensors(client.classify(files), expected)
             problems += export.differences(f"{served}, the Classify call", expected, actual)
     fail_if(problems)
@@ -61,7 +61,9 @@ def _image_files(export: Export) -> list[bytes]:
     except Skipped:
         return []
     if export.options.data is None:
-        return list(probes.as_files(np.random.default_rng(1).integers(0, 256, (2, 48, 64, 3))))
+        return list(
+            sample_requests.as_files(np.random.default_rng(1).integers(0, 256, (2, 48, 64, 3)))
+        )
     examples = export.options.data.select(export.options.split)
     rows = sorted(set(np.linspace(0, len(examples) - 1, _REAL_IMAGES).astype(int).tolist()))
     return [read_encoded(examples[row]) for row in rows]

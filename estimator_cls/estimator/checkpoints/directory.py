@@ -1,0 +1,94 @@
+"""The folder of checkpoints: `<step>/model.ckpt.*` with `<step>/state.json`."""
+
+import contextlib
+import time
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+from estimator_cls import atomic
+from estimator_cls.errors import InputError
+from estimator_cls.estimator.checkpoints.state import TrainingState
+from estimator_cls.estimator.versions import list_versions
+
+__all__ = ["Checkpoints", "prefix_of"]
+
+_PREFIX = "model.ckpt"
+_STATE = "state.json"
+
+
+def prefix_of(checkpoint_path: str | Path) -> str:
+    """The prefix that TensorFlow reads, from a checkpoint's folder or the prefix itself."""
+    path = Path(checkpoint_path)
+    prefix = path / _PREFIX if path.is_dir() else path
+    if not Path(f"{prefix}.index").exists():
+        raise InputError(f"There is no checkpoint at {path}. Give <model_dir>/checkpoints/<step>.")
+    return str(prefix)
+
+
+class Checkpoints:
+    def __init__(self, model_dir: Path) -> None:
+        self.folder = model_dir / "checkpoints"
+
+    def steps(self) -> list[int]:
+        return list_versions(self.folder)
+
+    def prefix(self, step: int) -> str:
+        return str(self.folder / str(step) / _PREFIX)
+
+    def latest(self) -> str | None:
+        return next((self.prefix(step) for step in reversed(self.steps())), None)
+
+    def read_state(self, step: int) -> TrainingState:
+        return TrainingState.read(self.folder / str(step) / _STATE)
+
+    def newest_state(self) -> TrainingState | None:
+        """The state of the newest checkpoint, or None if there is none or it is damaged."""
+        try:
+            return self.read_state(self.steps()[-1])
+        except (OSError, LookupError):
+            return None
+
+    def update_state(self, state: TrainingState) -> None:
+        state.write(self.folder / str(state.step) / _STATE)
+
+    def save(self, state: TrainingState, write_variables: Callable[[str], None]) -> None:
+        if state.step in self.steps():  # The weights are those already saved.
+            self.update_state(state)
+            return
+        state.saved_at = time.time()
+        with atomic.replacing(self.folder / str(state.step)) as staging:
+            staging.mkdir()
+            write_variables(str(staging / _PREFIX))
+            state.write(staging / _STATE)
+        # For tf.train.latest_checkpoint.
+        pointer = f'model_checkpoint_path: "{state.step}/{_PREFIX}"\n'
+        atomic.write_text(self.folder / "checkpoint", pointer)
+
+    def set_aside(self, step: int) -> None:
+        """Take a damaged checkpoint out of use without destroying it."""
+        (self.folder / str(step)).rename(self.folder / f"damaged-{step}-{time.time_ns()}")
+
+    def collect(
+        self, keep_max: int | None, every_hours: float | None, best: Collection[int]
+    ) -> None:
+        if not keep_max:
+            return
+        steps = self.steps()
+        kept = {
+            *steps[-keep_max:],
+            *best,
+            *(self._spaced(steps, every_hours) if every_hours else ()),
+        }
+        for step in steps:
+            if step not in kept:
+                atomic.discard(self.folder / str(step))
+
+    def _spaced(self, steps: list[int], hours: float) -> list[int]:
+        """The oldest checkpoint, and then each first one that came `hours` after the last such."""
+        spaced, due = [], 0.0
+        for step in steps:
+            with contextlib.suppress(OSError, LookupError):
+                if (saved_at := self.read_state(step).saved_at) >= due:
+                    spaced.append(step)
+                    due = saved_at + hours * 3600
+        return spaced

@@ -1,0 +1,75 @@
+"""Everything besides variables that a restarted run needs. It is a checkpoint's `state.json`."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self, TypedDict
+
+from estimator_cls import atomic
+from estimator_cls.errors import InputError, check_format_version
+
+__all__ = ["PendingEvaluation", "TrainingState"]
+
+_FORMAT_VERSION = 1
+# The file's keys, where they differ from the fields' names.
+_KEYS = {"callbacks": "memories", "pending": "unsettled", "requested_step": "awaited"}
+
+
+class PendingEvaluation(TypedDict):
+    """What was known at a step whose evaluation is due and has not been taken in."""
+
+    # Why the stage ends at this step, if it ends before its planned length.
+    reason: str | None
+    # Whether a hook has stopped the whole run.
+    stop: bool
+
+
+@dataclass
+class TrainingState:
+    """Where a run stands."""
+
+    step: int = 0
+    stage: str = ""
+    stage_start: int = 0
+    # Batches taken since the input last began, for an input_fn that cannot seek.
+    input_position: int = 0
+    planned_steps: int | None = None
+    # None while training goes on; then "max_steps", "end_of_input" or "stopped_early".
+    stop_reason: str | None = None
+    # Set from an evaluation until its exporters have returned, so that a restart calls them again.
+    exports_due: bool = False
+    last_evaluation: dict[str, float] = field(default_factory=dict)
+    # What each hook's and exporter's `get_state` gave.
+    callbacks: dict[str, dict[str, Any]] = field(default_factory=dict)
+    saved_at: float = 0.0
+    pending: PendingEvaluation | None = None
+    # The step that the evaluator task has been asked about, until its answer is taken in.
+    requested_step: int | None = None
+
+    @property
+    def evaluated_step(self) -> int | None:
+        """The step of `last_evaluation`, if there has been one."""
+        return int(self.last_evaluation["global_step"]) if self.last_evaluation else None
+
+    def goes_on_with(self, planned_steps: int | None) -> bool:
+        """Whether a run that has stopped is given more to do by a new plan."""
+        changed = planned_steps != self.planned_steps
+        return changed and (planned_steps is None or planned_steps > self.step)
+
+    def write(self, path: Path) -> None:
+        """Write the state atomically."""
+        fields = {_KEYS.get(name, name): value for name, value in vars(self).items()}
+        atomic.write_json(path, {"format_version": _FORMAT_VERSION, **fields})
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """Read a state. Raise OSError or LookupError if the file is missing or damaged."""
+        names = {key: name for name, key in _KEYS.items()}
+        try:
+            fields = dict(json.loads(path.read_bytes()))
+            check_format_version(path, fields.pop("format_version"), _FORMAT_VERSION)
+            return cls(**{names.get(key, key): value for key, value in fields.items()})
+        except InputError:
+            raise
+        except (TypeError, ValueError) as error:
+            raise LookupError(f"{path.name} is damaged") from error

@@ -1,0 +1,1 @@
+"""Starting TensorFlow on the right GPUs or CPU kernels."""

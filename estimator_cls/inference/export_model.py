@@ -1,0 +1,120 @@
+"""One `export` call: a checkpoint or an export, to a SavedModel, TFLite or ONNX."""
+
+import contextlib
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from estimator_cls import atomic
+from estimator_cls.config import Config, ExportConfig
+from estimator_cls.data.outputs import check_outside_data
+from estimator_cls.errors import InputError, did_you_mean
+from estimator_cls.inference.labelled_data import run_config, training_data
+from estimator_cls.plugins import plugin_errors
+from estimator_cls.predictors.comparison import Comparison
+from estimator_cls.predictors.opening import start_for
+from estimator_cls.runs.edge_files import FORMATS, format_of, require_packages
+from estimator_cls.runs.folder import RunFolder
+from estimator_cls.runs.model_paths import StoredModel, find_checkpoint, find_model
+
+__all__ = ["ExportResult", "export_model"]
+
+_SAVED_MODEL = "saved_model"
+
+
+@dataclass(frozen=True)
+class ExportResult:
+    """What `export` wrote: the file or the SavedModel's version folder, and the model's step."""
+
+    path: Path
+    step: int
+    # How a TFLite or ONNX file compares with the SavedModel. None for a SavedModel.
+    comparison: Comparison | None
+
+
+def export_model(
+    model_dir: str | Path, file_format: str | None, output: Path | None, config: Config
+) -> ExportResult:
+    """Write the model at `model_dir` in a format, by default into its run's `export` folder."""
+    path = Path(model_dir).expanduser().absolute()
+    file_format = _chosen_format(file_format, output)
+    run = RunFolder.containing(path)
+    merged = run_config(run, config) if run else config
+    # What the run's own exporters were asked for must not quantise this file unasked.
+    settings = merged.export.model_copy(update={"quantize": config.export.quantize})
+    if file_format == _SAVED_MODEL and settings.quantize:
+        raise InputError("A SavedModel is not quantised. Use --format tflite or --format onnx.")
+    if output:
+        check_outside_data(output, merged.data)
+
+    whole_run = run is not None and run.path == path
+    rebuilt = whole_run and (file_format == _SAVED_MODEL or not RunFolder(path).newest_export())
+    source = find_model(find_checkpoint(path)[1] if rebuilt else path)
+    if source.kind == "edge_file" or source.kind == file_format:
+        raise InputError(
+            f"{path} is already exported. Give a run folder or one of its checkpoints."
+        )
+    step = source.manifest().step
+    if output is None:
+        if run is None:
+            raise InputError(f"{path} is in no run folder. Say where to write with --output.")
+        ending = "" if file_format == _SAVED_MODEL else f".{file_format}"
+        precision = f"-{settings.quantize}" if settings.quantize else ""
+        output = run.exports / f"step-{step}{precision}{ending}"
+
+    if file_format == _SAVED_MODEL:
+        _check_base(output)
+        start_for(source, config.session)
+        return ExportResult(_saved_model(source, output, settings), step, None)
+    require_packages(file_format, writing=True)
+    index = training_data(source, config)
+    start_for(source, config.session)
+    from estimator_cls.exporters.convert_export import convert_export
+    from estimator_cls.training.export_setup import simulated_graph
+
+    with tempfile.TemporaryDirectory(prefix="estimator-cls-") as folder, plugin_errors():
+        is_checkpoint = source.kind == "checkpoint"
+        export = _saved_model(source, Path(folder), settings) if is_checkpoint else source.path
+        simulated = merged.train.quant and (file_format, settings.quantize) == ("tflite", "int8")
+        # An export on its own is converted as it is: the ranges are in the checkpoint.
+        graph = simulated_graph(source.path) if simulated and (whole_run or is_checkpoint) else None
+        content, comparison = convert_export(export, file_format, settings, index, graph)
+    atomic.write_bytes(output, content)
+    return ExportResult(output, step, comparison)
+
+
+def _chosen_format(asked: str | None, output: Path | None) -> str:
+    known = (_SAVED_MODEL, *FORMATS)
+    implied = format_of(output) if output and format_of(output) in FORMATS else _SAVED_MODEL
+    if asked and asked not in known:
+        hint = did_you_mean(asked, known)
+        raise InputError(f"There is no format {asked!r}.{hint} Use one of {', '.join(known)}.")
+    chosen = asked or implied
+    if output and (chosen != implied or (chosen != _SAVED_MODEL and output.is_dir())):
+        wanted = "a folder" if chosen == _SAVED_MODEL else f"a file that ends in .{chosen}"
+        raise InputError(f"--output {output}: the format {chosen} needs {wanted}.")
+    return chosen
+
+
+def _check_base(output: Path) -> None:
+    if output.is_file() or (output / "saved_model.pb").exists() or RunFolder(output).is_run:
+        raise InputError(f"--output {output} must be a folder of numbered versions, or a new one.")
+    output, run = output.absolute(), RunFolder.containing(output)
+    if run and (output == run.exports / "best" or output.is_relative_to(run.checkpoints.folder)):
+        raise InputError(f"{output} belongs to the run's training. Choose another --output.")
+
+
+def _saved_model(checkpoint: StoredModel, base: Path, settings: ExportConfig) -> Path:
+    from estimator_cls.estimator.checkpoints.tensor_files import read_tensors
+    from estimator_cls.models.saved_run import explaining_damage, open_run
+    from estimator_cls.training.export_setup import checkpoint_exporter
+
+    run, step = open_run(checkpoint.path), checkpoint.manifest().step
+    metrics = {"global_step": float(step)}
+    with contextlib.suppress(OSError, LookupError):
+        state = run.folder.checkpoints.read_state(step)
+        metrics = state.last_evaluation if state.evaluated_step == step else metrics
+    with explaining_damage(run.checkpoint):
+        read_tensors(run.checkpoint)
+    with contextlib.closing(checkpoint_exporter(run.model, settings)) as exporter, plugin_errors():
+        return exporter.export_checkpoint(run.estimator(), base, run.checkpoint, metrics)

@@ -1,0 +1,101 @@
+"""Labelling a stream of images: one `Prediction` for each, in order, whatever goes wrong."""
+
+import itertools
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from estimator_cls.config.data import DataConfig
+from estimator_cls.data.streaming import Item, Pending, read_item
+from estimator_cls.errors import InputError
+from estimator_cls.meter import metered
+from estimator_cls.metrics.scores import ranked_classes
+from estimator_cls.predictors.interface import Predictor
+from estimator_cls.predictors.status import ServingError, StatusCode
+
+__all__ = ["Prediction", "predictions"]
+
+# Still under a server's 100 MiB once it is base64.
+_MAX_REQUEST_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """An image that could not be labelled has only its `id` and an `error`."""
+
+    id: str
+    class_name: str | None = None
+    probability: float | None = None
+    # (class, probability), likeliest first.
+    top_k: tuple[tuple[str, float], ...] = ()
+    # Of a multi-label model: the classes that reach their thresholds.
+    predicted: tuple[str, ...] | None = None
+    error: str | None = None
+    # `probabilities`, and whatever else was asked for.
+    arrays: dict[str, np.ndarray] = field(default_factory=dict, repr=False, compare=False)
+
+
+def predictions(
+    predictor: Predictor,
+    images: Iterable[Pending],
+    count: int,
+    config: DataConfig,
+    batch_size: int,
+    top_k: int,
+) -> Generator[Prediction, None, None]:
+    """Label the first `count` images."""
+    batches = _read_ahead(itertools.islice(images, count), config, batch_size)
+    for batch in metered(batches, count, "Predicting"):
+        answered = iter(_answer(predictor, [item for item in batch if not item.fault], top_k))
+        for item in batch:
+            row = Prediction(item.id, error=item.fault) if item.fault else next(answered)
+            if row.error and config.strict:
+                raise InputError(f"{row.id}: {row.error}. Repair or remove it, or drop --strict.")
+            yield row
+
+
+def _read_ahead(images: Iterator[Pending], config: DataConfig, size: int) -> Iterator[list[Item]]:
+    """The next batch is read while the model works on this one."""
+
+    def read() -> list[Item]:
+        return [read_item(pending, config) for pending in itertools.islice(images, size)]
+
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(read)
+        while batch := coming.result():
+            coming = reader.submit(read)
+            yield batch
+
+
+def _answer(predictor: Predictor, items: Sequence[Item], top_k: int) -> list[Prediction]:
+    if not items:
+        return []
+    if len(items) == 1 or sum(len(item.content) for item in items) <= _MAX_REQUEST_BYTES:
+        try:
+            return _rows(predictor, items, top_k)
+        except ServingError as error:
+            if error.code != StatusCode.INVALID_ARGUMENT:
+                raise
+            if len(items) == 1:
+                reason = " ".join(str(error).split())[:300]
+                return [Prediction(items[0].id, error=f"the model rejects it: {reason}")]
+    half = len(items) // 2  # The model does not say which image it was.
+    return _answer(predictor, items[:half], top_k) + _answer(predictor, items[half:], top_k)
+
+
+def _rows(predictor: Predictor, items: Sequence[Item], top_k: int) -> list[Prediction]:
+    answers, names = predictor.run([item.content for item in items]), predictor.class_names
+    rows = []
+    for at, ranking in enumerate(ranked_classes(answers["probabilities"])[:, :top_k]):
+        arrays = {name: array[at] for name, array in answers.items()}
+        if not np.isfinite(arrays["probabilities"]).all():
+            rows.append(Prediction(items[at].id, error="the model gives NaN or infinity"))
+            continue
+        # Through text, so that a float32 does not grow digits that it never had.
+        top = tuple((names[c], float(str(arrays["probabilities"][c]))) for c in ranking)
+        said = arrays.get("predicted")
+        predicted = None if said is None else tuple(names[c] for c in np.flatnonzero(said))
+        rows.append(Prediction(items[at].id, *top[0], top, predicted, arrays=arrays))
+    return rows

@@ -1,0 +1,98 @@
+"""Writes a folder of heat maps: a picture for each image, a page of them, and their numbers."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+
+from estimator_cls import atomic
+from estimator_cls.data.index import Example
+from estimator_cls.data.inputs import view_dataset
+from estimator_cls.insight.heat_maps import logits_and_maps
+from estimator_cls.insight.overlays import heat_over, overlay, peak_of
+from estimator_cls.insight.pages import render
+from estimator_cls.insight.pictures import data_url, picture_of
+from estimator_cls.meter import metered
+from estimator_cls.models.saved_run import SavedRun
+
+__all__ = ["write_heat_maps"]
+
+_FORMAT_VERSION = 1
+_BATCH = 16
+_SIDE, _SMALLEST_SIDE = 512, 256
+_SHOWN, _SHOWN_SIDE = 200, 256
+_LONGEST_NAME_BYTES = 200
+
+
+def _maps(
+    run: SavedRun, examples: Sequence[Example], wanted: int | None
+) -> Iterator[tuple[int, float, np.ndarray]]:
+    """Each example's class, its probability and its map."""
+    multi_label = run.model.multi_label
+    batches = view_dataset(
+        examples, spec=run.model.image, config=run.config.data, batch_size=_BATCH, seed=0, view=0
+    )
+    with run.restored() as (classifier, decisions):
+
+        def explained(images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+            logits, chosen, maps = logits_and_maps(classifier, images, wanted, multi_label)
+            probabilities = decisions.answers(logits)["probabilities"]
+            return chosen, tf.gather(probabilities, chosen, batch_dims=1), maps
+
+        images = tf.TensorSpec((None, *classifier.shape_at(0)))
+        function = tf.function(explained, autograph=False).get_concrete_function(images)
+    for batch in metered(batches, len(examples), "Heat maps"):
+        chosen, probabilities, maps = (tensor.numpy() for tensor in function(batch))
+        yield from zip(chosen.tolist(), probabilities.tolist(), maps, strict=True)
+
+
+def _file_name(example_id: str, taken: set[str]) -> str:
+    """An id may be an absolute path, or climb out with `..`, so it becomes one plain name."""
+    plain = re.sub(r"[^\w.#-]+", "_", example_id).lstrip("._-")
+    stem = plain.encode()[-_LONGEST_NAME_BYTES:].decode(errors="ignore") or "image"
+    name, number = f"{stem}.png", 1
+    while name.casefold() in taken:
+        number += 1
+        name = f"{stem}-{number}.png"
+    taken.add(name.casefold())
+    return name
+
+
+def _picture(example: Example) -> Image.Image:
+    picture = picture_of(example, _SIDE)
+    zoom = max(_SMALLEST_SIDE // max(picture.size), 1)
+    return picture.resize((picture.width * zoom, picture.height * zoom), Image.Resampling.NEAREST)
+
+
+def write_heat_maps(
+    run: SavedRun, examples: Sequence[Example], wanted: int | None, output: Path
+) -> None:
+    lines, shown, taken = [], list[tuple[object, str, str]](), set[str]()
+    for example, (chosen, probability, grid) in zip(
+        examples, _maps(run, examples, wanted), strict=True
+    ):
+        picture = _picture(example)
+        heat = heat_over(grid, picture.size, run.model.image)
+        drawn, name = overlay(picture, heat), _file_name(example.id, taken)
+        with atomic.replacing(output / name, durable=False) as temporary:
+            drawn.save(temporary, "PNG", compress_level=3)
+        entry = {
+            "format_version": _FORMAT_VERSION,
+            "id": example.id,
+            "file": name,
+            "labels": example.label_names,
+            "class": run.model.class_names[chosen],
+            "probability": round(probability, 6),
+            "peak": [round(share, 4) for share in peak_of(heat)],
+            "map": grid.astype(float).round(3).tolist(),
+        }
+        lines.append(json.dumps(entry, ensure_ascii=False) + "\n")
+        if len(shown) < _SHOWN:
+            shown.append((entry, data_url(picture_of(example, _SHOWN_SIDE)), data_url(drawn)))
+    atomic.write_text(output / "heat_maps.jsonl", "".join(lines))
+    page = render("heat_maps", name=run.folder.path.name, total=len(examples), shown=shown)
+    atomic.write_text(output / "index.html", page)

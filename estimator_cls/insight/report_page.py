@@ -1,0 +1,121 @@
+"""A run's report: one page on whether to trust the model, and what to fix."""
+
+import datetime
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from estimator_cls.config import Config
+from estimator_cls.insight.breakdown import class_rows, confident_mistakes, confusion_of
+from estimator_cls.insight.charts import learning_curves, reliability_chart
+from estimator_cls.insight.findings import Findings
+from estimator_cls.insight.pages import render
+from estimator_cls.metrics.calibration import confidence_cuts, reliability_bins
+from estimator_cls.metrics.intervals import wilson_interval
+from estimator_cls.metrics.registry import METRICS
+from estimator_cls.runs.folder import RunFolder
+from estimator_cls.runs.manifest import Manifest
+from estimator_cls.training.stored_answers import SplitAnswers
+
+if TYPE_CHECKING:
+    from estimator_cls.serving.validation import CheckResult
+
+__all__ = ["RunReport"]
+
+_SPLIT_NAMES = {"test": "test", "val": "validation"}
+_MISTAKES = 12
+_PLOTTED_BINS = 10
+# The bootstrap goes class by class, and on more than this it would hold up the end of a run.
+_QUICK_CLASSES, _QUICK_CELLS = 12, 20_000
+
+
+class Headline(NamedTuple):
+    title: str
+    value: float
+    interval: tuple[float, float] | None
+    images: int
+
+
+def _as_typed(path: Path) -> str:
+    absolute = Path(os.path.abspath(path))
+    inside = absolute.is_relative_to(Path.cwd())
+    return shlex.quote(str(absolute.relative_to(Path.cwd()) if inside else absolute))
+
+
+@dataclass(frozen=True)
+class RunReport:
+    run: RunFolder
+    config: Config
+    export: Path
+    manifest: Manifest
+    # The export's answers, by split.
+    answers: Mapping[str, SplitAnswers]
+    findings: Findings
+    # `validate`'s results. Only the `report` command takes the time for them.
+    checks: Sequence["CheckResult"] | None = None
+    # How the data differs from what the run was trained on.
+    data_changes: str = ""
+
+    def html(self) -> str:
+        index, info, step = self.findings.index, self.manifest.info, self.manifest.step
+        history = self.run.read_history()
+        split = next((name for name in _SPLIT_NAMES if name in self.answers), None)
+        return render(
+            "report",
+            report=self,
+            index=index,
+            info=info,
+            findings=self.findings,
+            name=Path(os.path.abspath(self.run.path)).name,
+            folder=_as_typed(self.run.path),
+            today=datetime.date.today().isoformat(),
+            steps=max([step, *(row["step"] for row in history)]),
+            headlines=self._headlines(),
+            curves=learning_curves(history, self.config.train.monitor or "accuracy", step),
+            details=split and self._details(split),
+            config_text=self.run.config_file.read_text("utf-8"),
+        )
+
+    def _headlines(self) -> list[Headline]:
+        headlines = []
+        for split, word in _SPLIT_NAMES.items():
+            if split not in self.answers:
+                continue
+            scores, word = self.answers[split].scores, word.capitalize()
+            count, right = len(scores.right), int(scores.right.sum())
+            if multi_label := scores.rule.multi_label:
+                classes, cells = scores.targets.shape[1], scores.targets.size
+                quick = classes <= _QUICK_CLASSES and cells <= _QUICK_CELLS
+                interval = scores.headline_interval() if quick or self.checks is not None else None
+                value = METRICS["map"].compute(scores)
+                headlines.append(Headline(f"{word} mAP", value, interval, count))
+            if not multi_label or len(headlines) == 1:
+                title = f"{word} {'images wholly right' if multi_label else 'accuracy'}"
+                interval = wilson_interval(right, count)
+                headlines.append(Headline(title, right / count, interval, count))
+        return headlines
+
+    def _details(self, split: str) -> dict[str, object]:
+        """Break one split down. The test split is best, as validation chose the model."""
+        scores, names = self.answers[split].scores, self.findings.index.class_names
+        after, truth = scores.probabilities, (scores.targets, scores.rule.multi_label)
+        both = scores.rule.uncalibrated(after), after
+        cuts = confidence_cuts(scores.confidence(), scores.right)
+        return {
+            "split": _SPLIT_NAMES[split],
+            "images": len(scores.right),
+            "split_size": len(self.findings.index.splits[split]),
+            "wrong": int((~scores.right).sum()),
+            "metrics": {m.title: m.shown(m.compute(scores)) for m in METRICS.values()},
+            "classes": class_rows(scores, names),
+            "confusion": None if scores.rule.multi_label else confusion_of(scores, names),
+            "mistakes": confident_mistakes(self.answers[split], names, _MISTAKES),
+            **scores.calibration_errors(),
+            "reliability": reliability_chart(
+                *(reliability_bins(own, *truth, _PLOTTED_BINS) for own in both)
+            ),
+            "cuts": [(cut, wilson_interval(cut.right, cut.kept)) for cut in cuts],
+        }

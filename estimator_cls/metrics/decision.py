@@ -1,0 +1,91 @@
+"""The rule that turns a network's logits into probabilities and an answer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+from scipy import special
+
+from estimator_cls.metrics.calibration import fit_temperature, to_probabilities
+from estimator_cls.runs.manifest import ModelInfo
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+__all__ = ["DecisionRule"]
+
+# Beyond this logit, float32 rounds a sigmoid to 1.
+_LARGEST_LOGIT = 15.0
+
+
+@dataclass(frozen=True)
+class DecisionRule:
+    """Divides logits by `temperature`, then takes the top class or each that reaches its threshold.
+
+    `in_graph` is what an export computes, and the other methods are the same in NumPy. For
+    `in_graph`, the temperature and the thresholds may be tensors.
+    """
+
+    multi_label: bool
+    temperature: float = 1.0
+    # One probability for each class, or one for all. Only a multi-label rule uses them.
+    thresholds: Sequence[float] | float = 0.5
+
+    @classmethod
+    def stored_in(cls, info: ModelInfo) -> Self:
+        """The rule that a manifest describes."""
+        multi_label = bool(info.get("multi_label"))
+        return cls(multi_label, info.get("temperature", 1.0), info.get("thresholds") or 0.5)
+
+    @classmethod
+    def fitted(cls, logits: np.ndarray, targets: np.ndarray, multi_label: bool) -> Self:
+        """Fit the temperature, and then each class's threshold with the best F1."""
+        temperature = np.float32(fit_temperature(logits, targets, multi_label))
+        if not multi_label:
+            return cls(multi_label, float(temperature))
+        columns = zip(np.asarray(logits / temperature, float).T, targets.T > 0.5, strict=True)
+        cuts = np.clip([_best_cut(*column) for column in columns], -_LARGEST_LOGIT, _LARGEST_LOGIT)
+        return cls(multi_label, float(temperature), special.expit(cuts).astype(np.float32).tolist())
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        """The calibrated probabilities, in float32 as they are served."""
+        calibrated = np.asarray(logits, np.float32) / np.float32(self.temperature)
+        return to_probabilities(calibrated.astype(float), self.multi_label).astype(np.float32)
+
+    def predicted(self, probabilities: np.ndarray) -> np.ndarray:
+        """Which classes each image is given, as bool [N, C]. Of equals, the first is the top one."""
+        if self.multi_label:
+            return probabilities.astype(np.float32) >= np.asarray(self.thresholds, np.float32)
+        return probabilities.argmax(axis=1)[:, None] == np.arange(probabilities.shape[1])
+
+    def in_graph(self, logits: "tf.Tensor") -> dict[str, "tf.Tensor"]:
+        """Trace `probabilities`, `class_ids` and, for a multi-label rule, `predicted`."""
+        import tensorflow as tf
+
+        activation = tf.sigmoid if self.multi_label else tf.nn.softmax
+        probabilities = activation(logits / self.temperature)
+        answers = {"probabilities": probabilities, "class_ids": tf.argmax(logits, axis=1)}
+        if self.multi_label:
+            answers["predicted"] = probabilities >= self.thresholds
+        return answers
+
+    def uncalibrated(self, probabilities: np.ndarray) -> np.ndarray:
+        """What calibrated probabilities were before the temperature."""
+        given = np.asarray(probabilities, np.float64)
+        with np.errstate(divide="ignore"):
+            logits = special.logit(given) if self.multi_label else np.log(given)
+        return to_probabilities(logits * self.temperature, self.multi_label)
+
+
+def _best_cut(logits: np.ndarray, positive: np.ndarray) -> float:
+    """The logit, midway between two examples, with the best F1; of equals, the nearest to 0."""
+    if positive.all() or not positive.any() or not np.isfinite(logits).all():
+        return 0.0
+    order = np.argsort(-logits)
+    ranked, hits = logits[order], positive[order].cumsum()
+    f1 = 2 * hits / (np.arange(1, len(ranked) + 1) + hits[-1])
+    following = np.append(ranked[1:], ranked[-1] - 2)
+    f1[ranked == following] = -1  # No threshold falls between equal scores.
+    cuts = ((ranked + following) / 2)[f1 == f1.max()]
+    return float(cuts[np.abs(cuts).argmin()])

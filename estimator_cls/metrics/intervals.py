@@ -1,0 +1,78 @@
+"""Average precision, and 95% intervals: how far another sample of images could move a figure."""
+
+import numpy as np
+
+__all__ = ["average_precisions", "map_interval", "wilson_interval"]
+
+_Z = 1.959963984540054  # The normal distribution's 97.5th percentile.
+_RESAMPLES = 1000
+_FEWEST_RESAMPLES = 200
+# Scores to go through in all resamples together, which takes a few seconds.
+_WORK = 2e8
+
+
+def wilson_interval(correct: int, total: int) -> tuple[float, float]:
+    """Wilson's score interval on an accuracy, which holds up near 0 and 1 and for few images.
+
+    SciPy's comes with an exact test, which is too slow to run for each of thousands of classes.
+    """
+    if not 0 <= correct <= total:
+        raise ValueError(f"{correct} correct answers cannot come from {total} examples.")
+    if total == 0:
+        return 0.0, 1.0
+    centre = correct + _Z**2 / 2
+    reach = _Z * (correct * (total - correct) / total + _Z**2 / 4) ** 0.5
+    low, high = ((centre + side * reach) / (total + _Z**2) for side in (-1, 1))
+    return low if correct else 0.0, high if correct < total else 1.0
+
+
+def average_precisions(
+    scores: np.ndarray, targets: np.ndarray, method: str = "exact"
+) -> np.ndarray:
+    """Compute each class's average precision. It is NaN for a class without a positive example."""
+    columns, once = zip(scores.T, targets.T > 0.5, strict=True), np.ones(len(scores), int)
+    return np.array([_Ranking(*column).average_precision(once, method) for column in columns])
+
+
+def map_interval(
+    scores: np.ndarray, targets: np.ndarray, method: str = "exact"
+) -> tuple[float, float]:
+    """The interval of the mAP, from a seeded bootstrap over the images. Both arrays are [N, C]."""
+    scores, positive = np.asarray(scores), np.asarray(targets) > 0.5
+    if not (positive.any() and np.isfinite(scores).all()):
+        return float("nan"), float("nan")
+    count = len(scores)
+    resamples = int(np.clip(_WORK / scores.size, _FEWEST_RESAMPLES, _RESAMPLES))
+    rankings = [_Ranking(scores[:, c], positive[:, c]) for c in np.flatnonzero(positive.any(0))]
+    random, means = np.random.default_rng(0), []
+    for _ in range(resamples):
+        drawn = np.bincount(random.integers(count, size=count), minlength=count)
+        precisions = np.array([ranking.average_precision(drawn, method) for ranking in rankings])
+        if not np.isnan(precisions).all():
+            means.append(np.nanmean(precisions))
+    low, high = np.percentile(means, [2.5, 97.5])
+    return float(low), float(high)
+
+
+class _Ranking:
+    """One class, sorted once. scikit-learn would sort it again for each resample of a bootstrap."""
+
+    def __init__(self, scores: np.ndarray, positive: np.ndarray) -> None:
+        self._order = np.argsort(-scores, kind="stable")
+        ranked, hit = scores[self._order], positive[self._order]
+        self._positives = self._order[hit]
+        # Equal scores share one threshold, so each positive counts from the last of its equals.
+        self._rank = np.searchsorted(-ranked, -ranked[hit], side="right") - 1
+        self._rank_among_positives = hit.cumsum()[self._rank] - 1
+
+    def average_precision(self, drawn: np.ndarray, method: str) -> float:
+        """The average precision with each image counted as often as it was `drawn`."""
+        weights = drawn[self._positives]
+        if not (total := weights.sum()):
+            return float("nan")
+        hits = weights.cumsum()[self._rank_among_positives]
+        precision = hits / drawn[self._order].cumsum()[self._rank].clip(1)
+        if method == "voc2007":
+            best_from = np.maximum.accumulate(precision[::-1])[::-1]
+            return float(best_from[np.searchsorted(hits / total, np.arange(11) / 10)].mean())
+        return float(precision @ weights / total)

@@ -1,0 +1,120 @@
+"""A model's answers beside the right ones, and the figures for each class that follow from them."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from estimator_cls.metrics.calibration import calibration_error
+from estimator_cls.metrics.decision import DecisionRule
+from estimator_cls.metrics.intervals import average_precisions, map_interval, wilson_interval
+
+__all__ = ["ClassScores", "Scores", "commonest_mistakes", "ranked_classes"]
+
+_SMALLEST_LIKELIHOOD = 1e-12
+
+
+@dataclass(frozen=True)
+class ClassScores:
+    """One class's figures. `precision` is NaN if it was never given, the rest if it has no image."""
+
+    examples: int
+    precision: float
+    recall: float
+    f1: float
+    average_precision: float
+
+
+def ranked_classes(probabilities: np.ndarray) -> np.ndarray:
+    """Sort each image's classes, likeliest first. Of equals the first wins, as with argmax."""
+    return np.argsort(-probabilities, axis=1, kind="stable")
+
+
+def commonest_mistakes(confusion: np.ndarray) -> list[tuple[int, int]]:
+    """List the pairs of a true class and another that it was taken for, the commonest first."""
+    pairs = [(true, said) for true, said in np.argwhere(confusion).tolist() if true != said]
+    return sorted(pairs, key=lambda pair: -confusion[pair])
+
+
+class Scores:
+    """Probabilities as they are served, and 0/1 `targets`, both [N, C]. Every metric reads these."""
+
+    def __init__(
+        self,
+        probabilities: np.ndarray,
+        targets: np.ndarray,
+        rule: DecisionRule,
+        ap_method: str = "exact",
+    ) -> None:
+        self.probabilities, self.targets = np.asarray(probabilities), np.asarray(targets) > 0.5
+        self.rule, self.ap_method = rule, ap_method
+        # Bool [N, C], and bool [N]: whether every class of the image was decided rightly.
+        self.predicted = rule.predicted(self.probabilities)
+        self.right = np.asarray((self.predicted == self.targets).all(axis=1))
+
+    @cached_property
+    def precision_recall_f1(self) -> np.ndarray:
+        """[3, C], with NaN where `ClassScores` has it."""
+        from sklearn.metrics import precision_recall_fscore_support
+
+        # A spare column, or it would take a single one for the labels of two classes.
+        truth, said = (np.pad(marks, [(0, 0), (0, 1)]) for marks in (self.targets, self.predicted))
+        *ratios, examples = precision_recall_fscore_support(truth, said, zero_division=np.nan)
+        ratios[2][examples == 0] = np.nan
+        return np.array(ratios)[:, :-1]
+
+    @cached_property
+    def average_precisions(self) -> np.ndarray:
+        """[C], with NaN for a class without an image."""
+        return average_precisions(self.probabilities, self.targets, self.ap_method)
+
+    def class_mean(self, values: np.ndarray) -> float:
+        """Average over the classes that have an image. One that was never given counts as 0."""
+        present = self.targets.any(axis=0)
+        return float(np.nan_to_num(values[present]).mean()) if present.any() else math.nan
+
+    def per_class(self) -> list[ClassScores]:
+        """Each class's figures, in index order."""
+        columns = (self.targets.sum(axis=0), *self.precision_recall_f1, self.average_precisions)
+        return list(map(ClassScores, *(column.tolist() for column in columns)))
+
+    def confusion_matrix(self) -> np.ndarray:
+        """True classes down and predicted ones across; if multi-label, a 2x2 for each class."""
+        classes = self.targets.shape[1]
+        if self.rule.multi_label:
+            cells = 4 * np.arange(classes) + 2 * self.targets + self.predicted
+            return np.bincount(cells.ravel(), minlength=4 * classes).reshape(classes, 2, 2)
+        cells = classes * self.targets.argmax(axis=1) + self.predicted.argmax(axis=1)
+        return np.bincount(cells, minlength=classes**2).reshape(classes, classes)
+
+    def loss(self) -> float:
+        """The mean cross-entropy of the calibrated probabilities."""
+        given = self.probabilities.astype(np.float64)
+        if self.rule.multi_label:
+            likelihoods = np.where(self.targets, given, 1 - given)
+        else:
+            likelihoods = (given * self.targets).sum(axis=1)
+        return float(-np.log(np.maximum(likelihoods, _SMALLEST_LIKELIHOOD)).mean())
+
+    def headline_interval(self) -> tuple[float, float]:
+        """The 95% interval of the accuracy, or of a multi-label model's mAP."""
+        if self.rule.multi_label:
+            return map_interval(self.probabilities, self.targets, self.ap_method)
+        return wilson_interval(int(self.right.sum()), len(self.right))
+
+    def support(self) -> np.ndarray:
+        """For each class of each image, the probability of what was decided about it."""
+        return np.where(self.predicted, self.probabilities, 1 - self.probabilities)
+
+    def confidence(self) -> np.ndarray:
+        """Each answer's probability. A multi-label one is as sure as its least sure decision."""
+        if self.rule.multi_label:
+            return np.asarray(self.support().min(axis=1))
+        return np.asarray(self.probabilities.max(axis=1))
+
+    def calibration_errors(self) -> dict[str, float]:
+        """The calibration error without the temperature, and with it."""
+        both = {"before": self.rule.uncalibrated(self.probabilities), "after": self.probabilities}
+        truth = self.targets, self.rule.multi_label
+        return {f"error_{when}": calibration_error(own, *truth) for when, own in both.items()}

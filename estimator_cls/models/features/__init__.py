@@ -1,0 +1,1 @@
+"""The cache of what a network's frozen blocks give for each image."""

@@ -1,0 +1,102 @@
+"""What the classifier's `model_fn` is told: the model, and the stage that is training it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+from estimator_cls.config import Config, ModelConfig, PluginsConfig
+from estimator_cls.config.tuning import OptimizerConfig, ScheduleConfig
+from estimator_cls.config.warm_start import WarmStartConfig
+from estimator_cls.data.spec import ImageSpec
+from estimator_cls.models.networks.catalogue import Network
+
+__all__ = ["HeadStage", "ModelSpec", "StageSchedule", "TuneStage"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSpec:
+    """All that it takes to build a run's classifier, in any mode."""
+
+    network: Network
+    image: ImageSpec
+    class_names: tuple[str, ...]
+    multi_label: bool = False
+    settings: ModelConfig = field(default_factory=ModelConfig)
+    warm_start: WarmStartConfig = field(default_factory=WarmStartConfig)
+    plugins: PluginsConfig = field(default_factory=PluginsConfig)
+    # Tuning changes the layers under these prefixes, or without any, this share of the blocks.
+    tuned_prefixes: tuple[str, ...] = ()
+    tuned_share: float = 1.0
+    keeps_averages: bool = False
+    simulates_int8: bool = False
+    ap_method: str = "exact"
+    sync_batch_norm: bool = False
+    deterministic: bool = False
+
+    @property
+    def image_size(self) -> tuple[int, int]:
+        """The height and width of the network's input."""
+        return self.image.height, self.image.width
+
+    @classmethod
+    def from_config(cls, config: Config, network: Network, class_names: Sequence[str]) -> Self:
+        """Read it from a config whose choices have been made, such as a run's `config.yaml`."""
+        train, size = config.train, config.model.image_size or (network.image_size,) * 2
+        return cls(
+            network=network,
+            image=ImageSpec.from_config(config.data, size),
+            class_names=tuple(class_names),
+            multi_label=bool(config.data.multi_label),
+            settings=config.model,
+            warm_start=train.warm_start,
+            plugins=config.plugins,
+            tuned_prefixes=tuple(name for name in train.trainable if name not in ("auto", "all")),
+            tuned_share=1.0 if train.trainable == ("all",) else train.unfreeze_share or 1.0,
+            keeps_averages=bool(train.moving_average_decay),
+            simulates_int8=train.quant,
+            ap_method=train.ap_method,
+            sync_batch_norm=config.session.sync_batch_norm,
+            deterministic=config.session.deterministic,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class StageSchedule:
+    """What both kinds of stage have."""
+
+    name: str
+    train_count: int
+    # Of a whole step, with its accumulation.
+    batch_size: int
+    accumulation_steps: int = 1
+    # None means until the run's `max_steps`.
+    steps: int | None
+    eval_every_steps: int
+    # Augmented views of each image that are cached beside the plain one.
+    cached_views: int
+    precision: str
+    learning_rate: float
+    label_smoothing: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeadStage(StageSchedule):
+    """Fits the head on frozen features, under each L2 penalty in turn."""
+
+    penalties: tuple[float, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TuneStage(StageSchedule):
+    """Trains the head together with the layers that the `ModelSpec` names."""
+
+    optimizer: OptimizerConfig
+    schedule: ScheduleConfig
+    weight_decay: float | None
+    backbone_rate_factor: float
+    layer_decay: float
+    trains_batch_norm: bool
+    auxiliary_weight: float
+    average_decay: float | None
+    average_warmup: bool
+    quant_delay: int

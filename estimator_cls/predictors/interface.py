@@ -1,0 +1,80 @@
+"""What every form of a classifier can do."""
+
+import abc
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+
+from estimator_cls.data.spec import ImageSpec
+from estimator_cls.errors import InputError
+from estimator_cls.metrics.decision import DecisionRule
+from estimator_cls.predictors.status import invalid
+from estimator_cls.runs.manifest import ModelInfo
+
+__all__ = ["INSPECTED", "Answers", "Predictor"]
+
+Answers = dict[str, np.ndarray]
+# The extras that a caller may ask for, and what the `model_fn` calls each.
+INSPECTED = {"logits": "logits", "embeddings": "embedding"}
+
+
+class Predictor(abc.ABC):
+    """Answers image files. `source` names it in messages, and `info` is what is known of it."""
+
+    def __init__(
+        self, source: str, class_names: Sequence[str], info: ModelInfo, step: int | None
+    ) -> None:
+        self.source = source
+        self.class_names = tuple(class_names)
+        self.info = info
+        self.step = step
+
+    @property
+    def rule(self) -> DecisionRule:
+        """How its logits become answers."""
+        return DecisionRule.stored_in(self.info)
+
+    @property
+    def spec(self) -> ImageSpec:
+        """How it turns a file into pixels."""
+        try:
+            return ImageSpec(**self.info["preprocessing"])
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{self.source} has no resize rule. Export it again.") from error
+
+    def run(self, files: Sequence[bytes]) -> Answers:
+        """Return `probabilities`, `predicted` if it is multi-label, and any extras, a row a file.
+
+        A file that cannot be decoded is a `ServingError` with the code INVALID_ARGUMENT.
+        """
+        answers = self._answer(files)
+        if (shape := answers["probabilities"].shape)[1:] != (len(self.class_names),):
+            raise InputError(
+                f"{self.source} has {len(self.class_names)} labels and {shape[-1]} outputs. "
+                "Restore its labels.txt, or export again."
+            )
+        return answers
+
+    @abc.abstractmethod
+    def _answer(self, files: Sequence[bytes]) -> Answers: ...
+
+    def close(self) -> None:  # noqa: B027
+        """Release its session or connection, if it has one."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def pixels(self, files: Sequence[bytes]) -> np.ndarray:
+        """Decode and resize files with the one preprocessing function."""
+        import tensorflow as tf
+
+        from estimator_cls.data.preprocess import preprocess_batch
+
+        try:
+            return np.asarray(preprocess_batch(list(files), self.spec))
+        except tf.errors.InvalidArgumentError as error:
+            raise invalid(error.message.rpartition("\nNode: ")[2].strip()) from error

@@ -1,0 +1,69 @@
+"""A classifier's answers on labelled examples, beside the right ones."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from estimator_cls.data.classes import some
+from estimator_cls.data.index import Example
+from estimator_cls.data.sources import read_encoded
+from estimator_cls.errors import InputError, RunError, did_you_mean
+from estimator_cls.meter import metered
+from estimator_cls.metrics.scores import Scores
+from estimator_cls.predictors.interface import Predictor
+from estimator_cls.predictors.status import ServingError, StatusCode
+
+__all__ = ["score_examples", "targets_by_name"]
+
+
+def targets_by_name(
+    examples: Sequence[Example], class_names: Sequence[str], multi_label: bool
+) -> np.ndarray:
+    """Make 0/1 targets in the model's class order, which need not be the data's."""
+    columns = {name: column for column, name in enumerate(class_names)}
+    present = {name for example in examples for name in example.label_names}
+    if unknown := sorted(present - set(columns)):
+        raise InputError(
+            f"The data has classes that the model lacks: {some(unknown)}."
+            f"{did_you_mean(unknown[0], columns)} The model's are {some(class_names, 10)}. "
+            "Rename or remove them; data.class_names names labels that are numbers."
+        )
+    if not present:
+        raise InputError("The data has no labelled images in that split. Choose another --split.")
+    targets = np.zeros((len(examples), len(class_names)), bool)
+    for row, example in enumerate(examples):
+        if not multi_label and len(example.label_names) != 1:
+            raise InputError(
+                f"{example.id} has {len(example.label_names)} labels, and the model predicts one "
+                "per image. Give data with one label each."
+            )
+        targets[row, [columns[name] for name in example.label_names]] = True
+    return targets
+
+
+def score_examples(
+    predictor: Predictor, examples: Sequence[Example], title: str, batch_size: int = 32
+) -> Scores:
+    """Run a model on every example, with progress shown under `title`. It must answer them all."""
+    targets = targets_by_name(examples, predictor.class_names, predictor.rule.multi_label)
+
+    def answer(batch: Sequence[Example]) -> np.ndarray:
+        try:
+            return predictor.run([read_encoded(example) for example in batch])["probabilities"]
+        except ServingError as error:
+            if error.code != StatusCode.INVALID_ARGUMENT:
+                raise
+            if len(batch) == 1:
+                raise ServingError(
+                    error.code, f"The model rejects {batch[0].id}: {error}"
+                ) from None
+            return np.concatenate([answer([example]) for example in batch])
+
+    batches = (examples[at : at + batch_size] for at in range(0, len(examples), batch_size))
+    probabilities = np.concatenate(list(map(answer, metered(batches, len(examples), title))))
+    if broken := np.flatnonzero(~np.isfinite(probabilities).all(axis=1)).tolist():
+        raise RunError(
+            f"The model gives NaN or infinity for {some(examples[row].id for row in broken)}. "
+            "Use an earlier checkpoint, or train with a lower learning rate."
+        )
+    return Scores(probabilities, targets, predictor.rule, predictor.info.get("ap_method", "exact"))

@@ -1,0 +1,168 @@
+"""The layout of a run folder. No other module names the files in it."""
+
+import contextlib
+import json
+import logging
+from collections.abc import Mapping, Sized
+from pathlib import Path
+from typing import Any, Literal, Self, TypedDict, cast
+
+from estimator_cls.config import Config, load_config
+from estimator_cls.errors import InputError, check_format_version
+from estimator_cls.estimator.checkpoints.directory import Checkpoints
+from estimator_cls.estimator.versions import exports_folder, latest_version
+from estimator_cls.runs.manifest import read_label_file, read_manifest
+
+__all__ = ["Calibration", "ExportEntry", "HistoryRow", "RunFolder", "Summary"]
+
+_log = logging.getLogger(__name__)
+_FORMAT_VERSION = 1
+# In an exporter's folder: why its last conversion gave no file.
+_REFUSAL = "refused.txt"
+# A `step`, its `stage`, a `split`, and the values that were logged there by their names.
+HistoryRow = dict[str, Any]
+
+
+class ExportEntry(TypedDict):
+    """One export in a summary, with its validation metrics."""
+
+    step: int
+    metrics: dict[str, float]
+    export: str
+
+
+class Calibration(TypedDict, total=False):
+    """The temperature, and each split's `error_before` and `error_after` it."""
+
+    temperature: float
+    val: dict[str, float]
+    test: dict[str, float]
+
+
+class Summary(TypedDict, total=False):
+    """The content of `summary.json`, which docs/training.md describes."""
+
+    format_version: int
+    status: Literal["running", "finished", "failed", "interrupted"]
+    steps: int
+    examples: dict[str, int]
+    best: ExportEntry | None
+    final: ExportEntry | None
+    test: dict[str, float] | None
+    test_ap: dict[str, float]
+    calibration: Calibration
+    stop_reason: str | None
+    error: str
+
+
+class RunFolder:
+    """The paths of a run's files. The folder need not exist yet."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.checkpoints = Checkpoints(path)
+        self.exports = exports_folder(path)
+        self.config_file = path / "config.yaml"
+        self.labels_file = path / "labels.txt"
+        self.summary_file = path / "summary.json"
+        self.metrics_file = path / "metrics.jsonl"
+        self.log_file = path / "output.log"
+        self.skipped_file = path / "skipped.csv"
+        self.report_file = path / "report.html"
+        self.answers_file = path / "answers.npz"
+        self.tensorboard = path / "tensorboard"
+        self.model_files = path / "model_files"
+        self.examples_file = self.model_files / "examples.json"
+        self.network_file = self.model_files / "network.json"
+        self.packages_file = self.model_files / "packages.txt"
+
+    @classmethod
+    def containing(cls, path: str | Path) -> Self | None:
+        """Find the run that `path` is, or among whose checkpoints or exports it lies."""
+        path = Path(path).expanduser().absolute()
+        for run in map(cls, (path, *path.parents)):
+            inside = any(map(path.is_relative_to, (run.checkpoints.folder, run.exports)))
+            if (inside or run.path == path) and run.is_run:
+                return run
+        return None
+
+    @property
+    def is_run(self) -> bool:
+        """Whether `train` has begun here: there is its summary, or what a model is rebuilt from."""
+        parts = (self.config_file, self.labels_file, self.checkpoints.folder)
+        return all(part.exists() for part in parts) or "examples" in self._stored_summary()
+
+    @property
+    def started(self) -> bool:
+        """Whether there is a checkpoint. Until there is, nothing binds a later command."""
+        return bool(self.checkpoints.steps())
+
+    def read_config(self) -> Config:
+        """Read the settings that the run was trained with."""
+        return load_config(self.config_file)
+
+    def read_labels(self) -> tuple[str, ...]:
+        """Read the class names, in index order."""
+        return tuple(read_label_file(self.labels_file, "Copy it from an export's assets.extra."))
+
+    def _stored_summary(self) -> Summary:
+        with contextlib.suppress(OSError, TypeError, ValueError):
+            if "format_version" in (found := dict(json.loads(self.summary_file.read_bytes()))):
+                return cast(Summary, found)
+        return {}
+
+    def read_summary(self) -> Summary:
+        """Read the summary. It is empty if it is missing or damaged; training writes it again."""
+        if summary := self._stored_summary():
+            check_format_version(self.summary_file, summary["format_version"], _FORMAT_VERSION)
+        return summary
+
+    def new_summary(self, splits: Mapping[str, Sized], results: Summary) -> Summary:
+        """Complete `results` with the step and the number of examples in each split."""
+        return {
+            "format_version": _FORMAT_VERSION,
+            "status": results["status"],
+            "steps": max(self.checkpoints.steps(), default=0),
+            "examples": {name: len(splits.get(name, ())) for name in ("train", "val", "test")},
+            "best": None,
+            "test": None,
+            **results,
+        }
+
+    def read_history(self) -> list[HistoryRow]:
+        """Read the rows of the metrics file, without any that a kill cut short."""
+        rows = []
+        for line in (
+            self.metrics_file.read_bytes().splitlines() if self.metrics_file.exists() else ()
+        ):
+            with contextlib.suppress(ValueError, TypeError):
+                if {"step", "stage", "split"} <= (row := dict(json.loads(line))).keys():
+                    rows.append(row)
+        return rows
+
+    def newest_export(self, exporter: str = "best") -> Path | None:
+        """The newest version that an exporter has published, if any."""
+        return latest_version(self.exports / exporter)
+
+    def refusal_file(self, exporter: str) -> Path:
+        """The file in which a TFLite or ONNX exporter says why it wrote nothing."""
+        return self.exports / exporter / _REFUSAL
+
+    def best_step(self) -> int:
+        """The step of the run's best model: that of its best export, which is what gets served.
+
+        Before the first export, or if that checkpoint is gone, it is the best one that is left.
+        """
+        if not (steps := self.checkpoints.steps()):
+            raise InputError(f"{self.path} has no checkpoint yet. Train first.")
+        exported = read_manifest(export).step if (export := self.newest_export()) else None
+        if exported in steps:
+            return exported
+        state = self.checkpoints.newest_state()
+        best = state and state.callbacks.get("exporter best:1", {}).get("best")
+        step = int(best["global_step"]) if best else steps[-1]
+        if exported is not None:
+            _log.warning(
+                "The best export's checkpoint, %d, is gone. Using step %d.", exported, step
+            )
+        return step

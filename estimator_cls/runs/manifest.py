@@ -1,0 +1,138 @@
+"""The manifest and the label file that an export carries in `assets.extra`."""
+
+import contextlib
+import json
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import Any, TypedDict, TypeVar, cast
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from estimator_cls import atomic
+from estimator_cls.errors import InputError, check_format_version
+
+__all__ = [
+    "FORMAT_VERSION",
+    "LABELS_FILE",
+    "MANIFEST_FILE",
+    "Manifest",
+    "ModelInfo",
+    "installed_versions",
+    "labels_text",
+    "parse_manifest",
+    "read_label_file",
+    "read_labels",
+    "read_manifest",
+    "write_labels",
+    "write_manifest",
+]
+
+FORMAT_VERSION = 1
+MANIFEST_FILE = Path("assets.extra/manifest.json")
+LABELS_FILE = Path("assets.extra/labels.txt")
+_EXPORT_AGAIN = "Export the model again with estimator-cls."
+
+
+def installed_versions(*packages: str) -> dict[str, str]:
+    """The versions of this project, TensorFlow, Keras and any other installed `packages`."""
+    versions = {}
+    for package in ("estimator-cls", "tensorflow", "tensorflow-cpu", "keras", *packages):
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return versions
+
+
+class ModelInfo(TypedDict, total=False):
+    """What a classifier's manifest has under `model`."""
+
+    network: str
+    network_revision: str
+    head: str
+    image_size: list[int]
+    multi_label: bool
+    ap_method: str
+    # The fields of an `ImageSpec`.
+    preprocessing: dict[str, Any]
+    # What the default signature calls its input, and each output by its standard name.
+    input_name: str
+    output_names: dict[str, str]
+    temperature: float
+    thresholds: list[float]
+
+
+class Manifest(BaseModel):
+    """Where an export came from. `model` is free-form: each kind of model fills it as it needs."""
+
+    model_config = ConfigDict(ser_json_inf_nan="constants")
+
+    format_version: int = FORMAT_VERSION
+    step: int = 0
+    metrics: dict[str, float] = Field(default_factory=dict)
+    versions: dict[str, str] = Field(default_factory=installed_versions)
+    model: dict[str, Any] = Field(default_factory=dict)
+
+    @property
+    def info(self) -> ModelInfo:
+        """`model`, as a classifier fills it."""
+        return cast(ModelInfo, self.model)
+
+
+_Kind = TypeVar("_Kind", bound=Manifest)
+
+
+def write_manifest(export_dir: str | Path, manifest: Manifest) -> None:
+    atomic.write_text(Path(export_dir) / MANIFEST_FILE, manifest.model_dump_json(indent=2) + "\n")
+
+
+def read_manifest(export_dir: str | Path) -> Manifest:
+    path = Path(export_dir) / MANIFEST_FILE
+    return parse_manifest(_read_text(path), path, Manifest)
+
+
+def parse_manifest(text: str, path: Path, kind: type[_Kind]) -> _Kind:
+    try:
+        fields = json.loads(text)
+        if isinstance(fields, dict):  # First, as a newer format may have changed any other field.
+            check_format_version(path, fields.get("format_version", FORMAT_VERSION), FORMAT_VERSION)
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"])) or "top level"
+        raise InputError(f"{path}: {key}: {first['msg']}. Export the model again.") from error
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path} is not JSON ({error}). Export the model again.") from error
+
+
+def labels_text(names: Sequence[str]) -> str:
+    """The content of a label file: the class names in index order, one a line."""
+    for name in names:
+        if "\n" in name or "\r" in name:
+            raise InputError(f"The class name {name!r} holds a line break. Rename the class.")
+    return "".join(f"{name}\n" for name in names)
+
+
+def read_label_file(path: Path, remedy: str) -> list[str]:
+    """Read what `labels_text` gave. `remedy` ends the error if the file cannot be read."""
+    text = _read_text(path, remedy)
+    # Not splitlines(): it also breaks at characters that a class name may hold.
+    return text.removesuffix("\n").split("\n") if text else []
+
+
+def write_labels(export_dir: str | Path, names: Sequence[str]) -> None:
+    """Write an export's class names."""
+    atomic.write_text(Path(export_dir) / LABELS_FILE, labels_text(names))
+
+
+def read_labels(export_dir: str | Path) -> list[str]:
+    """Read an export's class names, in index order."""
+    return read_label_file(Path(export_dir) / LABELS_FILE, _EXPORT_AGAIN)
+
+
+def _read_text(path: Path, remedy: str = _EXPORT_AGAIN) -> str:
+    try:
+        return path.read_text(encoding="utf-8")
+    except FileNotFoundError:
+        raise InputError(f"{path} is missing. {remedy}") from None
+    except (OSError, UnicodeDecodeError) as error:
+        raise InputError(f"Cannot read {path} ({error}). {remedy}") from error

@@ -1,0 +1,92 @@
+"""What a path that is given as `--model` stands for. Every command asks here."""
+
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from estimator_cls.errors import InputError
+from estimator_cls.estimator.checkpoints.directory import prefix_of
+from estimator_cls.estimator.versions import latest_version
+from estimator_cls.runs.edge_files import FORMATS, format_of, read_description
+from estimator_cls.runs.folder import RunFolder
+from estimator_cls.runs.manifest import Manifest, read_manifest
+
+__all__ = ["StoredModel", "find_checkpoint", "find_export", "find_model"]
+
+
+class StoredModel(NamedTuple):
+    """One model on disk, and the run that it lies in, if any."""
+
+    kind: Literal["saved_model", "edge_file", "checkpoint"]
+    # The version's folder, the TFLite or ONNX file, or the checkpoint's prefix.
+    path: Path
+    run: RunFolder | None
+
+    def manifest(self) -> Manifest:
+        """Read an export's manifest. A checkpoint's is made from its run's settings."""
+        if self.kind == "checkpoint" and self.run:
+            config = self.run.read_config()
+            info = {"network": config.model.network, "multi_label": config.data.multi_label}
+            return Manifest(step=int(self.path.parent.name), model=info)
+        return read_description(self.path) if self.kind == "edge_file" else read_manifest(self.path)
+
+
+def find_model(given: str | Path) -> StoredModel:
+    """Find the model in a run (its best export), a folder of versions, a version or a file.
+
+    `<run>/checkpoints` means the newest checkpoint, and `<run>/checkpoints/<step>` that one.
+    """
+    path = Path(given).expanduser()
+    run = RunFolder.containing(path)
+    if run and (absolute := path.absolute()).is_relative_to(run.checkpoints.folder):
+        newest = run.checkpoints.latest() if absolute == run.checkpoints.folder else None
+        return StoredModel("checkpoint", Path(prefix_of(newest or absolute)), run)
+    if format_of(path) in FORMATS and not path.is_dir():
+        if not path.is_file():
+            raise InputError(f"{path} does not exist. `estimator-cls export` writes such files.")
+        return StoredModel("edge_file", path, run)
+    if (path / "model.ckpt.index").exists() or Path(f"{path}.index").exists():
+        raise InputError(
+            f"{path} is a checkpoint outside its run folder, whose config.yaml and labels.txt say "
+            "what it holds. Give <run>/checkpoints/<step>."
+        )
+    if not path.is_dir():
+        problem = "is not a folder" if path.exists() else "does not exist"
+        raise InputError(f"{path} {problem}. Give a run folder or an export's folder.")
+    if (path / "saved_model.pb").exists():
+        return StoredModel("saved_model", path, run)
+    version = RunFolder(path).newest_export() or latest_version(path) or path
+    files = [file for name in FORMATS if (file := version / f"model.{name}").is_file()]
+    if files and not (version / "saved_model.pb").exists():
+        return StoredModel("edge_file", files[0], run)
+    if version == path and run and run.path == path.absolute():
+        raise InputError(f"{path} has no export yet. For its newest weights: {path}/checkpoints.")
+    if not version.name.isdecimal():  # A numbered folder is a broken version; its loader says how.
+        raise InputError(
+            f"{path} holds no export. Give a run folder whose training has exported, "
+            "a folder of numbered versions, or one version."
+        )
+    return StoredModel("saved_model", version, run)
+
+
+def find_export(given: str | Path) -> Path:
+    """Find a SavedModel's version folder as `find_model` does, and refuse any other model."""
+    if (model := find_model(given)).kind != "saved_model":
+        raise InputError(f"{given} is no SavedModel. Give a run folder or an export's folder.")
+    return model.path
+
+
+def find_checkpoint(given: str | Path) -> tuple[RunFolder, str]:
+    """Find a run, and the prefix of the checkpoint that a path in it is or was exported from."""
+    path = Path(given).expanduser().absolute()
+    if (run := RunFolder.containing(path)) is None:
+        problem = "is not in a run folder" if path.exists() else "does not exist"
+        raise InputError(
+            f"{given} {problem}. This needs a run's checkpoints: give the --model_dir of train."
+        )
+    step = run.best_step() if path in (run.path, run.exports) else find_model(path).manifest().step
+    if step not in (steps := run.checkpoints.steps()):
+        raise InputError(
+            f"{run.path} no longer has the checkpoint of step {step}. Give the run folder, or one "
+            f"of the steps in {run.checkpoints.folder}: {', '.join(map(str, steps[-5:]))}."
+        )
+    return run, run.checkpoints.prefix(step)

@@ -1,1 +1,0 @@
-"""TFLite and ONNX files: what they carry, and their runtimes. Nothing here imports TensorFlow."""

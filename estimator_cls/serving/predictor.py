@@ -1,0 +1,54 @@
+"""A served model as a predictor."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+from estimator_cls.errors import InputError
+from estimator_cls.estimator.receiver import DEFAULT_SIGNATURE
+from estimator_cls.predictors.interface import Answers, Predictor
+from estimator_cls.predictors.status import ServingError, StatusCode
+from estimator_cls.runs.manifest import ModelInfo
+from estimator_cls.serving.client import Client
+
+__all__ = ["ServerPredictor"]
+
+
+class ServerPredictor(Predictor):
+    """Keeps to the version that is served at the start, so that one model gives every answer."""
+
+    def __init__(self, server: str, model_name: str) -> None:
+        with Client(server, model_name) as newest:
+            metadata = newest.metadata()
+        signature = metadata.signature(DEFAULT_SIGNATURE)
+        # By type, because a config may have renamed them.
+        kinds = {"DT_FLOAT": "probabilities", "DT_BOOL": "predicted"}
+        self._outputs = {kinds[t]: name for name, t in signature.outputs.items() if t in kinds}
+        ours = "probabilities" in self._outputs and "classify" in metadata.signatures
+        if list(signature.inputs.values()) != ["DT_STRING"] or not ours:
+            raise InputError(
+                f"The model {model_name} on {server} is not a classifier that train wrote. "
+                "Check --model_name."
+            )
+        (self._input_name,) = signature.inputs
+        self._client = Client(server, model_name, version=metadata.version, timeout=120)
+        Image.new("RGB", (8, 8)).save(blank := io.BytesIO(), "PNG")
+        names = [name for name, _ in self._client.classify([blank.getvalue()])[0]]
+        info = ModelInfo(multi_label="predicted" in self._outputs)
+        super().__init__(f"{server}, version {metadata.version}", names, info, None)
+
+    def _answer(self, files: Sequence[bytes]) -> Answers:
+        try:
+            given = self._client.run(DEFAULT_SIGNATURE, {self._input_name: np.array(files, object)})
+        except ServingError as error:
+            if error.code != StatusCode.NOT_FOUND:
+                raise
+            message = f"{self.source} is no longer served ({error}). Run the command again."
+            raise ServingError(error.code, message) from error
+        return {ours: given[theirs] for ours, theirs in self._outputs.items()}
+
+    def close(self) -> None:
+        """Close the connection."""
+        self._client.close()

@@ -1,0 +1,61 @@
+"""Makes sure that the tasks of a cluster are about to do the same run."""
+
+import dataclasses
+import logging
+
+from estimator_cls.config import Config, SessionConfig
+from estimator_cls.config.loading import flatten
+from estimator_cls.data.index import DataIndex
+from estimator_cls.errors import InputError
+from estimator_cls.estimator.distributed.heartbeat import Heartbeat
+from estimator_cls.estimator.distributed.worker_group import WorkerGroup
+from estimator_cls.runs.folder import RunFolder
+from estimator_cls.training.data_record import data_fingerprint
+from estimator_cls.training.stats import DeviceStats, device_stats
+
+__all__ = ["await_first_checkpoint", "check_same_run", "cluster_devices"]
+
+_log = logging.getLogger(__name__)
+# Each host may have its own.
+_LOCAL = ("project.", "session.", "data.path", "data.eval_path", "data.threads", "data.memory_")
+
+
+def cluster_devices(group: WorkerGroup) -> DeviceStats:
+    """Add up all trainers' devices, so that they choose one recipe on unlike hosts too."""
+    hosts = [DeviceStats(**facts) for facts in group.gather(dataclasses.asdict(device_stats()))]
+    return DeviceStats(
+        sum(host.gpus for host in hosts),
+        sum(host.cores for host in hosts),
+        all(host.cpu_bfloat16 for host in hosts),
+    )
+
+
+def check_same_run(group: WorkerGroup, config: Config, index: DataIndex) -> None:
+    """Refuse trainers that differ. They would wait for ever, or average unrelated gradients."""
+    if group.size == 1:
+        return
+    settings = {
+        key: str(value)
+        for key, value in flatten(config).items()
+        if not key.startswith(_LOCAL) or key in ("session.sync_batch_norm", "session.nccl")
+    }
+    (chiefs, chiefs_data), *others = group.gather((settings, data_fingerprint(index)))
+    for rank, (theirs, their_data) in enumerate(others, 1):
+        name = group.task.describe(rank)
+        if their_data != chiefs_data:
+            raise InputError(
+                f"The images or labels of {name} differ from the chief's. Give every task the "
+                "same --data and --seed."
+            )
+        if keys := sorted(k for k in {*chiefs, *theirs} if chiefs.get(k) != theirs.get(k)):
+            raise InputError(
+                f"{keys[0]} is {chiefs.get(keys[0])} on the chief and {theirs.get(keys[0])} on "
+                f"{name}. Give every task the same flags."
+            )
+
+
+def await_first_checkpoint(folder: RunFolder, session: SessionConfig) -> None:
+    """Wait until the chief has saved a checkpoint, and with it the settings to resume under."""
+    if not folder.started:
+        _log.info("Waiting for the first checkpoint in %s.", folder.path)
+        Heartbeat(folder.path, "chief", session).wait_for(lambda: folder.started)

@@ -1,0 +1,125 @@
+"""The examples that a config stands for: those of `--data`, an input plug-in or the demo."""
+
+import functools
+import hashlib
+import inspect
+import io
+import json
+import logging
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from estimator_cls import atomic, cache
+from estimator_cls.config import Config
+from estimator_cls.data.demo import write_digits
+from estimator_cls.data.index import DataIndex
+from estimator_cls.data.loading import load_training_data
+from estimator_cls.data.readers import data_name
+from estimator_cls.errors import InputError
+from estimator_cls.plugins import call_plugin, load_plugin, plugin_errors, plugin_file
+
+__all__ = ["is_demo", "load_index", "run_name"]
+
+_log = logging.getLogger(__name__)
+_KEYS = {"path", "image", "label", "labels", "split", "group"}
+
+
+def is_demo(config: Config) -> bool:
+    return not config.data.path and not config.plugins.input
+
+
+def run_name(config: Config) -> str:
+    if config.data.path:
+        return data_name(config.data.path)
+    return (config.plugins.input or "demo").rpartition(":")[2]
+
+
+def load_index(config: Config) -> DataIndex:
+    """Load a config's examples, split as training splits them."""
+    cache_dir = config.project.cache_dir
+    if config.plugins.input:
+        with plugin_errors(InputError):
+            path = _plugged_in(config.plugins.input, config)
+    else:
+        path = config.data.path or write_digits(cache_dir)
+    data = config.data.model_copy(update={"path": path})
+    return load_training_data(data, seed=config.train.seed, cache_dir=cache_dir)
+
+
+def _plugged_in(reference: str, config: Config) -> Path:
+    plugin = load_plugin(reference)
+    place, _, name = reference.rpartition(":")
+    code = file.read_bytes() if (file := plugin_file(place)) else place.encode()
+    facts = json.dumps([name, config.plugins.options, str(config.data.path)], sort_keys=True)
+    key = hashlib.sha256(code + facts.encode()).hexdigest()[:32]
+    entry = cache.entry(config.project.cache_dir, "inputs", key)
+    folder = entry / "prepared"
+    call = functools.partial(call_plugin, reference, config.plugins.options, path=config.data.path)
+
+    if inspect.isclass(plugin):
+        plugin = call(plugin)
+        if not hasattr(plugin, "examples"):
+            raise InputError(f"The input plug-in {reference} needs a method examples(folder).")
+    if hasattr(plugin, "prepare") and not folder.exists():
+        _log.info("Preparing the data of %s, once.", name)
+        with atomic.replacing(folder) as staging:
+            staging.mkdir()
+            call(plugin.prepare, folder=staging)
+    folder.mkdir(parents=True, exist_ok=True)
+    given = call(getattr(plugin, "examples", plugin), folder=folder)
+    if isinstance(given, str | os.PathLike):
+        return Path(given)
+    if not isinstance(given, Iterable):
+        raise InputError(
+            f"The input plug-in {reference} returned {given!r}. Return the data's path, or yield "
+            "a dict for each example."
+        )
+    rows = (_row(item, f"{reference}, example {at}", entry) for at, item in enumerate(given, 1))
+    atomic.write_text(manifest := entry / f"{name}.jsonl", "".join(rows))
+    return manifest
+
+
+def _row(example: Any, where: str, entry: Path) -> str:
+    keys = set(example) if isinstance(example, Mapping) else set()
+    if keys - _KEYS or any(
+        len(keys & pair) != 1 for pair in ({"path", "image"}, {"label", "labels"})
+    ):
+        raise InputError(
+            f"{where}: expected a dict with path or image, label or labels, and perhaps split and "
+            f"group, but got {sorted(map(str, keys)) or type(example).__name__}."
+        )
+    row = {key: str(example[key]) for key in keys & {"label", "split", "group"}}
+    if "path" in keys:
+        row["path"] = str(Path(example["path"]).absolute())
+    else:
+        content = _encoded(example["image"], where)
+        row["path"] = f"images/{hashlib.sha256(content).hexdigest()[:32]}.img"
+        if not (entry / row["path"]).exists():
+            atomic.write_bytes(entry / row["path"], content)
+    if "labels" not in keys:
+        return json.dumps(row) + "\n"
+    labels = [example["labels"]] if isinstance(example["labels"], str) else example["labels"]
+    return json.dumps({**row, "labels": [str(label) for label in labels]}) + "\n"
+
+
+def _encoded(image: object, where: str) -> bytes:
+    if isinstance(image, bytes):
+        return image
+    pixels = np.asarray(image.convert("RGBA") if isinstance(image, Image.Image) else image)
+    if (
+        pixels.dtype != np.uint8
+        or pixels.shape[2:] not in ((), (1,), (3,), (4,))
+        or pixels.ndim < 2
+    ):
+        raise InputError(
+            f"{where}: the image is {pixels.dtype} of shape {pixels.shape}. Give a file's bytes, "
+            "or uint8 pixels of shape [height, width] or [height, width, 3]."
+        )
+    buffer = io.BytesIO()
+    Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels).save(buffer, "PNG")
+    return buffer.getvalue()

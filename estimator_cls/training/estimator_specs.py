@@ -1,0 +1,146 @@
+"""Turns a `Plan` into an `Estimator` and its specs, and runs them."""
+
+import logging
+import os
+import re
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import tensorflow as tf
+
+from estimator_cls import hooks
+from estimator_cls.config import TrainConfig
+from estimator_cls.data.index import DataIndex
+from estimator_cls.data.sheet import write_tensorboard_pairs
+from estimator_cls.errors import InputError, RunError
+from estimator_cls.estimator.callbacks import SessionRunHook
+from estimator_cls.estimator.contract import EvalSpec, RunConfig, Stage, TrainSpec
+from estimator_cls.estimator.devices.startup import distribution_strategy
+from estimator_cls.estimator.disk import disk_problem
+from estimator_cls.estimator.distributed.worker_group import current_group
+from estimator_cls.estimator.estimator import Estimator, train_and_evaluate
+from estimator_cls.models.model_fn import model_fn
+from estimator_cls.plugins import build_plugin
+from estimator_cls.runs.folder import RunFolder
+from estimator_cls.training.export_setup import build_exporters
+from estimator_cls.training.input_fns import InputFns
+from estimator_cls.training.plan import Plan
+
+__all__ = ["run_estimator"]
+
+_log = logging.getLogger(__name__)
+_SHOWN_PAIRS = 8
+
+
+def _estimator(plan: Plan, run: RunFolder) -> Estimator:
+    train, strategy = plan.config.train, distribution_strategy(plan.config.session)
+    if strategy and plan.tunes and not current_group().task.is_evaluator:
+        _check_shares(train.batch_size or 1, strategy.num_replicas_in_sync)
+    run_config = RunConfig(
+        tf_random_seed=train.seed,
+        save_checkpoints_steps=train.save_checkpoints_steps,
+        save_checkpoints_secs=None if train.save_checkpoints_steps else train.save_checkpoints_secs,
+        keep_checkpoint_max=train.keep_checkpoint_max,
+        keep_checkpoint_every_n_hours=train.keep_checkpoint_every_n_hours,
+        train_distribute=strategy,
+    )
+    # For users' exporters, which are handed the estimator.
+    offered = {"config": plan.config, "class_names": plan.model.class_names}
+    params = {"model": plan.model, "fresh": not run.started, **offered}
+    return Estimator(model_fn, run.path, run_config, params)
+
+
+def _check_shares(batch: int, replicas: int) -> None:
+    if batch >= replicas:
+        return
+    idle = f"--batch_size {batch} leaves some of the {replicas} devices without an image"
+    on_cpu = not tf.config.list_logical_devices("GPU")
+    if on_cpu and os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0":
+        raise InputError(f"{idle}, which oneDNN's kernels cannot take. Raise it to {replicas}.")
+    _log.warning("%s.", idle)
+
+
+def _hooks(plan: Plan, started_at: float) -> list[SessionRunHook]:
+    train, metric, plugins = plan.config.train, plan.monitor, plan.model.plugins
+    chosen = [
+        hooks.NanGuardHook(),
+        hooks.ProgressHook("images"),
+        hooks.MetricsFileHook(train.log_every_steps),
+        hooks.TensorBoardHook(train.summary_every_steps or train.log_every_steps),
+        hooks.EarlyStoppingHook(metric, train.monitor_mode, train.min_delta, train.patience or 0),
+    ]
+    if train.good_enough is not None and len(plan.stages) > 1:
+        chosen.append(hooks.GoodEnoughHook("head", metric, train.good_enough, train.monitor_mode))
+    if train.time_budget:
+        left = train.time_budget - (time.monotonic() - started_at)
+        chosen.append(hooks.TimeLimitHook(left, whole_stages=["head"]))
+    own = [
+        build_plugin(name, SessionRunHook, plugins, config=plan.config) for name in plugins.hooks
+    ]
+    return chosen + own
+
+
+def _explained(
+    error: tf.errors.OpError | MemoryError, train: TrainConfig, folder: Path
+) -> RunError:
+    if problem := disk_problem(error, folder):
+        return problem
+    message = getattr(error, "message", "MemoryError")
+    if re.search(r"\bOOM\b|[Oo]ut of memory|failed to allocate|MemoryError", message):
+        return RunError(
+            f"Out of memory with --batch_size {train.batch_size} and train.accumulation_steps="
+            f"{train.accumulation_steps}. Lower the first and raise the second: half the batch "
+            "with twice the accumulation takes the same steps in less memory. A smaller "
+            "--image_size needs less too."
+        )
+    # Our own errors come back from tf.data's threads as text.
+    ours = re.search(r"(?:InputError|RunError): (.*)", message)
+    lines = [line for line in message.splitlines() if line.strip()]
+    return RunError(ours[1] if ours else f"TensorFlow failed: {' '.join(lines[-3:])[:600]}")
+
+
+def run_estimator(
+    plan: Plan, index: DataIndex, run: RunFolder, extra: Sequence[SessionRunHook], started_at: float
+) -> None:
+    """Call `train_and_evaluate` on the plan. The `extra` hooks run after the built-in ones."""
+    train, inputs = plan.config.train, InputFns(plan, index)
+    stages = [
+        Stage(
+            stage.name,
+            stage.steps,
+            params={"stage": stage},
+            accumulation_steps=stage.accumulation_steps,
+            eval_every_steps=stage.eval_every_steps,
+            start_from_best=position > 0,
+        )
+        for position, stage in enumerate(plan.stages)
+    ]
+    if current_group().is_chief and not run.tensorboard.exists():
+        write_tensorboard_pairs(
+            run.tensorboard,
+            index.splits["train"],
+            class_names=index.class_names,
+            spec=plan.model.image,
+            config=plan.config.data,
+            batch_size=_SHOWN_PAIRS,
+            seed=train.seed,
+        )
+    all_hooks = [*_hooks(plan, started_at), *extra]
+    train_spec = TrainSpec(inputs.train, train.max_steps, all_hooks, stages=stages)
+    eval_spec = EvalSpec(
+        inputs.val,
+        train.eval_max_batches,
+        exporters=build_exporters(plan, index),
+        start_delay_secs=train.eval_start_delay_secs,
+        throttle_secs=train.eval_throttle_secs,
+        other_inputs={"train_eval": inputs.train_eval} if train.eval_train_examples else {},
+    )
+    try:
+        train_and_evaluate(_estimator(plan, run), train_spec, eval_spec)
+    except (tf.errors.OpError, MemoryError) as error:
+        raise _explained(error, train, run.path) from error
+    except KeyboardInterrupt as interrupt:
+        unsaved = "Stopping. The same command resumes from the last checkpoint."
+        _log.info("%s", str(interrupt) or unsaved)
+        raise

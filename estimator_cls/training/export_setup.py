@@ -1,0 +1,90 @@
+"""The exporters that a run's settings ask for."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from estimator_cls.config import ExportConfig
+from estimator_cls.data.index import DataIndex, Example
+from estimator_cls.data.sampling import spread
+from estimator_cls.data.sources import read_encoded
+from estimator_cls.errors import InputError
+from estimator_cls.estimator.callbacks import Exporter
+from estimator_cls.estimator.receiver import ReceiverFn
+from estimator_cls.exporters.best import BestExporter
+from estimator_cls.exporters.edge import OnnxExporter, TFLiteExporter
+from estimator_cls.exporters.frozen_graph import FrozenGraph, freeze
+from estimator_cls.exporters.image_signatures import image_receivers
+from estimator_cls.exporters.latest import FinalExporter, LatestExporter
+from estimator_cls.exporters.saved_model import SavedModelExporter
+from estimator_cls.models.recipe import ModelSpec
+from estimator_cls.models.saved_run import model_info, open_run
+from estimator_cls.plugins import build_plugin
+from estimator_cls.runs.manifest import ModelInfo
+from estimator_cls.training.plan import Plan
+
+__all__ = ["build_exporters", "checkpoint_exporter", "simulated_graph"]
+
+_CHECKED_IMAGES = 3
+_SAVED_MODELS = {"final": FinalExporter, "latest": LatestExporter}
+_EDGE_FILES = {"tflite": TFLiteExporter, "onnx": OnnxExporter}
+
+
+def _receiver_fn(model: ModelSpec, export: ExportConfig, val: Sequence[Example]) -> ReceiverFn:
+    real = [val[at] for at in spread(len(val), _CHECKED_IMAGES)]
+    return lambda: image_receivers(model.image, model.class_names, export, map(read_encoded, real))
+
+
+def _options(model: ModelSpec, export: ExportConfig) -> dict[str, Any]:
+    names = ModelInfo(input_name=export.input_name, output_names=export.output_names)
+    return {
+        "exports_to_keep": export.exports_to_keep,
+        "labels": model.class_names,
+        "tolerance": export.tolerance,
+        "model_info": lambda checkpoint_path: model_info(model, checkpoint_path) | names,
+    }
+
+
+def checkpoint_exporter(model: ModelSpec, export: ExportConfig) -> SavedModelExporter:
+    """Make an exporter that writes what a run's own do, without needing its data."""
+    return LatestExporter("step", _receiver_fn(model, export, ()), **_options(model, export))
+
+
+def simulated_graph(path: Path) -> FrozenGraph:
+    """Freeze the quantisation-aware checkpoint that `path` stands for, with its learnt ranges."""
+    run = open_run(path)
+    with run.restored(int8=True) as (classifier, decisions):
+
+        def probabilities(images: tf.Tensor) -> tf.Tensor:
+            logits = classifier.head(classifier.run(images, 0, classifier.full_depth))
+            return decisions.answers(logits)["probabilities"]
+
+        return freeze(probabilities, *run.model.image_size)
+
+
+def build_exporters(plan: Plan, index: DataIndex) -> list[Exporter]:
+    """Make the best exporter, the others that are listed, and the plug-ins'."""
+    model, export = plan.model, plan.config.export
+    receiver_fn, options = _receiver_fn(model, export, index.splits["val"]), _options(model, export)
+    mode, every = plan.config.train.monitor_mode, export.best_every_steps or 0
+    exporters: list[Exporter] = [
+        BestExporter(
+            "best", receiver_fn, metric=plan.monitor, mode=mode, every_steps=every, **options
+        )
+    ]
+    for name in export.exporters[1:]:
+        if name in _EDGE_FILES:
+            simulated = model.simulates_int8 and (name, export.quantize) == ("tflite", "int8")
+            graph_of = simulated_graph if simulated else None
+            exporters.append(_EDGE_FILES[name](index, export, graph_of=graph_of))
+        else:
+            exporters.append(_SAVED_MODELS[name](name, receiver_fn, **options))
+    for reference in model.plugins.exporters:
+        offered = {"serving_input_receiver_fn": receiver_fn, "export_options": options}
+        extra = build_plugin(reference, Exporter, model.plugins, config=plan.config, **offered)
+        if extra.name in [exporter.name for exporter in exporters]:
+            raise InputError(f"{reference} names its exporter {extra.name!r}. Give it a free name.")
+        exporters.append(extra)
+    return exporters

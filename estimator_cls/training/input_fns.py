@@ -1,0 +1,162 @@
+"""The classifier's `input_fn`s: images, or the cached output of a stage's frozen blocks."""
+
+import functools
+import logging
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+import tensorflow as tf
+from easydict import EasyDict
+
+from estimator_cls.data.index import DataIndex
+from estimator_cls.data.inputs import eval_dataset, index_batches, train_dataset, without_autotune
+from estimator_cls.data.sampling import example_weights, spread, targets_of
+from estimator_cls.estimator.contract import Nest
+from estimator_cls.estimator.distributed.worker_group import share_of
+from estimator_cls.models.classifier import Classifier
+from estimator_cls.models.features.extractor import Extractor, Pass
+from estimator_cls.models.features.shards import Rows
+from estimator_cls.models.parts import get_classifier
+from estimator_cls.models.recipe import HeadStage, StageSchedule
+from estimator_cls.models.train_mode import auxiliary_layer
+from estimator_cls.training.plan import Plan
+
+__all__ = ["InputFns"]
+
+_log = logging.getLogger(__name__)
+_STATISTICS_BYTES = 64 * 2**20
+_Context: TypeAlias = tf.distribute.InputContext
+
+
+def _share(context: _Context) -> Callable[[int], slice]:
+    return functools.partial(
+        share_of, rank=context.input_pipeline_id, size=context.num_input_pipelines
+    )
+
+
+class InputFns:
+    """Each gives this worker's share of every batch of `params.stage`, and reads nothing else.
+
+    tf.data's autotuning is off in all of them: see `without_autotune`.
+    """
+
+    def __init__(self, plan: Plan, index: DataIndex) -> None:
+        self._plan, self._model, self._data = plan, plan.model, plan.config.data
+        self._project, self._seed = plan.config.project, plan.config.train.seed
+        self._memory = plan.config.train.feature_memory_mb * 2**20
+        self._train, self._val = index.splits["train"], index.splits["val"]
+        self._classes = len(index.class_names)
+        self._extractor: Extractor | None = None
+
+    def train(self, params: EasyDict, start_step: int, input_context: _Context) -> tf.data.Dataset:
+        """The stage's training batches, from its step `start_step` on."""
+        classifier, stage = get_classifier(self._model, params.fresh), params.stage
+        if self._plan.tunes:  # Finds a wrong name now, not after the head's stage.
+            auxiliary_layer(classifier, self._model.settings.auxiliary_layer)
+        share = _share(input_context)
+        order = {
+            "num_classes": self._classes,
+            "config": self._data,
+            "batch_size": stage.batch_size,
+            "seed": self._seed,
+            "start_step": start_step,
+        }
+        if not (depth := self._cached_depth(classifier, stage)):
+            return train_dataset(self._train, spec=self._model.image, share=share, **order)
+        views = [self._rows(classifier, "train", depth, v) for v in range(1 + stage.cached_views)]
+        self._rows(classifier, "val", depth)  # Now, rather than in the middle of the steps.
+        size = len(self._train) * classifier.bytes_at(depth)
+        if isinstance(stage, HeadStage) and start_step == 0:
+            sample = np.arange(0, len(self._train), size // _STATISTICS_BYTES + 1)
+            classifier.head.standardise(views[0][sample])
+        if len(views) * size <= self._memory:
+            for rows in views:
+                rows.load()
+        own = share(stage.batch_size)
+        weights = example_weights(self._train, self._classes, self._data)
+
+        def gather(step: np.ndarray, positions: np.ndarray) -> list[np.ndarray]:
+            dice = np.random.default_rng([self._seed, int(step)])
+            chosen = dice.integers(len(views), size=len(positions))[own]
+            positions = positions[own]
+            activations = np.empty((len(positions), *views[0].shape), np.float32)
+            for view, rows in enumerate(views):
+                activations[chosen == view] = rows[positions[chosen == view]]
+            targets = targets_of([self._train[at] for at in positions], self._classes)
+            return [activations, targets, weights[positions]]
+
+        batches = index_batches(self._train, **order).enumerate(start_step)
+        return self._as_batches(batches, gather, views[0], own.stop - own.start)
+
+    def val(self, params: EasyDict, input_context: _Context) -> tf.data.Dataset:
+        """Every validation image once."""
+        return self._evaluated(params, "val", len(self._val), _share(input_context))
+
+    def train_eval(self, params: EasyDict, input_context: _Context) -> tf.data.Dataset:
+        """Some training images without augmentation, evenly spread."""
+        count = self._plan.config.train.eval_train_examples
+        return self._evaluated(params, "train", count, _share(input_context))
+
+    def _evaluated(
+        self, params: EasyDict, split: str, count: int, share: Callable[[int], slice]
+    ) -> tf.data.Dataset:
+        classifier, stage = get_classifier(self._model, params.fresh), params.stage
+        examples = self._val if split == "val" else self._train
+        chosen, batch = spread(len(examples), count), stage.batch_size // stage.accumulation_steps
+        if not (depth := self._cached_depth(classifier, stage)):
+            return eval_dataset(
+                [examples[at] for at in chosen],
+                num_classes=self._classes,
+                spec=self._model.image,
+                config=self._data,
+                batch_size=batch,
+                share=share,
+            )
+        rows = self._rows(classifier, split, depth)
+
+        def gather(positions: np.ndarray) -> list[np.ndarray]:
+            positions = positions[share(len(positions))]
+            targets = targets_of([examples[at] for at in positions], self._classes)
+            return [rows[positions], targets, np.ones(len(positions), np.float32)]
+
+        batches = tf.data.Dataset.from_tensor_slices(chosen).batch(batch)
+        return self._as_batches(batches, gather, rows, None)
+
+    def _cached_depth(self, classifier: Classifier, stage: StageSchedule) -> int:
+        """0 if nothing is frozen, or if the activations would outgrow the cache."""
+        if self._model.simulates_int8:
+            return 0  # Frozen blocks are rounded too, under ranges that keep changing.
+        depth = classifier.frozen_depth(stage)
+        rows = (1 + stage.cached_views) * len(self._train) + len(self._val)
+        too_large = rows * classifier.bytes_at(depth) > self._project.cache_size_gb * 2**30
+        if depth and too_large and not isinstance(stage, HeadStage):
+            _log.debug("The frozen blocks' output exceeds project.cache_size_gb; recomputing it.")
+            return 0
+        return depth
+
+    def _rows(self, classifier: Classifier, split: str, depth: int, view: int = 0) -> Rows:
+        if self._extractor is None:
+            self._extractor = Extractor(classifier, self._data, self._seed, self._project.cache_dir)
+        via, last = 0, self._plan.stages[-1]
+        if len(self._plan.stages) > 1 and depth == classifier.full_depth:
+            # Fine-tuning may want this on the way; it is kept if that costs little.
+            via = self._cached_depth(classifier, last)
+            if via == depth or len(self._train) * classifier.bytes_at(via) > self._memory:
+                via = 0
+        if split == "val":  # Always in float32: these are the export's own numbers.
+            return self._extractor.rows(self._val, Pass(depth), "Validation features", via)
+        title = "Training features" + (f", augmented view {view}" if view else "")
+        return self._extractor.rows(self._train, Pass(depth, view, last.precision), title, via)
+
+    def _as_batches(
+        self, source: tf.data.Dataset, gather: Callable[..., object], rows: Rows, size: int | None
+    ) -> tf.data.Dataset:
+        @tf.autograph.experimental.do_not_convert
+        def load(*arguments: tf.Tensor) -> Nest:
+            values = tf.numpy_function(gather, arguments, [tf.float32] * 3)
+            shapes = [(size, *rows.shape), (size, self._classes), (size,)]
+            activations, targets, weights = map(tf.ensure_shape, values, shapes)
+            return {"activations": activations}, {"targets": targets, "weights": weights}
+
+        return without_autotune(source.map(load).prefetch(1))

@@ -1,0 +1,216 @@
+"""One training command, from its config to its summary."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from estimator_cls import atomic, cache
+from estimator_cls.config import Config, load_config
+from estimator_cls.config.plugins import plugin_references
+from estimator_cls.data.classes import some
+from estimator_cls.data.index import DataIndex
+from estimator_cls.data.loading import BadDataError
+from estimator_cls.estimator.callbacks import SessionRunHook
+from estimator_cls.estimator.devices.startup import start_tensorflow
+from estimator_cls.estimator.disk import explaining_disk_errors, locked
+from estimator_cls.estimator.distributed.cluster import task_from_environment
+from estimator_cls.estimator.distributed.heartbeat import beating
+from estimator_cls.estimator.distributed.worker_group import current_group
+from estimator_cls.estimator.interrupts import terminating_as_interrupt
+from estimator_cls.plugins import load_plugin, plugin_errors
+from estimator_cls.runs.folder import RunFolder, Summary
+from estimator_cls.training.cluster_checks import (
+    await_first_checkpoint,
+    check_same_run,
+    cluster_devices,
+)
+from estimator_cls.training.data_source import is_demo, load_index, run_name
+from estimator_cls.training.plan import Plan, total_steps
+from estimator_cls.training.plan_builder import PlanBuilder, needs_convolutions
+from estimator_cls.training.resume import (
+    begin_run,
+    check_ours,
+    is_finished,
+    resumed_config,
+    resumed_data,
+)
+from estimator_cls.training.run_log import RunLog
+from estimator_cls.training.stats import dataset_stats
+
+__all__ = ["train_run"]
+
+_log = logging.getLogger(__name__)
+# Gets a run that has just finished, while that run still has its lock and its log.
+_OnFinished = Callable[[RunFolder, Config, DataIndex], None]
+
+
+def train_run(
+    config: Config, hooks: Sequence[SessionRunHook], on_finished: _OnFinished
+) -> tuple[Path, Summary]:
+    """Start or resume the run that `config` describes, and return its folder and its summary."""
+    started_at = time.monotonic()
+    run = RunFolder(config.project.model_dir or Path("runs") / run_name(config))
+    check_ours(run, config.data.path)
+    task = task_from_environment()
+    with (
+        terminating_as_interrupt(),
+        RunLog() as log,
+        explaining_disk_errors(run.path),
+        plugin_errors(),
+        # From the start: the chief's first checkpoint may be a long time coming.
+        beating(run.path, "evaluator") if task.is_evaluator else contextlib.nullcontext(),
+    ):
+        if task.is_evaluator:
+            await_first_checkpoint(run, config.session)
+        config = load_config(overrides={"project.model_dir": run.path}, base=config)
+        config, changes = resumed_config(run, config)
+        config = _as_demo(config)
+        if references := plugin_references(config.plugins):
+            start_tensorflow(config.session, cluster=True)  # Before a plug-in can import it.
+            for reference in references:
+                load_plugin(reference)
+        index = resumed_data(run, _load_index(config, run, task.is_chief))
+        if is_finished(run, config, len(index.splits["train"]), changes):
+            return run.path, _finished_before(run, changes)
+
+        stats = dataset_stats(index)
+        if not references:
+            convolutions = needs_convolutions(config, stats)
+            start_tensorflow(config.session, convolutions=convolutions, cluster=True)
+        with (group := current_group()).together():
+            plan = PlanBuilder(config, stats, cluster_devices(group), run).build()
+            check_same_run(group, plan.config, index)
+            if not task.is_chief:
+                return run.path, _assist(plan, index, run, hooks, started_at)
+            with locked(run.path):
+                _announce(plan, index, run, changes)
+                # First, because it marks the folder as ours.
+                _write_summary(run, index, {"status": "running"})
+                begin_run(run, plan, index)
+                log.write_to(run.log_file)
+                summary = _train(plan, index, run, hooks, started_at)
+                on_finished(run, plan.config, index)
+                _log.info("Finished in %.1f s.", time.monotonic() - started_at)
+            return run.path, group.from_chief(summary)
+
+
+def _as_demo(config: Config) -> Config:
+    if not is_demo(config):
+        return config
+    _log.info("This is the demo, on scikit-learn's digits. Pass --data to train on your images.")
+    if config.model.network or config.plugins.architecture or config.train.warm_start.path:
+        return config
+    return load_config(overrides={"model.network": "small_cnn"}, base=config)
+
+
+def _load_index(config: Config, run: RunFolder, is_chief: bool) -> DataIndex:
+    try:
+        return load_index(config)
+    except BadDataError as error:
+        if not is_chief:
+            raise
+        error.index.write_skipped(run.skipped_file)
+        raise BadDataError(
+            f"{error}\nAll are listed in {run.skipped_file}.", error.index
+        ) from error
+
+
+def _finished_before(run: RunFolder, changes: Mapping[str, str]) -> Summary:
+    summary = run.read_summary()
+    _log.info(
+        "%s already finished at step %d, so nothing was changed. A larger --max_steps continues "
+        "it, and another --model_dir starts a new run.",
+        run.path,
+        summary["steps"],
+    )
+    if changes:
+        _log.warning("These were not applied: %s.", "; ".join(changes.values()))
+    return summary
+
+
+def _announce(plan: Plan, index: DataIndex, run: RunFolder, changes: Mapping[str, str]) -> None:
+    train, model, names = plan.config.train, plan.model, index.class_names
+    counts = ", ".join(f"{len(examples):,} {name}" for name, examples in index.splits.items())
+    _log.info("Data: %s images in %d classes: %s.", counts, len(names), some(names, 10))
+    if run.started:
+        _log.info("Resuming %s from step %d.", run.path, run.checkpoints.steps()[-1])
+        if train.warm_start.path:
+            _log.info("That checkpoint wins over the warm start.")
+        if changes:
+            _log.info("With new settings: %s.", "; ".join(changes.values()))
+    elif plan.reasons:
+        _log.info("The %s preset chose:\n  %s", train.preset, "\n  ".join(plan.reasons))
+    only_first = train.max_steps and (plan.stages[0].steps or 0) >= train.max_steps
+    stages = [
+        f"{stage.name} (batch {stage.batch_size}, "
+        + (f"{stage.steps} steps)" if stage.steps else f"up to step {train.max_steps})")
+        for stage in (plan.stages[:1] if only_first else plan.stages)
+    ]
+    joint = ", then if needed " if train.good_enough is not None else ", then "
+    _log.info("Training %s: %s.", model.network.name, joint.join(stages))
+    chosen = {
+        "the WILDCAT head": model.settings.head == "wildcat",
+        f"the optimizer {train.optimizer.name}": train.optimizer.name,
+        f"the {train.schedule.name} schedule": train.schedule.name,
+        "moving averages": model.keeps_averages,
+        "an auxiliary head": model.settings.auxiliary_layer,
+        f"int8 simulated from step {train.quant_delay}": train.quant,
+    }
+    if extras := [words for words, wanted in chosen.items() if wanted]:
+        _log.info("With %s.", ", ".join(extras))
+    if train.quant and train.quant_delay >= total_steps(plan.stages, train.max_steps):
+        _log.warning(
+            "The run ends before that, so no step learns from it. Lower train.quant_delay."
+        )
+    if (group := current_group()).size > 1:
+        _log.info("%d trainers share each batch.", group.size)
+    if group.task.has_evaluator:
+        _log.info("The evaluator task evaluates and exports.")
+
+
+def _write_summary(run: RunFolder, index: DataIndex, results: Summary) -> Summary:
+    atomic.write_json(run.summary_file, summary := run.new_summary(index.splits, results))
+    return summary
+
+
+def _assist(
+    plan: Plan, index: DataIndex, run: RunFolder, hooks: Sequence[SessionRunHook], started_at: float
+) -> Summary:
+    """Take part in the run as a worker or as the evaluator."""
+    from estimator_cls.training.estimator_specs import run_estimator
+    from estimator_cls.training.results import collect_results
+
+    group = current_group()
+    _log.info("This is %s %d; the chief reports the progress.", group.task.kind, group.task.index)
+    run_estimator(plan, index, run, hooks, started_at)
+    if group.task.is_evaluator:
+        return run.new_summary(index.splits, collect_results(run, index))
+    return group.from_chief(Summary())
+
+
+def _train(
+    plan: Plan, index: DataIndex, run: RunFolder, hooks: Sequence[SessionRunHook], started_at: float
+) -> Summary:
+    from estimator_cls.training.estimator_specs import run_estimator
+    from estimator_cls.training.results import collect_results
+
+    try:
+        with plugin_errors():
+            run_estimator(plan, index, run, hooks, started_at)
+        results = collect_results(run, index)
+    except KeyboardInterrupt:
+        with contextlib.suppress(OSError):
+            _write_summary(run, index, {"status": "interrupted"})
+        raise
+    except Exception as error:
+        with contextlib.suppress(OSError):  # The disk may be what failed.
+            _write_summary(run, index, {"status": "failed", "error": str(error)})
+        raise
+    project, train = plan.config.project, plan.config.train
+    cache.trim(project.cache_dir, project.cache_size_gb * 2**30)
+    results["stop_reason"] = run.checkpoints.read_state(run.checkpoints.steps()[-1]).stop_reason
+    if train.quant and (best := run.best_step()) <= train.quant_delay:
+        _log.warning("The best step, %d, is within train.quant_delay: it trained in float.", best)
+    return _write_summary(run, index, results)

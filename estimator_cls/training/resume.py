@@ -1,0 +1,146 @@
+"""Whether a command may go on with what is in a run folder, and what it saves there to begin."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from estimator_cls import atomic
+from estimator_cls.config import Config, load_config, save_config
+from estimator_cls.config.loading import Settings, flatten
+from estimator_cls.data.classes import some
+from estimator_cls.data.index import DataIndex
+from estimator_cls.errors import InputError
+from estimator_cls.models.networks.lookup import network_name, save_network
+from estimator_cls.runs.folder import RunFolder
+from estimator_cls.runs.manifest import installed_versions, labels_text
+from estimator_cls.training.data_record import data_changes, in_recorded_order, write_data_record
+from estimator_cls.training.model_files import with_copies, without_originals
+from estimator_cls.training.plan import Plan, plan_stages, total_steps
+
+__all__ = [
+    "begin_run",
+    "carried_settings",
+    "check_ours",
+    "is_finished",
+    "resumed_config",
+    "resumed_data",
+    "stated_settings",
+]
+
+# With any of these changed, the checkpoints or the best metric would mean something else.
+_FIXED = (
+    "model.",
+    *(f"train.{key}" for key in ("trainable", "unfreeze_share", "seed", "preset", "monitor")),
+    *(f"data.{key}" for key in ("val_fraction", "resize_", "crop_fraction", "grayscale", "multi_")),
+    *(f"train.{key}" for key in ("optimizer.name", "ap_method", "quant")),
+    *(f"plugins.{key}" for key in ("architecture", "objective", "optimizer")),
+)
+_CHANGES_THE_MATHS = ("session.sync_batch_norm", "session.deterministic")
+_START_AGAIN = "To start a new run, choose another --model_dir."
+
+
+def _shown(value: object) -> str:
+    if not isinstance(value, tuple):
+        return str(value)
+    return ("x" if isinstance(value[0], int) else ",").join(map(str, value)) if value else "empty"
+
+
+def stated_settings(config: Config) -> Settings:
+    """The settings that the user gave a value."""
+    return {k: v for k, v in flatten(config, only_set=True).items() if v is not None}
+
+
+def carried_settings(run: RunFolder) -> Settings:
+    """A run's saved settings, without those that belong to the machine that it was trained on."""
+    return {
+        key: value
+        for key, value in flatten(run.read_config()).items()
+        if key in _CHANGES_THE_MATHS or not key.startswith(("project.", "session."))
+    }
+
+
+def check_ours(run: RunFolder, data_path: Path | None) -> None:
+    """Refuse a folder in which training would overwrite, or be mixed up with, something else."""
+    if data_path and run.path.resolve().is_relative_to(data_path.resolve()):
+        raise InputError(
+            f"The run folder {run.path} is inside the data folder {data_path}, where it "
+            "would be read as a class. Choose a --model_dir outside it."
+        )
+    files = (run.config_file, run.labels_file, run.summary_file, run.log_file, run.metrics_file)
+    taken = [path for path in (*files, run.checkpoints.folder, run.exports) if path.exists()]
+    if taken and not run.is_run:
+        raise InputError(
+            f"{run.path} holds {taken[0].name} but is not a run folder, and training would "
+            "overwrite it. Choose another --model_dir."
+        )
+    if not run.started and any(run.exports.glob("*/[0-9]*")):
+        raise InputError(
+            f"{run.path} holds exports but no checkpoints, so its run cannot go on, and a "
+            f"new one would be mixed up with it. {_START_AGAIN}"
+        )
+
+
+def resumed_config(run: RunFolder, config: Config) -> tuple[Config, dict[str, str]]:
+    """Lay what `config` states over the run's saved settings. Also word each change, by its key."""
+    if not run.started:
+        return config, {}
+    saved = carried_settings(run)
+    stated = without_originals(stated_settings(config), saved)
+    if network := stated.get("model.network"):
+        stated["model.network"] = network_name(network)
+    if saved["model.network"] == "small_cnn" and not saved["model.pretrained"]:
+        stated.pop("model.pretrained", None)  # It has no published weights either way.
+    changes = {
+        key: f"{key} is {_shown(saved[key])} there and {_shown(value)} here"
+        for key, value in stated.items()
+        if key in saved and saved[key] != value and not isinstance(value, Path)
+    }
+    if refused := [text for key, text in changes.items() if key.startswith(_FIXED)]:
+        raise InputError(f"{run.path} holds another run: {'; '.join(refused)}. {_START_AGAIN}")
+    if "train.moving_average_decay" in changes and not saved["train.moving_average_decay"]:
+        raise InputError(
+            f"{run.path} has kept no moving averages. Start a new run that does, with "
+            f"another --model_dir and --set train.warm_start.path={run.path}."
+        )
+    return load_config(overrides=stated, base=load_config(overrides=saved)), changes
+
+
+def resumed_data(run: RunFolder, index: DataIndex) -> DataIndex:
+    """Put the examples in the order in which the run has seen them. Other ones are refused."""
+    if not run.started:
+        return index
+    if (saved := run.read_labels()) != (names := tuple(index.class_names)):
+        extras = {"the run": set(saved) - set(names), "the data": set(names) - set(saved)}
+        differences = [
+            f"only {side} has {some(sorted(own))}" for side, own in extras.items() if own
+        ]
+        detail = "; ".join(differences) or "their order differs"
+        raise InputError(f"{run.path} was trained on other classes: {detail}. {_START_AGAIN}")
+    # Its best score would be compared with scores on other images, or on its training images.
+    if changes := data_changes(run.examples_file, index):
+        raise InputError(
+            f"The images differ from those that {run.path} was trained on: {changes}. "
+            f"{_START_AGAIN} Features that are already cached are not computed again."
+        )
+    return in_recorded_order(run.examples_file, index)
+
+
+def is_finished(run: RunFolder, config: Config, count: int, changes: Collection[str]) -> bool:
+    """Whether the run has ended, and the `changes` to its settings give it no more to do."""
+    if run.read_summary().get("status") != "finished":
+        return False
+    state = run.checkpoints.newest_state()
+    planned = total_steps(plan_stages(config, count), config.train.max_steps)
+    longer = "train.max_steps" in changes or "train.epochs" in changes
+    return bool(state and state.stop_reason and not (longer and state.goes_on_with(planned)))
+
+
+def begin_run(run: RunFolder, plan: Plan, index: DataIndex) -> None:
+    """Save all that a later command needs to go on with the run, or to rebuild its model."""
+    atomic.remove_leftovers(run.path)
+    save_config(with_copies(plan.config, run.model_files), run.config_file)
+    atomic.write_text(run.labels_file, labels_text(index.class_names))
+    index.write_skipped(run.skipped_file)
+    write_data_record(run.examples_file, index)
+    save_network(plan.model.network, run)
+    versions = installed_versions("keras-hub", "numpy", "Pillow").items()
+    atomic.write_text(run.packages_file, "".join(f"{name}=={at}\n" for name, at in versions))

@@ -1,0 +1,123 @@
+import codecs
+import runpy
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from estimator_cls.config import Config, SessionConfig, TrainConfig, load_config, save_config
+from estimator_cls.errors import InputError
+
+ROOT = Path(__file__).parents[2]
+TEXT = (
+    "train:\n  epochs: 3\n  learning_rate: 1e-3\ndata:\n  class_names: [007, no, \u00e9t\u00e9]\n"
+)
+
+
+def loaded(tmp_path, content):
+    path = tmp_path / "config.yaml"
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return load_config(path)
+
+
+def test_later_sources_win(tmp_path):
+    path = tmp_path / "config.json"
+    path.write_text('{"train": {"epochs": 1, "seed": 1, "patience": 1}}')
+    train = load_config(path, ["train.seed=2", "train.patience=2"], {"train.patience": "3"}).train
+    assert (train.epochs, train.seed, train.patience) == (1, 2, 3)
+
+
+def test_later_epochs_replace_earlier_max_steps():
+    assert load_config(None, ["train.max_steps=9"], {"train.epochs": 2}).train.max_steps is None
+    assert load_config(None, [], {"train.max_steps": 9, "train.epochs": 2}).train.max_steps == 9
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        TEXT,
+        TEXT.replace("\n", "\r\n"),
+        TEXT.replace("  ", "\t"),
+        TEXT.replace("  ", "\u00a0\u00a0"),
+        codecs.BOM_UTF8 + TEXT.encode(),
+        TEXT.encode("utf-16"),
+        TEXT.encode("utf-16-be"),
+    ],
+)
+def test_files_as_editors_save_them(tmp_path, content):
+    config = loaded(tmp_path, content)
+    assert (config.train.epochs, config.train.learning_rate) == (3, 0.001)
+    assert config.data.class_names == ("007", "no", "\u00e9t\u00e9")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("train: {epoch: 3}", "unknown key train.epoch. Did you mean train.epochs?"),
+        ("epochs: 3", "Did you mean train.epochs?"),
+        ("trian: {epochs: 3}", "Did you mean train?"),
+        ("train: {epochs: many}", "train.epochs cannot be 'many'"),
+        ("train: {batch_size: 0}", "train.batch_size cannot be '0'"),
+        ("train: {learning_rate: .nan}", "train.learning_rate cannot be"),
+        ("train: 3", "train is a section"),
+        ("train: {seed: 1}\ntrain: {epochs: 2}", "train appears twice"),
+        ("train:\n  seed: [1\n", "line 3"),
+        ("- 1", "must hold sections"),
+        ("format_version: 2", "Upgrade"),
+        ("model: {image_size: 1x2x3}", "model.image_size cannot be"),
+        (b"data: {path: \xe9}", "Save it as UTF-8"),
+    ],
+)
+def test_errors_name_the_file_and_the_key(tmp_path, content, message):
+    with pytest.raises(InputError) as caught:
+        loaded(tmp_path, content)
+    assert message in str(caught.value)
+    assert "config.yaml" in str(caught.value)
+
+
+@settings(derandomize=True, max_examples=150, deadline=None, database=None)
+@given(
+    st.lists(st.sampled_from([*"\n :-[]{},&*!?'\"#1\0", "train", "seed", "gpu", "session", "<<"]))
+)
+def test_any_text_gives_a_config_or_a_clear_error(tmp_path_factory, pieces):
+    try:
+        assert isinstance(loaded(tmp_path_factory.getbasetemp(), "".join(pieces)), Config)
+    except InputError as error:
+        assert "config.yaml" in str(error)
+
+
+def test_a_saved_config_loads_the_same(tmp_path):
+    assignments = [
+        "data.class_names=['null', '007', 'a, b', ' c']",
+        "data.class_weights={'007': 2}",
+        "model.image_size=32x48",
+        "session.gpu=none",
+        "train.learning_rate=1e-7",
+        f"data.path={tmp_path}/a: #b",
+    ]
+    config = load_config(None, assignments)
+    save_config(config, tmp_path / "saved.yaml")
+    assert load_config(tmp_path / "saved.yaml").model_dump() == config.model_dump()
+    assert config.model.image_size == (32, 48)
+
+
+@pytest.mark.parametrize(
+    ("given", "gpu"), [(0, "0"), ("0, 1", "0,1"), ([1, 0], "1,0"), ("ALL", "all")]
+)
+def test_gpu_spellings(given, gpu):
+    assert SessionConfig(gpu=given).gpu == gpu
+
+
+def test_the_process_wide_instances_are_validated_and_shared():
+    TrainConfig.get_default().epochs = 7
+    assert Config.get_default().train.epochs == 7
+    assert load_config().train.epochs is None
+    with pytest.raises(ValueError, match="greater than 0"):
+        TrainConfig.get_default().epochs = -1
+
+
+def test_the_reference_page_is_current():
+    page = runpy.run_path(str(ROOT / "scripts/config_reference.py"))["page"]
+    text = (ROOT / "docs/configuration.md").read_text("utf-8")
+    assert page(text) == text, "Run `make docs`."

@@ -1,0 +1,19 @@
+"""`train` without report.html and, with EXPORTS=no, without exports. They are most of the cost."""
+
+import os
+import sys
+
+from estimator_cls import api, train
+from estimator_cls.insight import quick_report
+from estimator_cls.training import estimator_specs, results
+
+if __name__ == "__main__":
+    quick_report.write_run_report = lambda *_: print("A report was due.")
+    if os.environ.get("EXPORTS") == "no":
+        estimator_specs.build_exporters = lambda *_: []
+        results.collect_results = lambda *_: {
+            "status": "finished",
+            "best": {"step": 0, "metrics": {}},
+        }
+        api.TrainResult.best_export = None
+    sys.exit(train.main())
