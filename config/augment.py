@@ -1,8 +1,8 @@
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, PositiveFloat
 
-from estimator_cls.config.section import Probability, Section
+from estimator_cls.config.section import Probability, Section, Share
 
 __all__ = ["AugmentConfig", "ResizeMethod"]
 
@@ -14,10 +14,8 @@ def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
 
 
 ResizeMethod = Literal["bilinear", "bicubic", "lanczos", "area", "nearest"]
-_Share = Annotated[float, Field(gt=0, le=1)]
-_Ratio = Annotated[float, Field(gt=0)]
-_ShareRange = Annotated[tuple[_Share, _Share], AfterValidator(_ascending)]
-_RatioRange = Annotated[tuple[_Ratio, _Ratio], AfterValidator(_ascending)]
+_ShareRange = Annotated[tuple[Share, Share], AfterValidator(_ascending)]
+_RatioRange = Annotated[tuple[PositiveFloat, PositiveFloat], AfterValidator(_ascending)]
 
 
 class AugmentConfig(Section):
@@ -33,7 +31,7 @@ class AugmentConfig(Section):
     central_crop_probability: Probability = Field(
         0.0, description="Chance of a central crop, in place of a random one."
     )
-    central_crop_fraction: _Share = Field(
+    central_crop_fraction: Share = Field(
         0.875, description="The share of each side that a central crop keeps."
     )
     pad_probability: Probability = Field(

@@ -3,11 +3,9 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, PositiveInt
 
 from estimator_cls.config.augment import AugmentConfig, ResizeMethod
-from estimator_cls.config.section import Names, Probability, Section, UserPath
+from estimator_cls.config.section import Names, Probability, Section, Share, UserPath
 
-__all__ = ["DataConfig", "ManifestConfig", "RecordsConfig", "ResizeMode"]
-
-ResizeMode = Literal["crop", "pad", "stretch"]
+__all__ = ["DataConfig", "ManifestConfig", "RecordsConfig"]
 
 
 def _channels(count: int) -> int:
@@ -23,12 +21,10 @@ class ManifestConfig(Section):
     label_column: str | None = Field(None, description="The column of labels. Or `none`.")
     class_columns: Names | None = Field(None, description="One 0/1 column per class.")
     split_column: str | None = Field(
-        None,
-        description="The column that says train, val or test. Or `none`.",
+        None, description="The column that says train, val or test. Or `none`."
     )
     group_column: str | None = Field(
-        None,
-        description="Rows that share this value stay in one split. Or `none`.",
+        None, description="Rows that share this value stay in one split. Or `none`."
     )
     box_columns: Names | None = Field(
         None, min_length=4, max_length=4, description="The columns xmin, ymin, xmax and ymax."
@@ -104,10 +100,10 @@ class DataConfig(Section):
         256.0, gt=0, description="Larger images are refused, by the exported graph too."
     )
 
-    resize_mode: ResizeMode = Field(
+    resize_mode: Literal["crop", "pad", "stretch"] = Field(
         "crop", description="Fit images by a central crop, by padding with black, or by stretching."
     )
-    crop_fraction: Annotated[float, Field(gt=0, le=1)] | None = Field(
+    crop_fraction: Share | None = Field(
         None,
         description="The central share of each side that is kept. Null means the network's own "
         "when resize_mode is crop, else 1.",

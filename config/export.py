@@ -1,14 +1,6 @@
 from typing import Annotated, Literal, Self
 
-from pydantic import (
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from estimator_cls.config.section import Names, Section
 
@@ -34,14 +26,15 @@ class ExportConfig(Section):
         description="A new best waits until training is this far past the last export, or ends. "
         "Null keeps exporting to a small share of the run, or is 0 with `train.eval_every_steps`.",
     )
-    tolerance: PositiveFloat = Field(
-        1e-3, description="How far an export's answers may be from the trainer's."
+    tolerance: float = Field(
+        1e-3, gt=0, description="How far an export's answers may be from the trainer's."
     )
     quantize: Literal["float16", "dynamic", "int8"] | None = Field(
         None, description="How TFLite and ONNX files are made smaller. Null keeps float32."
     )
-    max_accuracy_drop: NonNegativeFloat = Field(
+    max_accuracy_drop: float = Field(
         1.0,
+        ge=0,
         description="A quantised file is refused if it loses more points than this of validation "
         "accuracy (mAP if multi-label).",
     )

@@ -1,21 +1,14 @@
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    NonNegativeFloat,
-    PositiveFloat,
-    PositiveInt,
-    field_validator,
-)
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, field_validator
 
 from estimator_cls.config.section import Section, UserPath, split_names
 
 __all__ = ["ModelConfig"]
 
 
-def _height_and_width(value: Any) -> Any:
+def _height_and_width(value: object) -> object:
     if isinstance(value, str):
         value = re.split(r"\s*[x,\u00d7]\s*", value.strip().lower())
     elif isinstance(value, int):
@@ -27,8 +20,10 @@ _Side = Annotated[int, Field(ge=4, le=4096)]
 _ImageSize = Annotated[tuple[_Side, _Side], BeforeValidator(_height_and_width)]
 
 
-def _per_channel(value: Any) -> Any:
-    values = split_names(value) if isinstance(value, str | list | tuple) else [value]
+def _per_channel(value: object) -> object:
+    values = split_names(value)
+    if not isinstance(values, list | tuple):
+        values = [values]
     return list(values) * 3 if len(values) == 1 else values
 
 
@@ -45,7 +40,7 @@ class WildcatConfig(Section):
     k: PositiveFloat = Field(
         0.2, description="The cells pooled at each extreme: a count, or under 1, a fraction."
     )
-    alpha: NonNegativeFloat = Field(0.7, description="The weight of the lowest cells.")
+    alpha: float = Field(0.7, ge=0, description="The weight of the lowest cells.")
 
     @field_validator("k")
     @classmethod

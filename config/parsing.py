@@ -3,8 +3,8 @@
 import codecs
 import json
 import re
+from collections.abc import Hashable, Sequence
 from pathlib import Path
-from typing import Any
 
 import yaml
 
@@ -13,8 +13,8 @@ from estimator_cls.errors import InputError
 __all__ = ["parse_value", "read_mapping"]
 
 
-def _unique_keys(pairs: list[tuple[Any, Any]]) -> dict[str, Any]:
-    mapping: dict[str, Any] = {}
+def _unique_keys(pairs: Sequence[tuple[object, object]]) -> dict[str, object]:
+    mapping: dict[str, object] = {}
     for key, value in pairs:
         name = str(key).strip()
         if name in mapping:
@@ -31,7 +31,9 @@ class _TextLoader(yaml.SafeLoader):
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+    def construct_mapping(
+        self, node: yaml.MappingNode, deep: bool = False
+    ) -> dict[Hashable, object]:
         _unique_keys([(key.value, None) for key, _ in node.value])
         return super().construct_mapping(node, deep)
 
@@ -44,7 +46,7 @@ def _decode(raw: bytes) -> str:
     return raw.decode("utf-8-sig")
 
 
-def _parse(text: str) -> Any:
+def _parse(text: str) -> object:
     try:
         return json.loads(text, object_pairs_hook=_unique_keys)
     except json.JSONDecodeError:
@@ -63,7 +65,7 @@ def _explain(error: Exception) -> str:
     return " ".join(str(error).split())
 
 
-def read_mapping(path: Path) -> dict[str, Any]:
+def read_mapping(path: Path) -> dict[str, object]:
     try:
         content = _parse(_decode(path.read_bytes()))
     except OSError as error:
@@ -77,7 +79,7 @@ def read_mapping(path: Path) -> dict[str, Any]:
     return content or {}
 
 
-def parse_value(text: str) -> Any:
+def parse_value(text: str) -> object:
     """The right side of `--set key=value`: a YAML list, mapping or null, or else the text."""
     if text.strip() not in ("null", "~", "") and not text.lstrip().startswith(("[", "{")):
         return text.strip()

@@ -1,6 +1,6 @@
 import json
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
 
@@ -22,7 +22,7 @@ def _check_reference(text: str) -> str:
     return text.strip()
 
 
-def _typed(value: Any) -> Any:
+def _typed(value: object) -> object:
     """Config files leave scalars as text, and these have no field to give them a type."""
     if isinstance(value, dict):
         return {key: _typed(item) for key, item in value.items()}
@@ -30,14 +30,16 @@ def _typed(value: Any) -> Any:
         return [_typed(item) for item in value]
     if value in ("True", "False"):
         return value == "True"
+    if not isinstance(value, str | bytes | bytearray):
+        return value
     try:
         parsed = json.loads(value, parse_constant=str)
-    except (TypeError, ValueError):
+    except ValueError:
         return value
     return parsed if isinstance(parsed, int | float) else value
 
 
-def with_locations(value: Any, relocate: Callable[[str], str]) -> Any:
+def with_locations(value: object, relocate: Callable[[str], str]) -> object:
     """A plug-in key's value, with `relocate` applied to the part of each name before its colon."""
     if isinstance(value, list | tuple):
         return tuple(with_locations(item, relocate) for item in value)

@@ -1,11 +1,11 @@
 """What every config class shares: strict keys, validation on assignment, a default instance."""
 
 from pathlib import Path
-from typing import Annotated, Any, Self, cast
+from typing import Annotated, Self, cast
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
-__all__ = ["Names", "Probability", "Section", "UserPath", "split_names"]
+__all__ = ["Names", "Probability", "Section", "Share", "UserPath", "split_names"]
 
 _DEFAULTS: dict[type, "Section"] = {}
 
@@ -30,27 +30,27 @@ class Section(BaseModel):
         """Make this the instance that `get_default` returns."""
         _DEFAULTS[type(self)] = self
 
-    def with_fallbacks(self, **values: Any) -> Self:
+    def with_fallbacks(self, **values: object) -> Self:
         """A copy that takes `values` for the fields that were left out or are null."""
         chosen = {name: getattr(self, name) for name in self.model_fields_set}
-        return type(self)(
-            **{**chosen, **{k: v for k, v in values.items() if chosen.get(k) is None}}
-        )
+        fallbacks = {name: value for name, value in values.items() if chosen.get(name) is None}
+        return type(self)(**chosen | fallbacks)
 
 
-def split_names(value: Any) -> Any:
+def split_names(value: object) -> object:
     if isinstance(value, str):
         return [name.strip() for name in value.split(",") if name.strip()]
     return value
 
 
-def _reject_blank(value: Any) -> Any:
+def _reject_blank(value: object) -> object:
     if isinstance(value, str) and not value.strip():
         raise ValueError("the path is empty")
     return value
 
 
 Probability = Annotated[float, Field(ge=0, le=1)]
+Share = Annotated[float, Field(gt=0, le=1)]
 UserPath = Annotated[Path, BeforeValidator(_reject_blank), AfterValidator(Path.expanduser)]
 # A list, or text with commas between the items.
 Names = Annotated[tuple[str, ...], BeforeValidator(split_names)]

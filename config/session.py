@@ -1,5 +1,4 @@
 import re
-from typing import Any
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
@@ -49,7 +48,7 @@ class SessionConfig(Section):
 
     @field_validator("gpu", mode="before")
     @classmethod
-    def _normalise_gpu(cls, value: Any) -> str | None:
+    def _normalise_gpu(cls, value: object) -> str | None:
         if value is None:
             return None
         text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)

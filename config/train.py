@@ -1,15 +1,14 @@
-from typing import Annotated, Literal
+from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from estimator_cls.config.section import Names, Section
+from estimator_cls.config.section import Names, Section, Share
 from estimator_cls.config.tuning import OptimizerConfig, ScheduleConfig
 from estimator_cls.config.warm_start import WarmStartConfig
 
 __all__ = ["TrainConfig"]
 
 _AUTO = " Null lets the preset choose."
-_Share = Annotated[float, Field(gt=0, le=1)]
 _CLOCK = " It goes by the clock, so a resumed run may differ from an uninterrupted one."
 
 
@@ -65,7 +64,7 @@ class TrainConfig(Section):
     backbone_rate_factor: PositiveFloat | None = Field(
         None, description="The last block's rate, as a multiple of the head's." + _AUTO
     )
-    layer_decay: _Share | None = Field(
+    layer_decay: Share | None = Field(
         None, description="Each block's rate, as a multiple of the next one's." + _AUTO
     )
     precision: Literal["float32", "bfloat16", "float16"] | None = Field(
@@ -95,7 +94,7 @@ class TrainConfig(Section):
         None,
         description="With `auto`, skip fine-tuning if the head reaches this on `monitor`." + _AUTO,
     )
-    unfreeze_share: _Share | None = Field(
+    unfreeze_share: Share | None = Field(
         None, description="With `auto`, the share of blocks to fine-tune, from the top." + _AUTO
     )
     cached_views: NonNegativeInt | None = Field(

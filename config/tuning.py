@@ -1,13 +1,6 @@
 from typing import Literal, Self
 
-from pydantic import (
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    model_validator,
-)
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from estimator_cls.config.section import Section
 
@@ -77,8 +70,10 @@ class ScheduleConfig(Section):
     )
     power: PositiveFloat = Field(1.0, description="For `polynomial`.")
     end_rate: NonNegativeFloat = Field(0.0, description="The rate that no decay goes below.")
-    warmup_steps: NonNegativeInt | None = Field(
-        None, description="Null means a tenth of the stage for cosine, and none for the others."
+    warmup_steps: int | None = Field(
+        None,
+        ge=0,
+        description="Null means a tenth of the stage for cosine, and none for the others.",
     )
     warmup_epochs: NonNegativeFloat | None = Field(None, description="`warmup_steps`, in epochs.")
 
