@@ -9,12 +9,12 @@ from estimator_cls.data.index import DataIndex
 from estimator_cls.data.listing import Listing, printable
 from estimator_cls.errors import InputError, did_you_mean
 
-__all__ = ["check_trainable", "class_lookup", "is_integer", "some"]
+__all__ = ["check_trainable", "class_lookup", "some"]
 
 _SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
 
 
-def is_integer(text: str) -> bool:
+def _is_integer(text: str) -> bool:
     digits = text.removeprefix("-")
     return digits.isascii() and digits.isdigit() and len(digits) < 19
 
@@ -41,14 +41,14 @@ def class_lookup(
     else:
         names = list(listings[0].classes) if listings[0].ordered else []
         rest = {*users, *(name for listing in listings for name in listing.classes)} - {*names}
-        numeric = all(map(is_integer, rest))
+        numeric = all(map(_is_integer, rest))
         names += sorted(rest, key=lambda name: (int(name) if numeric else 0, name))
     _check_names(names, config)
 
     lookup = {name: number for number, name in enumerate(names)}
     if unknown := [label for label in users if label not in lookup]:
         # Labels are either all names or all positions: a mixture would be a guess.
-        if not all(map(is_integer, users)):
+        if not all(map(_is_integer, users)):
             raise InputError(
                 f"{users[unknown[0]]} has the label {unknown[0]!r}, which is not in "
                 f"data.class_names.{did_you_mean(unknown[0], names)} Add it, or correct the label."

@@ -13,7 +13,6 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from estimator_cls.errors import InputError
 
 __all__ = [
-    "GRAPH_FORMATS",
     "ImageError",
     "encode_png",
     "graph_decodes",
@@ -23,7 +22,6 @@ __all__ = [
     "upright_rgb",
 ]
 
-GRAPH_FORMATS = "JPEG, PNG, GIF, WebP and uncompressed 8-, 24- or 32-bit BMP"
 # A fixed list, as some of Pillow's other formats have no signature or start other programs.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF", "JPEG2000", "QOI")
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")

@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from estimator_cls import atomic, cache
+from estimator_cls import cache
+from estimator_cls.data.memo import build_once
 
 __all__ = ["write_digits"]
 
@@ -15,13 +16,7 @@ _SPLIT_CYCLE = ("train", "train", "val", "train", "train", "test", "train")
 def write_digits(cache_dir: Path | None) -> Path:
     """The digits as 8x8 PNG files in split and class folders, written once into the cache."""
     entry = cache.entry(cache_dir, "demo", "v1")
-    if not entry.is_dir():
-        try:
-            with atomic.replacing(entry, durable=False) as temporary:
-                _write(temporary / "digits")
-        except OSError:
-            if not entry.is_dir():  # Otherwise another process got there first.
-                raise
+    build_once(entry, lambda folder: _write(folder / "digits"))
     return entry / "digits"
 
 

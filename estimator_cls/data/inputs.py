@@ -4,7 +4,6 @@ import math
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from random import Random
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -33,6 +32,8 @@ _STEPS_PER_DRAW = 64
 # Up to this size, augmenting is mostly Python, and more threads would only take turns.
 _SMALL_PIXELS = 64 * 64
 _EVAL_SHARE_OF_MEMORY = 0.25
+
+_Element = tuple[dict[str, tf.Tensor], dict[str, tf.Tensor]]
 
 
 def train_dataset(
@@ -93,10 +94,9 @@ def eval_dataset(
         batch = batch[share(len(batch))]
         return [_read_all(batch), targets_of(batch, num_classes)]
 
-    def load(number: tf.Tensor) -> Any:
-        encoded, targets = _call(
-            read, [number], [tf.string, tf.float32], [[None], [None, num_classes]]
-        )
+    def load(number: tf.Tensor) -> _Element:
+        shapes = (None,), (None, num_classes)
+        encoded, targets = _call(read, [number], [tf.string, tf.float32], shapes)
         weights = tf.ones(tf.shape(targets)[:1])
         return _as_element(preprocess_batch(encoded, spec), targets, weights)
 
@@ -131,12 +131,10 @@ def view_dataset(
         return preprocess_batch(_call(read, [number], [tf.string], [[None]])[0], spec)
 
     def augment(_: int, positions: list[int], decoded: list[np.ndarray]) -> list[np.ndarray]:
-        views = [
-            augment_image(
-                pixels, spec, config.augment, Random(f"{seed}/{view}/{examples[at].digest}")
-            )
-            for at, pixels in zip(positions, decoded, strict=True)
-        ]
+        views = []
+        for at, pixels in zip(positions, decoded, strict=True):
+            dice = Random(f"{seed}/{view}/{examples[at].digest}")
+            views.append(augment_image(pixels, spec, config.augment, dice))
         return [np.array(views, np.float32)]
 
     numbers = _batch_numbers(examples, batch_size)
@@ -187,7 +185,7 @@ class _DecodedImages:
         numbers: tf.data.Dataset,
         positions_of: Callable[[int], list[int]],
         finish: Callable[[int, list[int], list[np.ndarray]], list[np.ndarray]],
-        shapes: list[list[Any]],
+        shapes: Sequence[Sequence[int | None]],
     ) -> tf.data.Dataset:
         """For each number, the float arrays that `finish` makes of its images."""
 
@@ -225,13 +223,12 @@ class _DecodedImages:
         """The images' shapes, and all their pixels end to end."""
         count = tf.size(encoded)
 
-        def step(at: tf.Tensor, shapes: tf.TensorArray, pixels: tf.TensorArray) -> tuple[Any, ...]:
+        def step(
+            at: tf.Tensor, shapes: tf.TensorArray, pixels: tf.TensorArray
+        ) -> tuple[tf.Tensor, tf.TensorArray, tf.TensorArray]:
             image = self._decode(tf.gather(encoded, at))
-            return (
-                at + 1,
-                shapes.write(at, tf.shape(image)),
-                pixels.write(at, tf.reshape(image, [-1])),
-            )
+            shapes = shapes.write(at, tf.shape(image))
+            return at + 1, shapes, pixels.write(at, tf.reshape(image, [-1]))
 
         shapes = tf.TensorArray(tf.int32, size=count, element_shape=[3])
         pixels = tf.TensorArray(tf.uint8, size=count, element_shape=[None], infer_shape=False)
@@ -261,7 +258,7 @@ def _batch_numbers(examples: Sequence[Example], batch_size: int) -> tf.data.Data
     return tf.data.Dataset.range(math.ceil(len(examples) / batch_size))
 
 
-def _as_element(images: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor) -> Any:
+def _as_element(images: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor) -> _Element:
     return {"image": images}, {"targets": targets, "weights": weights}
 
 
@@ -269,16 +266,16 @@ def _call(
     function: Callable[..., list[np.ndarray]],
     arguments: list[tf.Tensor],
     types: list[tf.DType],
-    shapes: list[list[Any]],
+    shapes: Sequence[Sequence[int | None]],
 ) -> list[tf.Tensor]:
     results = tf.nest.flatten(tf.numpy_function(function, arguments, types))
     return [tf.ensure_shape(result, shape) for result, shape in zip(results, shapes, strict=True)]
 
 
 def _map(
-    dataset: tf.data.Dataset, function: Callable[..., Any], workers: int | None = None
+    dataset: tf.data.Dataset, function: Callable[..., object], workers: int | None = None
 ) -> tf.data.Dataset:
-    def plain(*tensors: tf.Tensor) -> Any:
+    def plain(*tensors: tf.Tensor) -> object:
         return function(*tensors)
 
     # AutoGraph has nothing to convert here, and would take longer than the tracing itself.

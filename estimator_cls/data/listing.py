@@ -1,11 +1,13 @@
 """What a layout's reader returns: the images that it names, before any is opened."""
 
 import itertools
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
+from estimator_cls.config.data import DataConfig
 from estimator_cls.data.index import Skipped, Source
 
 __all__ = ["Box", "Entry", "Listing", "printable"]
@@ -17,6 +19,22 @@ class Box(NamedTuple):
     xmax: float
     ymax: float
     in_pixels: bool = False
+
+    def to_pixels(
+        self, width: int, height: int, config: DataConfig
+    ) -> tuple[int, int, int, int] | None:
+        x_unit, y_unit = (1, 1) if self.in_pixels else (width, height)
+        across = _span(self.xmin * x_unit, self.xmax * x_unit, config.box_width_factor, width)
+        down = _span(self.ymin * y_unit, self.ymax * y_unit, config.box_height_factor, height)
+        return (across[0], down[0], across[1], down[1]) if across and down else None
+
+
+def _span(low: float, high: float, factor: float, size: int) -> tuple[int, int] | None:
+    if not (math.isfinite(high - low) and max(low, 0) < min(high, size)):
+        return None
+    centre, reach = low / 2 + high / 2, (high - low) / 2 * factor
+    start = round(min(max(centre - reach, 0), size - 1))
+    return start, max(round(min(max(centre + reach, 0), size)), start + 1)
 
 
 class Entry(NamedTuple):

@@ -8,12 +8,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from estimator_cls.config.data import DataConfig
-from estimator_cls.data.boxes import pixel_box
 from estimator_cls.data.classes import check_trainable, class_lookup, some
 from estimator_cls.data.index import SPLITS, DataIndex, Example, Skipped, Source
 from estimator_cls.data.listing import Listing
 from estimator_cls.data.probe import Probe, digest_of
-from estimator_cls.data.readers import data_name, read_listing
+from estimator_cls.data.readers import data_name, data_path, read_listing
 from estimator_cls.data.scan import scan
 from estimator_cls.data.splits import hold_out
 from estimator_cls.errors import InputError, did_you_mean
@@ -35,14 +34,14 @@ def load_data(
     config: DataConfig, *, cache_dir: Path | None = None, keep_unlabelled: bool = False
 ) -> DataIndex:
     """Read `config.path` as it is. With `keep_unlabelled`, such images get no labels."""
-    return _load([_required(config)], config, cache_dir, keep_unlabelled)[0]
+    return _load([data_path(config)], config, cache_dir, keep_unlabelled)[0]
 
 
 def load_training_data(
     config: DataConfig, *, seed: int, cache_dir: Path | None = None
 ) -> DataIndex:
     """Read `config.path` and `config.eval_path` into checked train, val and perhaps test splits."""
-    paths = [_required(config), *([config.eval_path] if config.eval_path else [])]
+    paths = [data_path(config), *([config.eval_path] if config.eval_path else [])]
     index, *extra = _load(paths, config, cache_dir, keep_unlabelled=False)
     splits, skipped = dict(index.splits), list(index.skipped)
     for other in extra:
@@ -64,12 +63,6 @@ def load_training_data(
                     _log.warning("The class %r may be a misspelling.%s", name, hint)
     in_order = {name: splits[name] for name in SPLITS if name in splits}
     return dataclasses.replace(index, splits=in_order, skipped=skipped)
-
-
-def _required(config: DataConfig) -> Path:
-    if config.path is None:
-        raise InputError("No data was given. Pass --data.")
-    return config.path
 
 
 def _load(
@@ -124,7 +117,7 @@ def _fill(
             continue
         box = None
         if entry.box:
-            if (box := pixel_box(entry.box, width, height, config)) is None:
+            if (box := entry.box.to_pixels(width, height, config)) is None:
                 skipped.append(Skipped(entry.id, "the box is empty or outside the image"))
                 continue
             digest = digest_of(f"{digest}{box}".encode())

@@ -4,13 +4,14 @@ import json
 import logging
 import os
 import stat
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from estimator_cls import atomic, cache
 from estimator_cls.data.probe import digest_of
 
-__all__ = ["Memo", "stamp_of"]
+__all__ = ["Memo", "build_once", "stamp_of"]
 
 # Raise this when a reader or a check would find something else in the same bytes.
 _FORMAT_VERSION = 1
@@ -24,6 +25,16 @@ def stamp_of(path: str | Path) -> str:
         raise OSError(0, "not a regular file")
     # ctime too, as `cp -p` and unpacking an archive give new content an old mtime.
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def build_once(entry: Path, build: Callable[[Path], None]) -> None:
+    if not entry.is_dir():
+        try:
+            with atomic.replacing(entry, durable=False) as temporary:
+                build(temporary)
+        except OSError:
+            if not entry.is_dir():  # Otherwise another process got there first.
+                raise
 
 
 class Memo:
@@ -40,7 +51,7 @@ class Memo:
             return None
         return json.loads(body) if header == self._header(body) else None
 
-    def write(self, value: Any) -> None:
+    def write(self, value: object) -> None:
         body = json.dumps(value, separators=(",", ":")).encode()
         try:
             with atomic.replacing(self._path, durable=False) as temporary:

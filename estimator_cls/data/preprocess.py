@@ -64,8 +64,7 @@ def _trace(function: _Traced, shape: list[int | None]) -> _Traced:
             return function(tf.identity(encoded))  # Or a loop would carry its input on the GPU.
 
     signature = [tf.TensorSpec(shape, tf.string)]
-    traced: _Traced = tf.function(on_cpu, input_signature=signature, autograph=False)
-    return traced
+    return tf.function(on_cpu, input_signature=signature, autograph=False)
 
 
 @functools.lru_cache(maxsize=16)

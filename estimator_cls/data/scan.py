@@ -68,8 +68,7 @@ def _executor(count: int, workers: int) -> Executor:
     # runs the user's script again. The time-out ends workers whose parent was killed.
     from joblib.externals.loky import ProcessPoolExecutor
 
-    pool: Executor = ProcessPoolExecutor(workers, timeout=10)
-    return pool
+    return ProcessPoolExecutor(workers, timeout=10)
 
 
 def _probe_in_parallel(sources: list[Source], config: DataConfig) -> Iterator[Probe]:

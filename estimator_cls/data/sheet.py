@@ -1,6 +1,7 @@
 """Originals beside what training makes of them: as a PNG, an HTML page, or in TensorBoard."""
 
 import base64
+import contextlib
 import importlib.util
 import io
 import math
@@ -8,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
+from typing import TypedDict, Unpack
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
@@ -40,30 +42,29 @@ class Pair:
     augmented: Image.Image
 
 
+class _DatasetOptions(TypedDict):
+    """The keywords that a preview passes on to `train_dataset`."""
+
+    spec: ImageSpec
+    config: DataConfig
+    batch_size: int
+    seed: int
+
+
 def preview_pairs(
     examples: Sequence[Example],
     *,
     class_names: Sequence[str],
-    spec: ImageSpec,
-    config: DataConfig,
-    batch_size: int,
-    seed: int,
     count: int = 16,
+    **options: Unpack[_DatasetOptions],
 ) -> list[Pair]:
     """The first `count` images that `train_dataset` gives for these arguments."""
     from estimator_cls.data.inputs import train_dataset
 
+    num_classes, batch_size = len(class_names), options["batch_size"]
     steps = math.ceil(count / batch_size)
-    positions = Order(examples, len(class_names), config, batch_size, seed).batches(0, steps)
-    dataset = train_dataset(
-        examples,
-        num_classes=len(class_names),
-        spec=spec,
-        config=config,
-        batch_size=batch_size,
-        seed=seed,
-        stop_step=steps,
-    )
+    order = Order(examples, num_classes, options["config"], batch_size, options["seed"])
+    dataset = train_dataset(examples, num_classes=num_classes, stop_step=steps, **options)
     batches = list(dataset.as_numpy_iterator())
     images = np.concatenate([features["image"] for features, _ in batches])[:count]
     targets = np.concatenate([labels["targets"] for _, labels in batches])
@@ -74,7 +75,7 @@ def preview_pairs(
             _original(examples[at]),
             Image.fromarray(np.rint(image).astype(np.uint8)),
         )
-        for at, image, target in zip(positions.flat, images, targets, strict=False)
+        for at, image, target in zip(order.batches(0, steps).flat, images, targets, strict=False)
     ]
 
 
@@ -108,9 +109,8 @@ def _font() -> ImageFont.FreeTypeFont:
     """Pillow's own font has only Latin letters. Importing matplotlib for its one would be slow."""
     spec = importlib.util.find_spec("matplotlib")
     assert spec and spec.origin, "matplotlib is a dependency"
-    return ImageFont.truetype(
-        Path(spec.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", _FONT_SIZE
-    )
+    path = Path(spec.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf"
+    return ImageFont.truetype(path, _FONT_SIZE)
 
 
 def _card(pair: Pair, font: ImageFont.FreeTypeFont) -> Image.Image:
@@ -175,28 +175,15 @@ def write_tensorboard_pairs(
     examples: Sequence[Example],
     *,
     class_names: Sequence[str],
-    spec: ImageSpec,
-    config: DataConfig,
-    batch_size: int,
-    seed: int,
+    **options: Unpack[_DatasetOptions],
 ) -> None:
     """Write the first pairs of `preview_pairs` as images under the tag `inputs`, at step 0."""
     import tensorflow as tf
 
-    pairs = preview_pairs(
-        examples,
-        class_names=class_names,
-        spec=spec,
-        config=config,
-        batch_size=batch_size,
-        seed=seed,
-        count=min(_TENSORBOARD_PAIRS, batch_size),
-    )
+    count = min(_TENSORBOARD_PAIRS, options["batch_size"])
+    pairs = preview_pairs(examples, class_names=class_names, count=count, **options)
     font = _font()
     cards = np.stack([np.asarray(_card(pair, font)) for pair in pairs])
     writer = tf.summary.create_file_writer(str(logdir), filename_suffix=".inputs")
-    try:
-        with writer.as_default():
-            tf.summary.image("inputs/original_and_augmented", cards, step=0, max_outputs=len(cards))
-    finally:
-        writer.close()
+    with contextlib.closing(writer), writer.as_default():
+        tf.summary.image("inputs/original_and_augmented", cards, step=0, max_outputs=len(cards))

@@ -1,18 +1,14 @@
 """An example's bytes."""
 
+from pathlib import Path
+
 from PIL import Image
 
-from estimator_cls.data.convert import (
-    ImageError,
-    encode_png,
-    graph_decodes,
-    open_image,
-    upright_rgb,
-)
+from estimator_cls.data.convert import encode_png, graph_decodes, open_image, upright_rgb
 from estimator_cls.data.index import Example, Source
 from estimator_cls.errors import InputError
 
-__all__ = ["read_encoded", "read_source"]
+__all__ = ["read_encoded", "read_head", "read_source"]
 
 _RAW_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
@@ -22,6 +18,10 @@ def read_source(source: Source) -> bytes:
         if source.offset:
             file.seek(source.offset)
         return file.read(source.length)
+
+
+def read_head(path: Path, length: int) -> bytes:
+    return read_source(Source(str(path), length=length))
 
 
 def read_encoded(example: Example) -> bytes:
@@ -40,7 +40,7 @@ def _encode(raw: bytes, example: Example) -> bytes:
     if example.source.raw_shape:
         height, width, channels = example.source.raw_shape
         if len(raw) != height * width * channels:
-            raise ImageError("truncated")
+            raise ValueError("truncated")
         image = upright_rgb(Image.frombytes(_RAW_MODES[channels], (width, height), raw))
     elif example.box is None and graph_decodes(raw):
         return raw

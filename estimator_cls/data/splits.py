@@ -53,7 +53,7 @@ def hold_out(
 
     candidates = defaultdict(list)
     for unit in sorted(_units(examples), key=lot):
-        for label in {label for at in unit for label in examples[at].labels or _NO_LABEL}:
+        for label in tally(unit):
             candidates[label].append(unit)
 
     totals = tally(range(len(examples)))

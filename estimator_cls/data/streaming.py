@@ -13,13 +13,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from estimator_cls.config.data import DataConfig
-from estimator_cls.data.boxes import pixel_box
 from estimator_cls.data.convert import to_servable
 from estimator_cls.data.index import SPLITS, Example, Skipped, Source, split_named
 from estimator_cls.data.listing import Entry, Listing, printable
 from estimator_cls.data.memo import stamp_of
 from estimator_cls.data.probe import probe_all, probe_bytes
-from estimator_cls.data.readers import read_listing
+from estimator_cls.data.readers import data_path, read_listing
 from estimator_cls.data.readers.folders import NoClassFoldersError, read_unlabelled
 from estimator_cls.data.sources import read_encoded
 from estimator_cls.errors import InputError
@@ -67,16 +66,15 @@ def of_images(images: Sequence[str | Path | bytes]) -> Iterator[Pending]:
 
 
 def _listing(config: DataConfig, cache_dir: Path | None) -> Listing:
-    if config.path is None:
-        raise InputError("No data was given. Pass --data.")
+    path = data_path(config)
     try:
-        listing = read_listing(config.path, config, cache_dir)
+        listing = read_listing(path, config, cache_dir)
     except NoClassFoldersError:
-        listing = read_unlabelled(config.path.absolute())
+        listing = read_unlabelled(path.absolute())
     if not listing.entries:
         first = "".join(f" {item.id}: {item.reason}." for item in listing.skipped[:1])
         remedy = "--data takes an image, a folder, an archive, a manifest or TFRecords."
-        raise InputError(f"{config.path} has no images.{first} {listing.remedy or remedy}")
+        raise InputError(f"{path} has no images.{first} {listing.remedy or remedy}")
     return listing
 
 
@@ -89,10 +87,8 @@ def _in_order(config: DataConfig, split: str | None, cache_dir: Path | None) -> 
             raise InputError(f"{config.path} has no split {split!r}. Choose one of: {choices}.")
         wanted = {name}
     if unused := [item for item in listing.skipped if not item.bad]:
-        first = unused[0]
-        _log.info(
-            "%s entries get no row, such as %s: %s.", f"{len(unused):,}", first.id, first.reason
-        )
+        count, first = f"{len(unused):,}", unused[0]
+        _log.info("%s entries get no row, such as %s: %s.", count, first.id, first.reason)
     bad: dict[int, list[Skipped]] = {}
     for item in listing.skipped:
         if item.bad and (item.split is None or item.split in wanted or wanted == present):
@@ -127,7 +123,7 @@ def _read_entry(entry: Entry, config: DataConfig) -> Item:
     if probe.fault:
         return Item(entry.id, fault=probe.fault)
     size = probe.width, probe.height
-    box = pixel_box(entry.box, *size, config) if entry.box else None
+    box = entry.box.to_pixels(*size, config) if entry.box else None
     if entry.box and box is None:
         return Item(entry.id, fault="the box is empty or outside the image")
     megapixels = math.ceil(math.prod(size) / 1e6)

@@ -8,7 +8,7 @@ from PIL import Image
 from estimator_cls.config.augment import AugmentConfig
 from estimator_cls.data.spec import ImageSpec
 
-__all__ = ["fit", "reframe"]
+__all__ = ["reframe"]
 
 _FILTERS = {
     "bilinear": Image.Resampling.BILINEAR,
@@ -31,17 +31,16 @@ def reframe(
     whole = (0, 0, image.width, image.height)
     size = (spec.width, spec.height)
     if dice.random() < config.central_crop_probability:
-        return fit(image, whole, size, mode, method, config.central_crop_fraction)
+        return _fit(image, whole, size, mode, method, config.central_crop_fraction)
     if dice.random() < config.crop_probability:
         # Crops vary around the shape that evaluation shows, so a wide input gets wide crops.
         shape = spec.width / spec.height if mode == "crop" else image.width / image.height
         box = _random_box(image.size, shape, config, dice)
         if mode == "pad":
-            return fit(image, box, size, mode, method)
+            return _fit(image, box, size, mode, method)
         return image.resize(size, _FILTERS[method], box)
-    return fit(
-        image, whole, size, mode, method, spec.crop_fraction if mode == spec.resize_mode else 1
-    )
+    fraction = spec.crop_fraction if mode == spec.resize_mode else 1
+    return _fit(image, whole, size, mode, method, fraction)
 
 
 def _random_box(size: tuple[int, int], shape: float, config: AugmentConfig, dice: Random) -> _Box:
@@ -56,7 +55,7 @@ def _random_box(size: tuple[int, int], shape: float, config: AugmentConfig, dice
     return left, top, min(left + across, width), min(top + down, height)
 
 
-def fit(
+def _fit(
     image: Image.Image,
     box: _Box,
     size: tuple[int, int],

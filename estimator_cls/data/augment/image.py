@@ -4,10 +4,9 @@ import math
 from random import Random
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageChops, ImageEnhance
 
 from estimator_cls.config.augment import AugmentConfig
-from estimator_cls.data.augment.color import distort_color
 from estimator_cls.data.augment.framing import reframe
 from estimator_cls.data.augment.randaugment import randaugment
 from estimator_cls.data.spec import ImageSpec
@@ -27,7 +26,7 @@ def augment_image(
     if dice.random() < config.flip_vertical:
         image = image.transpose(Image.Transpose.FLIP_TOP_BOTTOM)
     if dice.random() < config.color_probability:
-        image = distort_color(image, config, dice)
+        image = _distort_color(image, config, dice)
     if dice.random() < config.randaugment_probability:
         image = randaugment(image, config, dice)
     if dice.random() < config.erase_probability:
@@ -43,6 +42,23 @@ def augment_image(
     return pixels
 
 
+def _distort_color(image: Image.Image, config: AugmentConfig, dice: Random) -> Image.Image:
+    changes = [
+        (ImageEnhance.Brightness, config.brightness),
+        (ImageEnhance.Contrast, config.contrast),
+        (ImageEnhance.Color, config.saturation),
+    ]
+    dice.shuffle(changes)
+    for enhancer, reach in changes:
+        if reach:
+            image = enhancer(image).enhance(1 + dice.uniform(-reach, reach))
+    if turn := round(256 * dice.uniform(-config.hue, config.hue)):
+        hue, *rest = image.convert("HSV").split()
+        hue = ImageChops.add_modulo(hue, Image.new("L", hue.size, turn % 256))
+        image = Image.merge("HSV", (hue, *rest)).convert("RGB")
+    return image
+
+
 def _erase(image: Image.Image, config: AugmentConfig, dice: Random) -> None:
     share = dice.uniform(*config.erase_area)
     # The rectangle's share of the width and of the height, both at most 1.
@@ -50,6 +66,5 @@ def _erase(image: Image.Image, config: AugmentConfig, dice: Random) -> None:
     width = max(round(image.width * math.sqrt(share) * skew), 1)
     height = max(round(image.height * math.sqrt(share) / skew), 1)
     noise = Image.frombytes("RGB", (width, height), dice.randbytes(width * height * 3))
-    image.paste(
-        noise, (dice.randint(0, image.width - width), dice.randint(0, image.height - height))
-    )
+    corner = dice.randint(0, image.width - width), dice.randint(0, image.height - height)
+    image.paste(noise, corner)

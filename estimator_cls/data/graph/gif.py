@@ -37,9 +37,8 @@ def _find_first_frame(encoded: tf.Tensor, start: tf.Tensor) -> list[tf.Tensor]:
         is_frame = ~inside & tf.equal(head[0], _FRAME)
         is_extension = ~inside & tf.equal(head[0], _EXTENSION)
         sets_clear = is_extension & tf.equal(head[1], _GRAPHIC_CONTROL) & tf.equal(head[3] % 2, 1)
-        header = tf.where(
-            is_frame, 11 + _palette_bytes(head[9]), 1 + tf.cast(is_extension, tf.int64)
-        )
+        frame_header = 11 + _palette_bytes(head[9])
+        header = tf.where(is_frame, frame_header, 1 + tf.cast(is_extension, tf.int64))
         return [
             at + tf.where(inside, 1 + head[0], header),
             is_frame | is_extension | (inside & (head[0] > 0)),
@@ -87,7 +86,6 @@ def decode_gif(encoded: tf.Tensor, max_megapixels: float) -> tf.Tensor:
     )
     palette = tf.where(tf.equal(palette, b""), _INDEX_PALETTE, palette)
     is_clear = tf.equal(tf.range(256, dtype=tf.int64), clear)[:, None]
-    colors = tf.where(
-        is_clear, tf.constant(255, tf.int64), tf.reshape(read(palette, 0, 768), [256, 3])
-    )
+    white = tf.constant(255, tf.int64)
+    colors = tf.where(is_clear, white, tf.reshape(read(palette, 0, 768), [256, 3]))
     return on_canvas(tf.gather(tf.cast(colors, tf.uint8), indices), corner, size, canvas)

@@ -2,11 +2,11 @@
 
 import tensorflow as tf
 
-from estimator_cls.data.convert import GRAPH_FORMATS
-
 __all__ = ["UNKNOWN_FORMAT", "checked", "within_limit"]
 
-UNKNOWN_FORMAT = f"Not an image that this model can decode. It takes {GRAPH_FORMATS}."
+# `convert.graph_decodes` recognises the same formats outside the graph.
+_FORMATS = "JPEG, PNG, GIF, WebP and uncompressed 8-, 24- or 32-bit BMP"
+UNKNOWN_FORMAT = f"Not an image that this model can decode. It takes {_FORMATS}."
 
 
 def checked(value: tf.Tensor, condition: tf.Tensor, message: str) -> tf.Tensor:

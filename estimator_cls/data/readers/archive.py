@@ -13,12 +13,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from estimator_cls import atomic, cache
+from estimator_cls import cache
 from estimator_cls.data.index import Skipped
 from estimator_cls.data.listing import printable
-from estimator_cls.data.memo import stamp_of
+from estimator_cls.data.memo import build_once, stamp_of
 from estimator_cls.data.probe import digest_of
 from estimator_cls.data.readers.files import is_clutter
+from estimator_cls.data.sources import read_head
 from estimator_cls.errors import InputError
 
 __all__ = ["ARCHIVE_SUFFIXES", "is_archive", "unpack"]
@@ -37,13 +38,8 @@ class _Member(NamedTuple):
     """None for a folder. The call gives None for what has no content, such as a device."""
 
 
-def _head(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(262)
-
-
 def is_archive(path: Path) -> bool:
-    head = _head(path)
+    head = read_head(path, 262)
     by_content = head.startswith(b"PK\x03\x04") or head[257:] == b"ustar"
     return by_content or path.name.lower().endswith(ARCHIVE_SUFFIXES)
 
@@ -52,24 +48,19 @@ def unpack(path: Path, cache_dir: Path | None) -> tuple[Path, list[Skipped]]:
     """The folder that holds the archive's content, and the members that were left out."""
     key = ascii((_FORMAT_VERSION, str(path.resolve()), stamp_of(path)))
     entry = cache.entry(cache_dir, "archives", digest_of(key.encode()))
-    if not entry.is_dir():
-        _log.info("Unpacking %s into the cache.", path)
-        try:
-            with atomic.replacing(entry, durable=False) as temporary:
-                skipped = _extract(path, temporary / "files")
-                (temporary / "skipped.json").write_text(json.dumps(skipped))
-        except OSError:
-            if not entry.is_dir():  # Otherwise another process got there first.
-                raise
+    build_once(entry, functools.partial(_extract, path))
     skipped = json.loads((entry / "skipped.json").read_text())
     return entry / "files", [Skipped(name, reason) for name, reason in skipped]
 
 
-def _extract(path: Path, target: Path) -> list[tuple[str, str]]:
+def _extract(path: Path, folder: Path) -> None:
+    _log.info("Unpacking %s into the cache.", path)
+    target = folder / "files"
     target.mkdir(parents=True)
     room = shutil.disk_usage(target).free
     skipped = []
-    is_zip = _head(path).startswith(b"PK") and _head(path)[257:] != b"ustar"
+    head = read_head(path, 262)
+    is_zip = head.startswith(b"PK") and head[257:] != b"ustar"
     try:
         for member in _zip_members(path) if is_zip else _tar_members(path):
             if (room := room - member.size) < 0:
@@ -88,7 +79,7 @@ def _extract(path: Path, target: Path) -> list[tuple[str, str]]:
         raise InputError(
             f"{path} is a truncated or damaged archive ({reason}). Download or pack it again."
         ) from error
-    return skipped
+    (folder / "skipped.json").write_text(json.dumps(skipped))
 
 
 def _place(member: _Member, target: Path) -> str | None:

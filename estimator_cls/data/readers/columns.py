@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from estimator_cls.config.data import ManifestConfig
 from estimator_cls.data.classes import some
@@ -37,14 +37,13 @@ _TRUTHS = {
 }
 
 
-@dataclass
-class Columns:
+class Columns(NamedTuple):
     path: int
-    label: int | None = None
-    classes: list[int] = field(default_factory=list)
-    split: int | None = None
-    group: int | None = None
-    box: list[int] = field(default_factory=list)
+    label: int | None
+    classes: list[int]
+    split: int | None
+    group: int | None
+    box: list[int]
 
 
 def plain(name: str) -> str:
@@ -80,16 +79,15 @@ def find_columns(table: Table, config: ManifestConfig) -> Columns:
     classes = [finder.named(name, "class_columns") for name in config.class_columns or ()]
     box = [finder.named(name, "box_columns") for name in config.box_columns or ()]
 
-    path = chosen.get("path_column")
-    columns = Columns(finder.guess_path() if path is None else path, classes=classes)
-    columns.split = chosen["split_column"] if "split_column" in chosen else finder.guess_split()
-    columns.group = chosen["group_column"] if "group_column" in chosen else finder.take(_GROUPS)
-    columns.box = box or finder.guess_box()
-    if "label_column" in chosen or classes:
-        columns.label = chosen.get("label_column")
-    else:
-        columns.label, columns.classes = finder.guess_labels()
-    return columns
+    if (path := chosen.get("path_column")) is None:
+        path = finder.guess_path()
+    split = chosen["split_column"] if "split_column" in chosen else finder.guess_split()
+    group = chosen["group_column"] if "group_column" in chosen else finder.take(_GROUPS)
+    box = box or finder.guess_box()
+    label = chosen.get("label_column")
+    if "label_column" not in chosen and not classes:
+        label, classes = finder.guess_labels()
+    return Columns(path, label, classes, split, group, box)
 
 
 class _Finder:

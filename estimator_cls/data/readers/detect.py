@@ -17,14 +17,21 @@ from estimator_cls.data.readers.folders import has_split_folders, read_folders
 from estimator_cls.data.readers.manifest import MANIFEST_SUFFIXES, read_manifest
 from estimator_cls.data.readers.records import is_records_name, read_records
 from estimator_cls.data.readers.voc import is_voc, read_voc
+from estimator_cls.data.sources import read_head
 from estimator_cls.data.tfrecord.framing import starts_with_record
 from estimator_cls.errors import InputError
 
-__all__ = ["data_name", "read_listing"]
+__all__ = ["data_name", "data_path", "read_listing"]
 
 _SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
 _IMAGE_STORE = re.compile(r"(^|[^a-z])(images?|imgs?|photos)($|[^a-z])", re.IGNORECASE)
 _log = logging.getLogger(__name__)
+
+
+def data_path(config: DataConfig) -> Path:
+    if config.path is None:
+        raise InputError("No data was given. Pass --data.")
+    return config.path
 
 
 def data_name(path: Path) -> str:
@@ -58,9 +65,8 @@ def _read_file(path: Path, config: DataConfig, cache_dir: Path | None) -> Listin
         return read_records([path], path.parent, config, cache_dir)
     if is_archive(path):
         return _read_archive(path, config, cache_dir)
-    with path.open("rb") as file:
-        if is_image_name(path.name) or graph_decodes(file.read(80)):
-            return _loose_images([path], path.parent)
+    if is_image_name(path.name) or graph_decodes(read_head(path, 80)):
+        return _loose_images([path], path.parent)
     return read_manifest(path, config)
 
 
@@ -134,9 +140,8 @@ def _read_folder(
         return read_records(shards, root, config, cache_dir)
     if is_voc(root):
         return read_voc(root, config, prefix)
-    if years := [
-        name for name in folders if name.upper().startswith("VOC") and is_voc(root / name)
-    ]:
+    years = [name for name in folders if name.upper().startswith("VOC") and is_voc(root / name)]
+    if years:
         return Listing.joined([read_voc(root / year, config, f"{prefix}{year}/") for year in years])
 
     if manifests := [name for name in files if name.lower().endswith(MANIFEST_SUFFIXES)]:

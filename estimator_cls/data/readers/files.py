@@ -4,25 +4,16 @@ import os
 import posixpath
 import re
 import unicodedata
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from estimator_cls.data.index import Source, split_named
 from estimator_cls.data.listing import printable
 from estimator_cls.errors import InputError
 
-__all__ = [
-    "children",
-    "is_clutter",
-    "is_image_name",
-    "is_sidecar",
-    "locate",
-    "split_in_name",
-    "walk",
-]
+__all__ = ["children", "is_clutter", "is_image_name", "locate", "split_in_name", "walk"]
 
 _CLUTTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r"}
-_SIDECAR_SUFFIXES = {"json", "xml", "xmp", "txt", "aae", "mov", "mp4"}
 _IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".gif", ".bmp", ".webp"),
     *(".tif", ".tiff", ".avif", ".heic", ".heif", ".ppm", ".pgm", ".pbm", ".jp2", ".qoi"),
@@ -32,12 +23,6 @@ _IMAGE_SUFFIXES = (
 def is_image_name(name: str) -> bool:
     """Only a hint for finding the layout. Whether a file is an image is up to its content."""
     return name.lower().endswith(_IMAGE_SUFFIXES)
-
-
-def is_sidecar(name: str, images: Container[str]) -> bool:
-    """Metadata, or a live photo's clip, named after one of `images` with or without its suffix."""
-    stem, _, suffix = name.rpartition(".")
-    return suffix.lower() in _SIDECAR_SUFFIXES and stem in images
 
 
 def is_clutter(name: str) -> bool:

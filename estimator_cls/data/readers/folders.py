@@ -1,21 +1,18 @@
 """One folder per class, with or without split folders above them."""
 
 import os
+from collections.abc import Container, Iterable
 from pathlib import Path
 
 from estimator_cls.data.classes import some
 from estimator_cls.data.index import Skipped, Source, split_named
 from estimator_cls.data.listing import Entry, Listing, printable
-from estimator_cls.data.readers.files import (
-    children,
-    is_image_name,
-    is_sidecar,
-    split_in_name,
-    walk,
-)
+from estimator_cls.data.readers.files import children, is_image_name, split_in_name, walk
 from estimator_cls.errors import InputError
 
 __all__ = ["NoClassFoldersError", "has_split_folders", "read_folders", "read_unlabelled"]
+
+_SIDECAR_SUFFIXES = {"json", "xml", "xmp", "txt", "aae", "mov", "mp4"}
 
 
 class NoClassFoldersError(InputError):
@@ -47,7 +44,7 @@ def read_folders(root: Path, id_prefix: str = "") -> Listing:
         if split := split_named(name):
             _add_classes(listing, root / name, prefix, split)
         else:
-            _add_unlabelled(listing, root / name, list(walk(root / name)), prefix, "train")
+            _add_unlabelled(listing, root / name, walk(root / name), prefix, "train")
     return listing
 
 
@@ -58,7 +55,7 @@ def read_unlabelled(root: Path) -> Listing:
     _add_unlabelled(listing, root, files, "", "train")
     for name in folders:
         split = split_in_name(name) or "train"
-        _add_unlabelled(listing, root / name, list(walk(root / name)), f"{name}/", split)
+        _add_unlabelled(listing, root / name, walk(root / name), f"{name}/", split)
     return listing
 
 
@@ -86,14 +83,20 @@ def _add_classes(listing: Listing, folder: Path, prefix: str, split: str) -> Non
         images = {stem for f in found if is_image_name(f) for stem in (f, f.rpartition(".")[0])}
         for file in found:
             shown = printable(f"{prefix}{name}/{file}")
-            if is_sidecar(file, images):
+            if _is_sidecar(file, images):
                 listing.skipped.append(Skipped(shown, "a photo's companion file", bad=False))
             else:
                 listing.entries.append(Entry(shown, Source(start + file), labels, split))
 
 
+def _is_sidecar(name: str, images: Container[str]) -> bool:
+    """Metadata, or a live photo's clip, named after one of `images` with or without its suffix."""
+    stem, _, suffix = name.rpartition(".")
+    return suffix.lower() in _SIDECAR_SUFFIXES and stem in images
+
+
 def _add_unlabelled(
-    listing: Listing, folder: Path, files: list[str], prefix: str, split: str
+    listing: Listing, folder: Path, files: Iterable[str], prefix: str, split: str
 ) -> None:
     """Outside class folders, a file such as LICENSE.txt is no fault and is passed over."""
     listing.entries += [

@@ -94,10 +94,10 @@ def _report(table: Table, columns: Columns) -> None:
     }
     used = {at for positions in roles.values() for at in positions}
     roles["unused"] = [at for at in range(len(table.header)) if at not in used]
-    named = {
-        role: [table.header[at] for at in own if at is not None] for role, own in roles.items()
-    }
-    parts = [f"{role}: {some(names)}" for role, names in named.items() if names]
+    parts = []
+    for role, positions in roles.items():
+        if names := [table.header[at] for at in positions if at is not None]:
+            parts.append(f"{role}: {some(names)}")
     _log.info("Columns of %s: %s.", Path(table.name).name, "; ".join(parts))
 
 

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -53,9 +53,8 @@ def read_records(
             source = Source(shard.path, record.offset, record.length, config.records.raw_shape)
             if not record.offset:
                 _, source = locate(record.filename, image_root)
-            entry = Entry(
-                record.id or record.filename or place, source, (), split, record.group or None
-            )
+            record_id = record.id or record.filename or place
+            entry = Entry(record_id, source, (), split, record.group or None)
             pending += _examples_in(record, entry, config, listing)
         expected = metadata.shards.get(name, 0) if metadata else 0
         reason = "damaged record: it is missing from its file"
@@ -77,18 +76,17 @@ def _examples_in(
         if record.labels or record.texts:
             return [Pending(entry, record.labels, record.texts)]
         return [Pending(entry, record.box_labels, record.box_texts)]
-    count = len(record.box_corners)
-    if not count:
+    if not record.box_corners:
         listing.skipped.append(Skipped(entry.id, "no box", bad=False))
-    elif any(
-        len(own) not in (0, count) for own in (record.box_labels, record.box_texts, record.box_ids)
-    ):
+        return []
+    per_box = (record.box_labels, record.box_texts, record.box_ids)
+    if any(own and len(own) != len(record.box_corners) for own in per_box):
         listing.skipped.append(Skipped(entry.id, "damaged record: its box lists differ in length"))
         return []
     examples = []
-    for at, corners in enumerate(record.box_corners):
+    for at, (xmin, ymin, xmax, ymax) in enumerate(record.box_corners):
         own_id = record.box_ids[at] if record.box_ids else ""
-        boxed = entry._replace(id=f"{entry.id}#{own_id or at + 1}", box=Box(*corners))
+        boxed = entry._replace(id=f"{entry.id}#{own_id or at + 1}", box=Box(xmin, ymin, xmax, ymax))
         labels, texts = record.box_labels[at : at + 1], record.box_texts[at : at + 1]
         if not (labels or texts):
             labels, texts = record.labels, record.texts
@@ -120,10 +118,8 @@ def _remedy(listing: Listing, keys: list[str], config: DataConfig) -> str:
 
 
 def _warn_of_missing_shards(files: Sequence[Path]) -> None:
-    found: dict[tuple[str, int], int] = defaultdict(int)
-    for path in files:
-        if match := _SHARD_NUMBER.match(path.name):
-            found[match[1], int(match[2])] += 1
+    matches = (_SHARD_NUMBER.match(path.name) for path in files)
+    found = Counter((match[1], int(match[2])) for match in matches if match)
     for (stem, total), count in found.items():
         if count < total:
             _log.warning("Only %d of the %d shards of %s are there.", count, total, printable(stem))

@@ -1,22 +1,21 @@
 """What one TFRecord file holds, found once and then remembered."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from estimator_cls import atomic, cache
 from estimator_cls.config.data import RecordsConfig
 from estimator_cls.data.memo import Memo, stamp_of
 from estimator_cls.data.probe import digest_of
-from estimator_cls.data.tfrecord.example import parse_example
+from estimator_cls.data.tfrecord.example import Features, parse_example
 from estimator_cls.data.tfrecord.framing import frames, inflate, is_compressed
 
 __all__ = ["Record", "Shard", "read_shard"]
 
 _log = logging.getLogger(__name__)
-
-Label = int | str
 
 
 class Record(NamedTuple):
@@ -29,12 +28,12 @@ class Record(NamedTuple):
     length: int = 0
     filename: str = ""
     group: str = ""
-    labels: Any = ()
-    texts: Any = ()
-    box_corners: Any = ()
-    box_labels: Any = ()
-    box_texts: Any = ()
-    box_ids: Any = ()
+    labels: Sequence[int | str] = ()
+    texts: Sequence[str] = ()
+    box_corners: Sequence[Sequence[float]] = ()
+    box_labels: Sequence[int | str] = ()
+    box_texts: Sequence[str] = ()
+    box_ids: Sequence[str] = ()
 
 
 @dataclass
@@ -77,11 +76,11 @@ def read_shard(path: Path, config: RecordsConfig, cache_dir: Path | None) -> Sha
     return shard
 
 
-def _text(value: Any) -> str:
+def _text(value: bytes | float) -> str:
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
-def _label(value: bytes | float) -> Label:
+def _label(value: bytes | float) -> int | str:
     if isinstance(value, bytes):
         return _text(value).strip()
     if not float(value).is_integer():
@@ -89,10 +88,8 @@ def _label(value: bytes | float) -> Label:
     return int(value)
 
 
-def _record(
-    features: dict[str, list[Any]], payload: bytes, offset: int, config: RecordsConfig
-) -> Record:
-    def values(key: str | None, *usual: str) -> list[Any]:
+def _record(features: Features, payload: bytes, offset: int, config: RecordsConfig) -> Record:
+    def values(key: str | None, *usual: str) -> Sequence[bytes | float]:
         return next((features[own] for own in ([key] if key else usual) if features.get(own)), [])
 
     def one(key: str | None, *usual: str) -> str:

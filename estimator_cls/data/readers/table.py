@@ -27,6 +27,7 @@ _BOMS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_JSON_START = re.compile(r'(?:\s|(?:#|//).*\n)*(\[\s*)?\{\s*"')
 _BETWEEN_OBJECTS = re.compile(r"(?:[\s,\[\]]+|(?:#|//).*)*")
 _log = logging.getLogger(__name__)
 
@@ -58,9 +59,7 @@ def parse_table(
             "If it is a spreadsheet, save it as CSV."
         )
     text = text.replace("\r\n", "\n").replace("\r", "\n")
-    is_json = re.match(r'(?:\s|(?:#|//).*\n)*(\[\s*)?\{\s*"', text) or name.lower().endswith(
-        ("jsonl", "json")
-    )
+    is_json = _JSON_START.match(text) or name.lower().endswith(("jsonl", "json"))
     table = _parse_json(text, name) if is_json else _parse_delimited(text, name, names_paths)
     if not table.rows:
         raise InputError(f"{name} lists no images. Give it one row for each.")
@@ -111,8 +110,8 @@ def _parse_json(text: str, name: str) -> Table:
     return Table(name, header, [row for row in rows if any(row.cells)])
 
 
-def _json_cell(value: Any) -> Cell:
-    def text(item: Any) -> str:
+def _json_cell(value: object) -> Cell:
+    def text(item: object) -> str:
         return "" if item is None else item.strip() if isinstance(item, str) else json.dumps(item)
 
     return tuple(map(text, value)) if isinstance(value, list) else text(value)

@@ -86,12 +86,8 @@ def read_voc(root: Path, config: DataConfig, id_prefix: str = "") -> Listing:
     annotations, images = (_by_stem(folder) for folder in folders)
     splits = _image_sets(root)
     listing = Listing(multi_label=not config.boxes)
-    stems = {
-        *annotations,
-        *(stem for stem in images if is_image_name(images[stem])),
-        *(splits or ()),
-    }
-    for stem in sorted(stems):
+    image_stems = (stem for stem, file in images.items() if is_image_name(file))
+    for stem in sorted({*annotations, *image_stems, *(splits or ())}):
         file = images.get(stem, f"{stem}.jpg")
         name = printable(f"{id_prefix}{folders[1].name}/{file}")
         source = Source(f"{folders[1]}/{file}")

@@ -6,8 +6,9 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
-__all__ = ["parse_example", "serialize_example"]
+__all__ = ["Features", "parse_example", "serialize_example"]
 
+Features = Mapping[str, Sequence[bytes | float | int]]
 _Field = descriptor_pb2.FieldDescriptorProto
 _LISTS = {
     "bytes_list": _Field.TYPE_BYTES,
@@ -22,11 +23,11 @@ def _example_class() -> Any:
     """The message's wire format is declared here, because TensorFlow takes seconds to import."""
     file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
 
-    def declare(name: str, *fields: tuple[str, Any], repeated: bool = False) -> None:
+    def declare(name: str, *fields: tuple[str, int | str], repeated: bool = False) -> None:
         declared = file.message_type.add(name=name)
         label = _Field.LABEL_REPEATED if repeated else _Field.LABEL_OPTIONAL
         for number, (field, kind) in enumerate(fields, 1):
-            typed = {"type": kind}
+            typed: dict[str, int | str] = {"type": kind}
             if isinstance(kind, str):
                 typed = {"type": _Field.TYPE_MESSAGE, "type_name": f".{kind}"}
             declared.field.add(name=field, number=number, label=label, **typed)
@@ -42,7 +43,7 @@ def _example_class() -> Any:
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
 
 
-def parse_example(payload: bytes) -> dict[str, list[Any]]:
+def parse_example(payload: bytes) -> Features:
     """Each feature's values. Raises ValueError if `payload` is no such message."""
     try:
         example = _example_class().FromString(payload)
@@ -54,7 +55,7 @@ def parse_example(payload: bytes) -> dict[str, list[Any]]:
     }
 
 
-def serialize_example(features: Mapping[str, Sequence[bytes | float | int]]) -> bytes:
+def serialize_example(features: Features) -> bytes:
     """Features without values are left out."""
     example = _example_class()()
     for key, values in features.items():

@@ -10,10 +10,13 @@ from typing import BinaryIO, NamedTuple
 
 import google_crc32c
 
+from estimator_cls.data.sources import read_head
+
 __all__ = ["Frame", "frame", "frames", "inflate", "is_compressed", "starts_with_record"]
 
 _HEADER = struct.Struct("<QI")
 _CHECKSUM_BYTES = 4
+_HEAD_BYTES = 4096
 # A length below 4 GiB, and not zero, which keeps the search quick over a zeroed stretch.
 _LIKELY_HEADER = re.compile(rb"(?!\0{4})(?=.{4}\0{4})", re.DOTALL)
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
@@ -32,12 +35,8 @@ def _checksum(content: bytes) -> int:
 
 
 def frame(payload: bytes) -> bytes:
-    length = struct.pack("<Q", len(payload))
-    return (
-        _HEADER.pack(len(payload), _checksum(length))
-        + payload
-        + struct.pack("<I", _checksum(payload))
-    )
+    header = _HEADER.pack(len(payload), _checksum(struct.pack("<Q", len(payload))))
+    return header + payload + struct.pack("<I", _checksum(payload))
 
 
 def _length(header: bytes) -> int | None:
@@ -47,19 +46,14 @@ def _length(header: bytes) -> int | None:
     return length if checksum == _checksum(header[:8]) else None
 
 
-def _head(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(4096)
-
-
 def is_compressed(path: Path) -> bool:
-    head = _head(path)
+    head = read_head(path, _HEAD_BYTES)
     is_zlib = head[:1] == b"\x78" and int.from_bytes(head[:2]) % 31 == 0
     return _length(head) is None and (head.startswith(b"\x1f\x8b") or is_zlib)
 
 
 def starts_with_record(path: Path) -> bool:
-    head = _head(path)
+    head = read_head(path, _HEAD_BYTES)
     if is_compressed(path):
         try:
             head = zlib.decompressobj(_GZIP_OR_ZLIB).decompress(head, _HEADER.size)

@@ -35,12 +35,10 @@ def write_records(index: DataIndex, folder: Path, shards: int | None = None) -> 
             total = min(shards or _shard_count(examples), len(examples))
             for number in range(total):
                 name = f"{split}-{number:05d}-of-{total:05d}.tfrecord"
-                own = examples[
-                    number * len(examples) // total : (number + 1) * len(examples) // total
-                ]
+                start, stop = number * len(examples) // total, (number + 1) * len(examples) // total
                 with (temporary / name).open("wb") as file:
-                    file.writelines(frame(_serialize(example)) for example in own)
-                counts[name] = len(own)
+                    file.writelines(frame(_serialize(example)) for example in examples[start:stop])
+                counts[name] = stop - start
         metadata = Metadata(
             class_names=list(index.class_names),
             multi_label=index.multi_label,
