@@ -1,3 +1,5 @@
+"""The `data.augment` section, which sets the random changes to training images."""
+
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, PositiveFloat
@@ -76,7 +78,7 @@ class AugmentConfig(Section):
 
     @property
     def reframes(self) -> bool:
-        """Whether a training image may be cut or resized otherwise than at evaluation."""
+        """Tell whether a training image may be cropped or resized differently from evaluation."""
         return bool(
             self.crop_probability
             or self.central_crop_probability

@@ -1,3 +1,5 @@
+"""The `data` section, which says where the images are and how they are read."""
+
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, PositiveInt

@@ -1,3 +1,5 @@
+"""The `export` section, which chooses the models that a run writes."""
+
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
@@ -48,7 +50,7 @@ class ExportConfig(Section):
 
     @property
     def output_names(self) -> dict[str, str]:
-        """The default signature's outputs: the standard name of each, and the one it goes by."""
+        """Map the standard name of each default signature output to its configured name."""
         return {
             "probabilities": self.probabilities_name,
             "class_ids": self.class_ids_name,

@@ -22,7 +22,7 @@ Settings = dict[str, Any]
 
 
 def flatten(section: Section, *, only_set: bool = False) -> Settings:
-    """Every setting under its dotted key, such as `train.epochs`."""
+    """Return every setting, or only those that were set, by dotted keys such as `train.epochs`."""
     settings: Settings = {}
     for name, value in section:
         if isinstance(value, Section):
@@ -36,7 +36,7 @@ def flatten(section: Section, *, only_set: bool = False) -> Settings:
 def _settings(
     mapping: Mapping[str, object], source: str, prefix: str = ""
 ) -> Iterator[tuple[str, object]]:
-    """The dotted keys and values in a nested mapping, each key checked."""
+    """Yield the dotted keys and values in a nested mapping, checking each key."""
     known = flatten(Config())
     for name, value in mapping.items():
         key = f"{prefix}{name}"
@@ -51,7 +51,7 @@ def _settings(
 
 
 def _holder(key: str, known: Mapping[str, object]) -> str | None:
-    """The setting that is a mapping, if `key` names one of its entries."""
+    """Find the setting that is a mapping, if `key` names one of its entries."""
     mappings = (name for name, default in known.items() if isinstance(default, dict))
     return next((name for name in mappings if key.startswith(f"{name}.")), None)
 
@@ -90,7 +90,7 @@ def _file_settings(path: Path) -> Settings:
 
 
 def _relocated(settings: Settings, relocate: Callable[[str], str]) -> Settings:
-    """With `relocate` applied to the settings that name a user's code or model file."""
+    """Apply `relocate` to the settings that name a user's code or model file."""
     moved = dict(settings)
     for key in settings.keys() & PLUGIN_KEYS:
         listed = key in ("plugins.hooks", "plugins.exporters")
@@ -132,7 +132,22 @@ def load_config(
     *,
     base: Config | None = None,
 ) -> Config:
-    """Later sources win: `base`, `file`, `section.key=value` texts, then `overrides` by key."""
+    """Build a validated config from several sources, of which the later ones win.
+
+    The order is `base`, `file`, `assignments`, then `overrides`.
+
+    Args:
+        file: A YAML or JSON config file.
+        assignments: Texts of the form `section.key=value`, as `--set` takes them.
+        overrides: Values by their dotted keys, such as `{"train.epochs": 5}`.
+        base: A config to start from. Only the settings that were set in it count.
+
+    Returns:
+        A new config, with defaults for whatever no source sets.
+
+    Raises:
+        InputError: If the file cannot be read, a key is unknown, or a value is invalid.
+    """
     layers = [("config", flatten(base, only_set=True))] if base else []
     if file is not None:
         layers.append((str(file), _file_settings(Path(file).expanduser())))
@@ -158,9 +173,16 @@ def load_config(
 
 
 def save_config(config: Config, path: str | Path) -> None:
-    """Write every setting, with absolute paths, so that the file works from any folder.
+    """Write every setting as YAML, with absolute paths, so that the file works from any folder.
 
     Plug-ins below the file's own folder are named from there, so that they can move with it.
+
+    Args:
+        config: The config to save.
+        path: The file to create or replace.
+
+    Raises:
+        OSError: If the file cannot be written.
     """
     folder = Path(path).absolute().parent
 

@@ -1,3 +1,5 @@
+"""The `model` section, which chooses the network and its head."""
+
 import re
 from typing import Annotated, Literal
 

@@ -1,4 +1,4 @@
-"""YAML and JSON text to plain dicts, leaving every scalar for its field's type to interpret."""
+"""Parsing YAML and JSON to plain dicts, leaving each scalar for its field's type to interpret."""
 
 import codecs
 import json
@@ -24,7 +24,7 @@ def _unique_keys(pairs: Sequence[tuple[object, object]]) -> dict[str, object]:
 
 
 class _TextLoader(yaml.SafeLoader):
-    """YAML's own guesses turn `007` into 7, `no` into False and `1:30` into 90."""
+    """A loader that keeps scalars as text, where YAML makes `007` 7, `no` False and `1:30` 90."""
 
     yaml_implicit_resolvers = {  # noqa: RUF012
         first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
@@ -66,6 +66,7 @@ def _explain(error: Exception) -> str:
 
 
 def read_mapping(path: Path) -> dict[str, object]:
+    """Read a YAML or JSON config file as a dict, or raise `InputError`."""
     try:
         content = _parse(_decode(path.read_bytes()))
     except OSError as error:
@@ -80,7 +81,7 @@ def read_mapping(path: Path) -> dict[str, object]:
 
 
 def parse_value(text: str) -> object:
-    """The right side of `--set key=value`: a YAML list, mapping or null, or else the text."""
+    """Parse the right side of `--set key=value` as a YAML list, mapping or null, or else text."""
     if text.strip() not in ("null", "~", "") and not text.lstrip().startswith(("[", "{")):
         return text.strip()
     try:

@@ -1,3 +1,5 @@
+"""The `plugins` section, which names the user's own code."""
+
 import json
 from collections.abc import Callable
 from typing import Annotated
@@ -23,7 +25,7 @@ def _check_reference(text: str) -> str:
 
 
 def _typed(value: object) -> object:
-    """Config files leave scalars as text, and these have no field to give them a type."""
+    """Turn text into numbers and bools, since the options have no field to give them a type."""
     if isinstance(value, dict):
         return {key: _typed(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -40,7 +42,7 @@ def _typed(value: object) -> object:
 
 
 def with_locations(value: object, relocate: Callable[[str], str]) -> object:
-    """A plug-in key's value, with `relocate` applied to the part of each name before its colon."""
+    """Apply `relocate` to the part before the colon of each name in a plug-in key's value."""
     if isinstance(value, list | tuple):
         return tuple(with_locations(item, relocate) for item in value)
     if not isinstance(value, str) or ":" not in value:
@@ -68,5 +70,6 @@ class PluginsConfig(Section):
 
 
 def plugin_references(plugins: PluginsConfig) -> list[str]:
+    """List every `file.py:name` or `module:name` that the section holds."""
     single = [plugins.input, plugins.architecture, plugins.objective, plugins.optimizer]
     return [*filter(None, single), *plugins.hooks, *plugins.exporters]

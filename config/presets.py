@@ -1,4 +1,4 @@
-"""What each preset spends. `PlanBuilder` applies these to the data and the device."""
+"""The budgets of the presets, which the training plan applies to the data and the device."""
 
 from dataclasses import dataclass
 
@@ -10,6 +10,8 @@ HEAD_LEARNING_RATE = 0.02
 
 @dataclass(frozen=True)
 class Preset:
+    """The image sizes, epochs and time that one value of `train.preset` allows."""
+
     # DINOv2's input side. Its cost goes with the square of this.
     cpu_image_size: int
     gpu_image_size: int

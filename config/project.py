@@ -1,3 +1,5 @@
+"""The `project` section, which sets the run folder and the cache."""
+
 from pydantic import Field
 
 from estimator_cls.config.section import Section, UserPath

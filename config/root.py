@@ -1,3 +1,5 @@
+"""The `Config` class, which holds all the sections."""
+
 from typing import Self
 
 from pydantic import Field
@@ -27,9 +29,10 @@ class Config(Section):
 
     @classmethod
     def get_default(cls) -> Self:
-        """The process-wide instance of each section."""
+        """Return a config that holds the process-wide instance of each section."""
         return cls(**{name: section.get_default() for name, section in cls()})
 
     def make_default(self) -> None:
+        """Make each section of this config the process-wide instance of its class."""
         for _, section in self:
             section.make_default()

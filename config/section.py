@@ -11,6 +11,8 @@ _DEFAULTS: dict[type, "Section"] = {}
 
 
 class Section(BaseModel):
+    """The base of every config class, which refuses unknown keys and validates assignments."""
+
     model_config = ConfigDict(
         extra="forbid",
         validate_assignment=True,
@@ -21,7 +23,7 @@ class Section(BaseModel):
 
     @classmethod
     def get_default(cls) -> Self:
-        """The process-wide instance."""
+        """Return the process-wide instance, creating it on first use."""
         if cls not in _DEFAULTS:
             _DEFAULTS[cls] = cls()
         return cast(Self, _DEFAULTS[cls])
@@ -31,13 +33,24 @@ class Section(BaseModel):
         _DEFAULTS[type(self)] = self
 
     def with_fallbacks(self, **values: object) -> Self:
-        """A copy that takes `values` for the fields that were left out or are null."""
+        """Copy this section, filling in the fields that were left out or are null.
+
+        Args:
+            **values: The fallback for each field, by its name.
+
+        Returns:
+            The validated copy.
+
+        Raises:
+            pydantic.ValidationError: If a name is unknown, or a value does not suit its field.
+        """
         chosen = {name: getattr(self, name) for name in self.model_fields_set}
         fallbacks = {name: value for name, value in values.items() if chosen.get(name) is None}
         return type(self)(**chosen | fallbacks)
 
 
 def split_names(value: object) -> object:
+    """Split text at its commas into a list of names, and leave any other value as it is."""
     if isinstance(value, str):
         return [name.strip() for name in value.split(",") if name.strip()]
     return value

@@ -1,3 +1,5 @@
+"""The `session` section, which sets devices and threads."""
+
 import re
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator

@@ -1,3 +1,5 @@
+"""The `train` section, which sets the recipe and when to evaluate, save and stop."""
+
 from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt

@@ -1,3 +1,5 @@
+"""The `train.optimizer` and `train.schedule` sections, which steer fine-tuning."""
+
 from typing import Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator

@@ -1,3 +1,5 @@
+"""The `train.warm_start` section, which takes initial weights from another model."""
+
 from pydantic import Field, field_validator
 
 from estimator_cls.config.section import Names, Section, UserPath

@@ -1,4 +1,4 @@
-"""Labelled images in any layout, read into one index.
+"""Reading labelled images in any layout into one index.
 
 Importing this package does not import TensorFlow; `preprocess` and `inputs` do.
 """

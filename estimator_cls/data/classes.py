@@ -1,4 +1,4 @@
-"""The list of classes, and the faults in it that would spoil a model without a word."""
+"""Building the list of classes, and refusing faults in it that would silently spoil a model."""
 
 import re
 import unicodedata
@@ -20,7 +20,7 @@ def _is_integer(text: str) -> bool:
 
 
 def some(names: Iterable[str], limit: int = 5) -> str:
-    """The first few of `names`, quoted, for a message."""
+    """Quote the first few of `names` for a message, and count the rest."""
     quoted = [repr(name) for name in names]
     more = f" and {len(quoted) - limit} more" if len(quoted) > limit else ""
     return ", ".join(quoted[:limit]) + more
@@ -29,7 +29,7 @@ def some(names: Iterable[str], limit: int = 5) -> str:
 def class_lookup(
     listings: Sequence[Listing], config: DataConfig
 ) -> tuple[tuple[str, ...], dict[str, int]]:
-    """The class names in index order, and the index of each label that `listings` use."""
+    """Return the class names in index order, and the index of each label that `listings` use."""
     users: dict[str, str] = {}
     for listing in listings:
         for entry in listing.entries:

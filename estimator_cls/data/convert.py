@@ -1,4 +1,4 @@
-"""Pillow's side of decoding: formats that the exported graph cannot read become PNG."""
+"""Decoding with Pillow, and converting formats that the exported graph cannot read to PNG."""
 
 import contextlib
 import importlib.util
@@ -32,15 +32,16 @@ warnings.filterwarnings("ignore", module=r"PIL\.(Image|TiffImagePlugin|\w+ImageP
 
 
 class ImageError(InputError):
-    """Bytes that are not a usable image. The message is the reason, without the file's name."""
+    """The error for bytes that are no usable image. Its message is the reason, without a name."""
 
 
 def reads_heic() -> bool:
+    """Tell whether the optional HEIC decoder is installed."""
     return importlib.util.find_spec("pillow_heif") is not None
 
 
 def graph_decodes(raw: bytes) -> bool:
-    """Whether the header is of a kind that the exported graph takes."""
+    """Tell from a file's header whether the exported graph can decode it."""
     if raw.startswith((b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n", b"GIF87a", b"GIF89a")):
         return True
     if raw.startswith(b"RIFF"):
@@ -55,7 +56,7 @@ def graph_decodes(raw: bytes) -> bool:
 
 @contextlib.contextmanager
 def open_image(raw: bytes, max_megapixels: float) -> Iterator[Image.Image]:
-    """Open by content. A decoding fault, here or inside the block, is an `ImageError`."""
+    """Open an image by its content. A decoding fault, here or in the block, is an `ImageError`."""
     if not raw:
         raise ImageError("empty file")
     heic = raw[4:8] == b"ftyp" and raw[8:12] in _HEIC_BRANDS
@@ -87,7 +88,7 @@ def open_image(raw: bytes, max_megapixels: float) -> Iterator[Image.Image]:
 
 
 def _to_8_bits(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips deep grey images at 255, which leaves them nearly white."""
+    """Scale a deep grey image to 8 bits. Pillow would clip it at 255, leaving it nearly white."""
     values = np.nan_to_num(np.asarray(image))
     if image.mode == "F":
         values = np.rint(values * 255 if values.max() <= 1 else values)
@@ -100,7 +101,7 @@ def _to_8_bits(image: Image.Image) -> Image.Image:
 
 
 def upright_rgb(image: Image.Image) -> Image.Image:
-    """The first frame, turned as its EXIF says, on white where it is transparent."""
+    """Convert the first frame to RGB, turned as its EXIF says, and white where transparent."""
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode == "F" or image.mode.startswith("I"):
         image = _to_8_bits(image)
@@ -111,6 +112,7 @@ def upright_rgb(image: Image.Image) -> Image.Image:
 
 
 def encode_png(image: Image.Image) -> bytes:
+    """Encode an image as a quickly compressed PNG, after clearing its metadata in place."""
     buffer = io.BytesIO()
     image.info.clear()
     image.save(buffer, "PNG", compress_level=1)
@@ -118,9 +120,18 @@ def encode_png(image: Image.Image) -> bytes:
 
 
 def to_servable(raw: bytes, max_megapixels: float = 256.0) -> bytes:
-    """`raw` itself if the exported graph can decode it, else the same picture as a PNG.
+    """Convert an image file's bytes to a format that the exported graph can decode.
 
-    Raises `ImageError`, an `InputError`, for bytes that are no known image.
+    Args:
+        raw: The file's bytes.
+        max_megapixels: The size of the largest image to convert.
+
+    Returns:
+        `raw` itself if the graph takes its format, else the same picture as a PNG.
+
+    Raises:
+        ImageError: An `InputError`, if bytes that need converting are no known image, are damaged,
+            or are over `max_megapixels`.
     """
     if graph_decodes(raw):
         return raw

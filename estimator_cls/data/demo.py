@@ -14,7 +14,10 @@ _SPLIT_CYCLE = ("train", "train", "val", "train", "train", "test", "train")
 
 
 def write_digits(cache_dir: Path | None) -> Path:
-    """The digits as 8x8 PNG files in split and class folders, written once into the cache."""
+    """Write the digits into the cache once, and return their folder.
+
+    They are 8x8 PNG files in split and class folders.
+    """
     entry = cache.entry(cache_dir, "demo", "v1")
     build_once(entry, lambda folder: _write(folder / "digits"))
     return entry / "digits"

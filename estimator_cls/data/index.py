@@ -1,4 +1,4 @@
-"""What every layout is read into: usable examples by split, and what was left out."""
+"""The index that every layout is read into: usable examples by split, and what was left out."""
 
 import csv
 import io
@@ -26,19 +26,19 @@ _SPLIT_SPELLINGS = {
 
 
 def split_named(name: str) -> str | None:
-    """The split that a folder name or a cell stands for, if any."""
+    """Return the split that a folder name or a cell stands for, or None."""
     word = re.sub(r"[ _-]?(set|data|images)$", "", name.strip().lower())  # As in `training_set`.
     return _SPLIT_SPELLINGS.get(word)
 
 
 def inert_cell(text: str) -> str:
-    """`text` in a form that a spreadsheet shows and does not evaluate."""
+    """Escape `text` so that a spreadsheet shows it and does not evaluate it as a formula."""
     formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
     return f"'{text}" if formula else text
 
 
 class Source(NamedTuple):
-    """Where an image's bytes lie: a whole file, or a stretch of a TFRecord file."""
+    """The place of an image's bytes: a whole file, or a stretch of a TFRecord file."""
 
     path: str
     offset: int = 0
@@ -48,19 +48,21 @@ class Source(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Example:
+    """One usable image, or one box in an image, with its labels and the place of its bytes."""
+
     id: str
     labels: tuple[int, ...]
     digest: str
     """Identifies what the model sees, whatever its path or label: the bytes, and the box."""
     width: int
-    """Of the upright image, or of the box."""
+    """The width of the upright image, or of the box."""
     height: int
     source: Source
     label_names: tuple[str, ...] = ()
     image_digest: str = ""
     """Identifies the whole image, so that its boxes can be kept in one split."""
     megapixels: int = 256
-    """Of the whole image, rounded up: the limit under which it can be opened again."""
+    """The whole image's size, rounded up: the limit under which it can be opened again."""
     group: str | None = None
     box: tuple[int, int, int, int] | None = None
     """Left, top, right and bottom in the upright image's pixels, after expansion."""
@@ -68,6 +70,8 @@ class Example:
 
 @dataclass(frozen=True, slots=True)
 class Skipped:
+    """A file, row or record that was left out of the index, with the reason."""
+
     id: str
     reason: str
     bad: bool = True
@@ -79,6 +83,8 @@ class Skipped:
 
 @dataclass(frozen=True)
 class DataIndex:
+    """A data set's class names, its usable examples by split, and what was left out."""
+
     name: str
     class_names: tuple[str, ...]
     multi_label: bool
@@ -87,7 +93,17 @@ class DataIndex:
     skipped: Sequence[Skipped] = ()
 
     def select(self, split: str | None) -> Sequence[Example]:
-        """One split, or "all". None means test, else val, else everything."""
+        """Return the examples of one split, or of all.
+
+        Args:
+            split: A split's name, or "all". None means test, else val, else everything.
+
+        Returns:
+            The examples, in the index's order.
+
+        Raises:
+            InputError: If the data has no such split.
+        """
         if split is None:
             split = next((name for name in ("test", "val") if name in self.splits), "all")
         if split.lower() == "all":
@@ -99,6 +115,11 @@ class DataIndex:
         return self.splits[name]
 
     def write_skipped(self, path: str | Path) -> None:
+        """Write what was left out as a CSV file with the columns `id` and `reason`.
+
+        Args:
+            path: The file to create or replace.
+        """
         text = io.StringIO()
         # Quoted, because a spreadsheet set to semicolons would start a new cell at one.
         writer = csv.writer(text, quoting=csv.QUOTE_ALL, lineterminator="\n")

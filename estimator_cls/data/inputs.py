@@ -48,10 +48,26 @@ def train_dataset(
     stop_step: int = _ENDLESS,
     share: Callable[[int], slice] = slice,
 ) -> tf.data.Dataset:
-    """Full batches of ({"image"}, {"targets", "weights"}) from `start_step`, by default endless.
+    """Build the dataset of augmented training batches.
 
-    Each batch depends on the seed and its step alone. `share` picks the rows to read, from a
-    batch's length.
+    Each batch depends on the seed and its step alone, so a run can resume at any step.
+
+    Args:
+        examples: The training examples.
+        num_classes: The number of classes.
+        spec: The size of the images, and how they are resized.
+        config: The settings for sampling, augmentation, threads and memory.
+        batch_size: The examples in each batch. Every batch is full.
+        seed: Decides the order and the augmentation.
+        start_step: The step of the first batch.
+        stop_step: The step to stop before. By default the dataset is endless.
+        share: Picks the rows to read, given a batch's length. By default it picks all.
+
+    Returns:
+        A dataset of `({"image"}, {"targets", "weights"})`, all float32.
+
+    Raises:
+        InputError: If there are no examples, or every example's weight is 0.
     """
     rows = range(batch_size)[share(batch_size)]
     order = Order(examples, num_classes, config, batch_size, seed)
@@ -87,7 +103,21 @@ def eval_dataset(
     batch_size: int,
     share: Callable[[int], slice] = slice,
 ) -> tf.data.Dataset:
-    """Every example once, in order, through `preprocess`. Small sets are decoded only once."""
+    """Build the dataset that gives every example once, in order, through `preprocess`.
+
+    A small set is cached in memory, and so is decoded only once.
+
+    Args:
+        examples: The examples to evaluate.
+        num_classes: The number of classes.
+        spec: The size of the images, and how they are resized.
+        config: The settings for threads and memory.
+        batch_size: The examples in each batch. The last may have fewer.
+        share: Picks the rows to read, given a batch's length. By default it picks all.
+
+    Returns:
+        A dataset of `({"image"}, {"targets", "weights"})`, in which every weight is 1.
+    """
 
     def read(number: np.ndarray) -> list[np.ndarray]:
         batch = examples[int(number) * batch_size : (int(number) + 1) * batch_size]
@@ -116,9 +146,20 @@ def view_dataset(
     seed: int,
     view: int,
 ) -> tf.data.Dataset:
-    """Batches of images, in order. View 0 is `preprocess`; any other is one augmented view.
+    """Build the dataset that gives one plain or augmented view of each example, in order.
 
     An example's view depends on `seed`, `view` and its digest alone.
+
+    Args:
+        examples: The examples to read.
+        spec: The size of the images, and how they are resized.
+        config: The settings for augmentation and threads.
+        batch_size: The images in each batch. The last may have fewer.
+        seed: Decides the augmentation.
+        view: 0 for the output of `preprocess`. Each other number is one augmented view.
+
+    Returns:
+        A dataset of float32 images of shape [batch, height, width, 3], from 0 to 255.
     """
 
     def positions_of(number: int) -> list[int]:
@@ -154,7 +195,22 @@ def index_batches(
     seed: int,
     start_step: int = 0,
 ) -> tf.data.Dataset:
-    """The positions in `examples` of each of `train_dataset`'s batches, as int64 [batch_size]."""
+    """Build the dataset that says which examples are in each of `train_dataset`'s batches.
+
+    Args:
+        examples: The training examples.
+        num_classes: The number of classes.
+        config: The settings for shuffling and balanced sampling.
+        batch_size: The examples in each batch.
+        seed: Decides the order.
+        start_step: The step of the first batch.
+
+    Returns:
+        An endless dataset of positions in `examples`, as int64 [batch_size].
+
+    Raises:
+        InputError: If there are no examples.
+    """
     order = Order(examples, num_classes, config, batch_size, seed)
 
     def draw(step: np.ndarray) -> list[np.ndarray]:
@@ -187,7 +243,7 @@ class _DecodedImages:
         finish: Callable[[int, list[int], list[np.ndarray]], list[np.ndarray]],
         shapes: Sequence[Sequence[int | None]],
     ) -> tf.data.Dataset:
-        """For each number, the float arrays that `finish` makes of its images."""
+        """Map each of `numbers` to the float arrays that `finish` makes of its decoded images."""
 
         def read(number: np.ndarray) -> list[np.ndarray]:
             missing = sorted({at for at in positions_of(int(number)) if at not in self._kept})
@@ -220,7 +276,7 @@ class _DecodedImages:
         return decode_for_cropping(encoded, self._spec, min(zoom, 2.0))
 
     def _decode_all(self, encoded: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The images' shapes, and all their pixels end to end."""
+        """Decode the images, and return their shapes and all their pixels end to end."""
         count = tf.size(encoded)
 
         def step(
@@ -288,7 +344,16 @@ def _prefetched(dataset: tf.data.Dataset, config: DataConfig) -> tf.data.Dataset
 
 
 def without_autotune(dataset: tf.data.Dataset) -> tf.data.Dataset:
-    """Nothing here is left to tune, and closing an iterator waits out the tuner's long sleeps."""
+    """Turn off `tf.data`'s autotuning for a dataset.
+
+    Nothing here is left to tune, and closing an iterator waits out the tuner's long sleeps.
+
+    Args:
+        dataset: Any dataset.
+
+    Returns:
+        A dataset with the same elements.
+    """
     options = tf.data.Options()
     options.autotune.enabled = False
     return dataset.with_options(options)

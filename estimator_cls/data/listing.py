@@ -1,4 +1,4 @@
-"""What a layout's reader returns: the images that it names, before any is opened."""
+"""The list of images that a layout's reader returns, before any of them is opened."""
 
 import itertools
 import math
@@ -14,6 +14,8 @@ __all__ = ["Box", "Entry", "Listing", "printable"]
 
 
 class Box(NamedTuple):
+    """A bounding box as it was annotated, in pixels or in fractions of the image's sides."""
+
     xmin: float
     ymin: float
     xmax: float
@@ -23,6 +25,10 @@ class Box(NamedTuple):
     def to_pixels(
         self, width: int, height: int, config: DataConfig
     ) -> tuple[int, int, int, int] | None:
+        """Return the box in whole pixels, expanded about its centre and clipped to the image.
+
+        The result is None if the box covers no part of the image.
+        """
         x_unit, y_unit = (1, 1) if self.in_pixels else (width, height)
         across = _span(self.xmin * x_unit, self.xmax * x_unit, config.box_width_factor, width)
         down = _span(self.ymin * y_unit, self.ymax * y_unit, config.box_height_factor, height)
@@ -38,6 +44,8 @@ def _span(low: float, high: float, factor: float, size: int) -> tuple[int, int] 
 
 
 class Entry(NamedTuple):
+    """One image, or one box in an image, with its labels as the data spells them."""
+
     id: str
     source: Source
     labels: tuple[str, ...] | None
@@ -49,6 +57,8 @@ class Entry(NamedTuple):
 
 @dataclass
 class Listing:
+    """Everything that a reader found: the entries, the classes, and what it left out."""
+
     entries: list[Entry] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)
     """Classes that the layout declares, whether or not an entry has them."""
@@ -61,6 +71,7 @@ class Listing:
 
     @classmethod
     def joined(cls, parts: Sequence["Listing"]) -> Self:
+        """Concatenate several listings into one, in order."""
         starts = itertools.accumulate((len(part.entries) for part in parts), initial=0)
         return cls(
             entries=[entry for part in parts for entry in part.entries],
@@ -75,7 +86,10 @@ class Listing:
         )
 
     def forget_unlabelled_splits(self) -> None:
-        """A split without a single label is unlabelled, not a set of images that show nothing."""
+        """Mark as unlabelled every entry of a split that has no label at all.
+
+        Otherwise the split would count as images that show none of the classes.
+        """
         labelled = {entry.split for entry in self.entries if entry.labels}
         self.entries = [
             entry if entry.split in labelled else entry._replace(labels=None)
@@ -84,7 +98,7 @@ class Listing:
 
 
 def printable(name: str) -> str:
-    """A file name as valid Unicode: bytes that are not UTF-8 become escapes such as \\xe9."""
+    """Turn a file name into valid Unicode, with escapes such as \\xe9 for non-UTF-8 bytes."""
     if name.isascii():
         return name
     try:

@@ -1,4 +1,4 @@
-"""From --data to an index: find the layout, list it, scan it, and check the result."""
+"""Turning --data into an index: find the layout, list it, scan it, and check the result."""
 
 import dataclasses
 import logging
@@ -23,7 +23,7 @@ _log = logging.getLogger(__name__)
 
 
 class BadDataError(InputError):
-    """Too many files are unusable. `index.write_skipped` lists them all."""
+    """The error for data with too many unusable files, which `index.write_skipped` lists."""
 
     def __init__(self, message: str, index: DataIndex) -> None:
         super().__init__(message)
@@ -33,14 +33,41 @@ class BadDataError(InputError):
 def load_data(
     config: DataConfig, *, cache_dir: Path | None = None, keep_unlabelled: bool = False
 ) -> DataIndex:
-    """Read `config.path` as it is. With `keep_unlabelled`, such images get no labels."""
+    """Read `config.path` into an index, with the splits that it has.
+
+    Args:
+        config: The data settings.
+        cache_dir: Where scans and unpacked archives are kept. None means the user's cache folder.
+        keep_unlabelled: Keep unlabelled images as examples without labels, and do not skip them.
+
+    Returns:
+        The index. Data without splits is all under "train".
+
+    Raises:
+        InputError: If the data is missing or malformed, or too many of its files are unusable.
+    """
     return _load([data_path(config)], config, cache_dir, keep_unlabelled)[0]
 
 
 def load_training_data(
     config: DataConfig, *, seed: int, cache_dir: Path | None = None
 ) -> DataIndex:
-    """Read `config.path` and `config.eval_path` into checked train, val and perhaps test splits."""
+    """Read `config.path` and `config.eval_path` into an index that is checked for training.
+
+    Without a validation split, `config.val_fraction` of the training examples is held out.
+
+    Args:
+        config: The data settings.
+        seed: Decides which examples are held out.
+        cache_dir: Where scans and unpacked archives are kept. None means the user's cache folder.
+
+    Returns:
+        An index with train and val splits, and a test split if the data has one.
+
+    Raises:
+        InputError: If `load_data` would, or if the data cannot train a classifier, as when a class
+            has no training image.
+    """
     paths = [data_path(config), *([config.eval_path] if config.eval_path else [])]
     index, *extra = _load(paths, config, cache_dir, keep_unlabelled=False)
     splits, skipped = dict(index.splits), list(index.skipped)
@@ -68,7 +95,7 @@ def load_training_data(
 def _load(
     paths: Sequence[Path], config: DataConfig, cache_dir: Path | None, keep_unlabelled: bool
 ) -> list[DataIndex]:
-    """One index for each path, all with the same classes."""
+    """Build one index for each path, all with the same classes."""
     listings = [read_listing(path, config, cache_dir) for path in paths]
     class_names, lookup = class_lookup(listings, config)
     multi_label = config.multi_label

@@ -1,4 +1,4 @@
-"""Findings about files, kept in the cache folder for as long as each file is unchanged."""
+"""Caching what was worked out from files, for as long as each file is unchanged."""
 
 import json
 import logging
@@ -19,7 +19,7 @@ _log = logging.getLogger(__name__)
 
 
 def stamp_of(path: str | Path) -> str:
-    """Text that changes when the file does. Raises OSError unless it is a regular file."""
+    """Return text that changes when the file does. Raises OSError unless it is a regular file."""
     status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):  # Opening a named pipe would wait for ever.
         raise OSError(0, "not a regular file")
@@ -28,6 +28,7 @@ def stamp_of(path: str | Path) -> str:
 
 
 def build_once(entry: Path, build: Callable[[Path], None]) -> None:
+    """Create the cache folder `entry` unless it exists, by calling `build` on a temporary path."""
     if not entry.is_dir():
         try:
             with atomic.replacing(entry, durable=False) as temporary:
@@ -38,13 +39,14 @@ def build_once(entry: Path, build: Callable[[Path], None]) -> None:
 
 
 class Memo:
-    """One JSON value, filed under everything that it depends on. Damage reads as a miss."""
+    """One JSON value in the cache, filed under everything that it depends on."""
 
     def __init__(self, cache_dir: Path | None, kind: str, *depends_on: object) -> None:
         name = digest_of(ascii((_FORMAT_VERSION, depends_on)).encode())
         self._path = cache.entry(cache_dir, kind, f"{name}.json")
 
     def read(self) -> Any:
+        """Return the stored value, or None if it is missing or damaged."""
         try:
             header, _, body = self._path.read_bytes().partition(b"\n")
         except OSError:
@@ -52,6 +54,7 @@ class Memo:
         return json.loads(body) if header == self._header(body) else None
 
     def write(self, value: object) -> None:
+        """Store `value`, and only warn if that fails."""
         body = json.dumps(value, separators=(",", ":")).encode()
         try:
             with atomic.replacing(self._path, durable=False) as temporary:

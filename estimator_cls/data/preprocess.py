@@ -26,17 +26,17 @@ _Traced = Callable[[tf.Tensor], tf.Tensor]
 
 
 def preprocess(encoded: tf.Tensor | bytes, spec: ImageSpec) -> tf.Tensor:
-    """One file's bytes as float32 [height, width, 3], from 0 to 255."""
+    """Decode and resize one file's bytes to float32 [height, width, 3], from 0 to 255."""
     return _traced_single(spec)(encoded)
 
 
 def preprocess_batch(encoded: tf.Tensor | list[bytes], spec: ImageSpec) -> tf.Tensor:
-    """[N] files as float32 [N, height, width, 3]. N may be 0."""
+    """Decode and resize N files' bytes to float32 [N, height, width, 3]. N may be 0."""
     return _traced_batch(spec)(tf.convert_to_tensor(encoded, tf.string))
 
 
 def decode_for_cropping(encoded: tf.Tensor, spec: ImageSpec, zoom: float) -> tf.Tensor:
-    """The whole image as `preprocess` decodes it, uint8, shrunk if that loses nothing.
+    """Decode the whole image to uint8 as `preprocess` does, shrinking it if that loses nothing.
 
     Nothing is lost while crops are enlarged by no more than `zoom`, beyond what `spec` does.
     """

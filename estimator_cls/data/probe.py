@@ -1,4 +1,4 @@
-"""One image's check: decode all of it, and say what it is or why it cannot be used."""
+"""Checking an image by decoding all of it, to learn its size or why it cannot be used."""
 
 import hashlib
 import io
@@ -18,6 +18,8 @@ _WEBP_ANIMATION = 0x02
 
 
 class Probe(NamedTuple):
+    """The result of checking one image: its digest and upright size, or else its fault."""
+
     digest: str = ""
     width: int = 0
     height: int = 0
@@ -27,10 +29,12 @@ class Probe(NamedTuple):
 
 
 def digest_of(content: bytes) -> str:
+    """Hash `content` to 32 hexadecimal digits."""
     return hashlib.sha256(content).hexdigest()[:32]
 
 
 def probe_all(sources: list[Source], max_megapixels: float) -> list[Probe]:
+    """Read and check each source, in order."""
     return [_probe(source, max_megapixels) for source in sources]
 
 
@@ -49,6 +53,7 @@ def _probe(source: Source, max_megapixels: float) -> Probe:
 
 
 def probe_bytes(raw: bytes, max_megapixels: float) -> Probe:
+    """Check an image file's bytes by decoding them in full."""
     try:
         with open_image(raw, max_megapixels) as image:
             width, height = _decode(image, raw)
@@ -83,7 +88,7 @@ def _is_sideways(image: Image.Image) -> bool:
 
 
 def _check_png_chunks(raw: bytes) -> None:
-    """Pillow forgives a missing end and wrong checksums. TensorFlow's decoder does not."""
+    """Refuse a missing end or a wrong checksum, which Pillow forgives and TensorFlow does not."""
     view, start = memoryview(raw), 8
     while start + 12 <= len(raw):
         length, kind = struct.unpack_from(">I4s", raw, start)
@@ -100,7 +105,7 @@ def _check_png_chunks(raw: bytes) -> None:
 
 
 def _check_gif_blocks(raw: bytes) -> None:
-    """Pillow stops once it has its pixels. TensorFlow's decoder wants the frame's end too."""
+    """Refuse a first frame without an end, which Pillow forgives and TensorFlow does not."""
 
     def palette_bytes(flags: int) -> int:
         return 6 << (flags & 7) if flags & 0x80 else 0
@@ -118,7 +123,7 @@ def _check_gif_blocks(raw: bytes) -> None:
 
 
 def _check_webp_frame(raw: bytes) -> None:
-    """The graph decodes the first frame as a still image, whose stated size must be right."""
+    """Decode the first frame as a still image, as the graph does, to check its stated size."""
     at, length = 4, 0
     while raw[at : at + 4] != b"ANMF":
         at += 8 + length

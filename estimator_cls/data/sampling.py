@@ -1,4 +1,4 @@
-"""Targets, weights, and which examples make up each training batch."""
+"""Training targets, loss weights, and the order in which examples fill the batches."""
 
 import functools
 from collections.abc import Sequence
@@ -19,7 +19,15 @@ def spread(total: int, most: int) -> np.ndarray:
 
 
 def targets_of(examples: Sequence[Example], num_classes: int) -> np.ndarray:
-    """float32 [N, C], with 1 at each of an example's labels."""
+    """Build the examples' targets, with 1 at each label and 0 elsewhere.
+
+    Args:
+        examples: The examples, one for each row.
+        num_classes: The number of columns.
+
+    Returns:
+        A float32 array of shape [len(examples), num_classes].
+    """
     targets = np.zeros((len(examples), num_classes), np.float32)
     rows = [row for row, example in enumerate(examples) for _ in example.labels]
     targets[rows, [label for example in examples for label in example.labels]] = 1
@@ -27,7 +35,7 @@ def targets_of(examples: Sequence[Example], num_classes: int) -> np.ndarray:
 
 
 def _rarity(examples: Sequence[Example], num_classes: int) -> np.ndarray:
-    """Each example's mean of 1 / class size. Having no label counts as one more class."""
+    """Compute each example's mean of 1 / class size. Having no label counts as one more class."""
     labels = [example.labels or (num_classes,) for example in examples]
     sizes = np.bincount([label for own in labels for label in own]).tolist()
     return np.array([sum(1 / sizes[label] for label in own) / len(own) for own in labels])
@@ -36,7 +44,21 @@ def _rarity(examples: Sequence[Example], num_classes: int) -> np.ndarray:
 def example_weights(
     examples: Sequence[Example], num_classes: int, config: DataConfig
 ) -> np.ndarray:
-    """float32 [N] loss weights with mean 1. Several labels give the mean of their weights."""
+    """Compute each example's loss weight from `config.class_weights`.
+
+    An example with several labels gets the mean of their weights.
+
+    Args:
+        examples: The training examples.
+        num_classes: The number of classes.
+        config: The data settings. Without `class_weights`, every weight is 1.
+
+    Returns:
+        A float32 array of shape [len(examples)], scaled to a mean of 1.
+
+    Raises:
+        InputError: If every example's weight is 0.
+    """
     given = config.class_weights
     if given is None or not examples:
         return np.ones(len(examples), np.float32)
@@ -51,7 +73,7 @@ def example_weights(
 
 
 class Order:
-    """An endless run of epochs, cut into batches. Any step can be asked for at any time."""
+    """The seeded order of examples over endless epochs, which gives any step's batch on demand."""
 
     def __init__(
         self,
@@ -71,7 +93,7 @@ class Order:
         self._epoch = functools.lru_cache(maxsize=4)(self._draw_epoch)
 
     def batches(self, step: int, count: int = 1) -> np.ndarray:
-        """int64 [count, batch_size]: the examples' positions for `count` steps from `step`."""
+        """Return the examples' positions for `count` steps from `step`: [count, batch_size]."""
         start, stop = step * self._batch_size, (step + count) * self._batch_size
         parts = [
             self._epoch(epoch)[max(start - epoch * self._count, 0) : stop - epoch * self._count]

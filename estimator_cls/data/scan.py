@@ -25,6 +25,7 @@ _log = logging.getLogger(__name__)
 
 
 def worker_count(config: DataConfig) -> int:
+    """Return `config.threads`, or if that is 0, the number of usable cores up to 16."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return config.threads or min(cores or 1, 16)
 

@@ -1,4 +1,4 @@
-"""Originals beside what training makes of them: as a PNG, an HTML page, or in TensorBoard."""
+"""Previews of original images beside their augmented forms, as PNG, HTML or in TensorBoard."""
 
 import base64
 import contextlib
@@ -35,6 +35,8 @@ _TENSORBOARD_PAIRS = 8
 
 @dataclass(frozen=True)
 class Pair:
+    """One original image, and the augmented image that training makes of it."""
+
     id: str
     label: str
     """The classes in the training target, with their shares if it is a mixture."""
@@ -58,7 +60,7 @@ def preview_pairs(
     count: int = 16,
     **options: Unpack[_DatasetOptions],
 ) -> list[Pair]:
-    """The first `count` images that `train_dataset` gives for these arguments."""
+    """Pair the first `count` images that `train_dataset` gives with their originals."""
     from estimator_cls.data.inputs import train_dataset
 
     num_classes, batch_size = len(class_names), options["batch_size"]
@@ -97,7 +99,7 @@ def _original(example: Example) -> Image.Image:
 
 
 def _tile(image: Image.Image) -> Image.Image:
-    """A tiny image is enlarged without smoothing, to show the pixels that the model gets."""
+    """Fit an image to a tile. A tiny one is not smoothed, to show the pixels the model gets."""
     tiny = 2 * max(image.size) <= _TILE
     scale = _TILE / max(image.size)
     size = (max(round(image.width * scale), 1), max(round(image.height * scale), 1))
@@ -106,7 +108,10 @@ def _tile(image: Image.Image) -> Image.Image:
 
 
 def _font() -> ImageFont.FreeTypeFont:
-    """Pillow's own font has only Latin letters. Importing matplotlib for its one would be slow."""
+    """Load matplotlib's font, since Pillow's own has only Latin letters.
+
+    It is found by its path, because importing matplotlib would be slow.
+    """
     spec = importlib.util.find_spec("matplotlib")
     assert spec and spec.origin, "matplotlib is a dependency"
     path = Path(spec.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf"
@@ -163,7 +168,7 @@ def _html_sheet(pairs: Sequence[Pair], title: str) -> str:
 
 
 def write_sheet(pairs: Sequence[Pair], path: Path, title: str) -> None:
-    """A PNG if `path` ends in .png, else one self-contained HTML page."""
+    """Write the pairs as a PNG if `path` ends in .png, else as one self-contained HTML page."""
     if path.suffix.lower() == ".png":
         atomic.write_bytes(path, _png_sheet(pairs))
     else:

@@ -1,4 +1,4 @@
-"""An example's bytes."""
+"""Reading an example's bytes from disk."""
 
 from pathlib import Path
 
@@ -14,6 +14,7 @@ _RAW_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
 def read_source(source: Source) -> bytes:
+    """Read the bytes that `source` points at, unchanged."""
     with open(source.path, "rb") as file:
         if source.offset:
             file.seek(source.offset)
@@ -21,11 +22,22 @@ def read_source(source: Source) -> bytes:
 
 
 def read_head(path: Path, length: int) -> bytes:
+    """Read up to `length` bytes from the start of a file."""
     return read_source(Source(str(path), length=length))
 
 
 def read_encoded(example: Example) -> bytes:
-    """Bytes that the exported graph can decode: the file as it is, wherever that will do."""
+    """Read an example as an image file that the exported graph can decode.
+
+    Args:
+        example: An example from a `DataIndex`.
+
+    Returns:
+        The stored bytes where they will do. A box, raw pixels or another format becomes a PNG.
+
+    Raises:
+        InputError: If the file has gone or become unreadable since it was scanned.
+    """
     try:
         return _encode(read_source(example.source), example)
     except (OSError, ValueError) as error:

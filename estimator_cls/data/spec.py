@@ -1,4 +1,4 @@
-"""Everything that decides which pixels the model gets from a file."""
+"""The settings that decide which pixels the model gets from a file."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -10,6 +10,8 @@ __all__ = ["ImageSpec"]
 
 @dataclass(frozen=True)
 class ImageSpec:
+    """The size of the model's input, and how an image is decoded and resized to fit it."""
+
     height: int
     width: int
     crop_fraction: float = 1.0
@@ -28,7 +30,10 @@ class ImageSpec:
         crop_fraction: float = 1.0,
         resize_method: str = "bilinear",
     ) -> Self:
-        """`size` is (height, width). The keywords are the network's defaults."""
+        """Build the spec for an input of `size`, which is (height, width).
+
+        The keywords are the network's defaults, which apply where `data_config` has null.
+        """
         if data_config.resize_mode != "crop":  # Whoever pads or stretches wants the whole image.
             crop_fraction = 1.0
         return cls(

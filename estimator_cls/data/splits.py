@@ -13,7 +13,7 @@ _NO_LABEL = (-1,)
 
 
 def _units(examples: Sequence[Example]) -> list[list[int]]:
-    """Positions that must stay together: chains of shared groups and identical images."""
+    """Group the positions that must stay together, linked by shared groups or identical images."""
     parent = list(range(len(examples)))
 
     def root(position: int) -> int:
@@ -39,7 +39,7 @@ def _units(examples: Sequence[Example]) -> list[list[int]]:
 def hold_out(
     examples: Sequence[Example], fraction: float, seed: int
 ) -> tuple[list[Example], list[Example]]:
-    """Training and validation examples. Every class keeps at least one for training.
+    """Split `examples` into training and validation, leaving each class one or more to train on.
 
     The draw depends on the images' content, so renaming or repacking them changes nothing.
     """

@@ -1,4 +1,4 @@
-"""Images in the data's own order, each read and checked only when its turn comes.
+"""Reading images in the data's own order, and checking each only when its turn comes.
 
 Unlike `load_data`, this keeps no index in memory, needs no labels, and leaves out no bad file.
 """
@@ -44,7 +44,7 @@ Pending = Entry | Item
 def listed(
     config: DataConfig, split: str | None, cache_dir: Path | None
 ) -> Iterator[tuple[int, Iterator[Pending]]]:
-    """How many images `config.path` has in `split` (None is all), and those images.
+    """Yield the number of images in `split` of `config.path` (None is all), and the images.
 
     The list waits in a nameless file, so that its memory is free again before a model is loaded.
     """
@@ -57,7 +57,7 @@ def listed(
 
 
 def of_images(images: Sequence[str | Path | bytes]) -> Iterator[Pending]:
-    """A path is its own id, and a file's bytes go by their position."""
+    """Wrap paths or files' bytes as pending images, whose ids are the path or the position."""
     for position, image in enumerate(images):
         if isinstance(image, bytes):
             yield Item(str(position), image)
@@ -101,6 +101,7 @@ def _in_order(config: DataConfig, split: str | None, cache_dir: Path | None) -> 
 
 
 def read_item(pending: Pending, config: DataConfig) -> Item:
+    """Read and check one image. A bad one gives an item with a `fault`, and does not raise."""
     limit = config.max_megapixels
     try:
         if isinstance(pending, Entry):

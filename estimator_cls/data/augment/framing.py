@@ -1,4 +1,4 @@
-"""Which part of an image is shown, and how it is brought to the model's size."""
+"""Choosing which part of a training image is shown, and resizing it to the model's input."""
 
 import math
 from random import Random
@@ -23,6 +23,7 @@ _Box = tuple[float, float, float, float]
 def reframe(
     image: Image.Image, spec: ImageSpec, config: AugmentConfig, dice: Random
 ) -> Image.Image:
+    """Resize an image to the model's input, with a randomly drawn crop, padding and method."""
     mode = "pad" if dice.random() < config.pad_probability else spec.resize_mode
     method = spec.resize_method
     if dice.random() < config.resize_method_probability:
@@ -81,7 +82,7 @@ def _fit(
 
 
 def _place(low: float, high: float, scale: float, side: int) -> tuple[float, float, int, int]:
-    """Along one axis: where the visible part starts and ends, and its offset and length."""
+    """Find where the visible part starts and ends on one axis, and its offset and length."""
     length = max(round((high - low) * scale), 1)
     offset = (side - length) // 2
     if offset >= 0:

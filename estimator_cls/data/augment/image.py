@@ -1,4 +1,4 @@
-"""All the changes to one image, in order."""
+"""The augmentations of a single image, applied in order."""
 
 import math
 from random import Random
@@ -17,7 +17,10 @@ __all__ = ["augment_image"]
 def augment_image(
     pixels: np.ndarray, spec: ImageSpec, config: AugmentConfig, dice: Random
 ) -> np.ndarray:
-    """uint8 [height, width, 3]. Unless `config.reframes`, `pixels` has that size already."""
+    """Augment one image at random, and return it as uint8 [height, width, 3].
+
+    Unless `config.reframes`, `pixels` must have that size already.
+    """
     image = Image.frombytes("RGB", (pixels.shape[1], pixels.shape[0]), pixels.data)
     if config.reframes:
         image = reframe(image, spec, config, dice)

@@ -17,7 +17,10 @@ def mix_batch(
     config: AugmentConfig,
     dice: Random,
 ) -> None:
-    """Change the three float arrays in place. Targets and weights follow the pixels' shares."""
+    """Apply MixUp, CutMix or neither to a batch, changing the three float arrays in place.
+
+    Targets and weights are mixed in the same shares as the pixels.
+    """
     # Chances that add up to more than 1 are shared out in proportion.
     draw = dice.random() * max(config.mixup_probability + config.cutmix_probability, 1.0)
     if draw < config.mixup_probability:

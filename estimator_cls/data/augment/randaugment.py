@@ -37,6 +37,7 @@ _OPERATIONS: tuple[Callable[[Image.Image, float], Image.Image], ...] = (
 
 
 def randaugment(image: Image.Image, config: AugmentConfig, dice: Random) -> Image.Image:
+    """Apply randomly chosen operations to an image, each in a random direction."""
     for operation in dice.choices(_OPERATIONS, k=config.randaugment_operations):
         image = operation(image, dice.choice((-1, 1)) * config.randaugment_magnitude / 30)
     return image

@@ -1,4 +1,4 @@
-"""Whatever an image leaves uncovered is white."""
+"""Filling the transparent or uncovered parts of an image with white."""
 
 import tensorflow as tf
 
@@ -6,7 +6,7 @@ __all__ = ["on_canvas", "on_white"]
 
 
 def on_white(color: tf.Tensor, alpha: tf.Tensor) -> tf.Tensor:
-    """Composite uint8 pixels, in 16 bits so that a large image needs little memory."""
+    """Composite uint8 pixels over white, in 16 bits so that a large image needs little memory."""
     ink = tf.cast(tf.bitwise.invert(color), tf.uint16) * tf.cast(alpha, tf.uint16)
     return tf.bitwise.invert(tf.cast((ink + 127) // 255, tf.uint8))
 

@@ -1,4 +1,4 @@
-"""From a file's bytes to upright RGB pixels, by content."""
+"""Decoding a file's bytes to upright RGB pixels, in the format that its content shows."""
 
 import functools
 
@@ -17,7 +17,10 @@ _JPEG_RATIOS = (1, 2, 4, 8)
 
 
 def decode(encoded: tf.Tensor, max_megapixels: float, ample_side: float | None) -> tf.Tensor:
-    """uint8 [h, w, 3]. A JPEG is decoded smaller while both sides stay `ample_side` or more."""
+    """Decode a JPEG, PNG, GIF, WebP or BMP file to upright uint8 [height, width, 3] pixels.
+
+    A JPEG is decoded at a smaller scale while both sides stay `ample_side` or more.
+    """
     decoders = {
         b"\xff\xd8": lambda: _decode_jpeg(encoded, max_megapixels, ample_side),
         b"\x89P": lambda: _decode_png(encoded, max_megapixels),
@@ -62,7 +65,7 @@ def _decode_png(encoded: tf.Tensor, max_megapixels: float) -> tf.Tensor:
 
 
 def _decode_bmp(encoded: tf.Tensor, max_megapixels: float) -> tf.Tensor:
-    """Reads the rows itself: TensorFlow's decoder ignores palettes and channel masks."""
+    """Decode a BMP row by row, since TensorFlow's decoder ignores palettes and channel masks."""
     words = tf.unstack(little_endian(tf.reshape(read(encoded, 10, 60), [15, 4])))
     start, header_size, width, signed_height, planes_and_bits, compression = words[:6]
     colors, masks, alpha_mask = words[9], words[11:14], words[14]

@@ -1,4 +1,4 @@
-"""EXIF orientation. Damaged or absent EXIF means that the image is upright as stored."""
+"""Reading and applying EXIF orientation. With damaged or no EXIF, an image is left as stored."""
 
 import tensorflow as tf
 
@@ -32,7 +32,7 @@ def turn_upright(image: tf.Tensor, encoded: tf.Tensor) -> tf.Tensor:
 
 
 def orientation_of(encoded: tf.Tensor) -> tf.Tensor:
-    """1 to 8, for any bytes at all."""
+    """Read a file's EXIF orientation, from 1 to 8. Any bytes without a valid one give 1."""
     in_chunk = tf.strings.regex_replace(
         encoded, rf"^(?:\CPNG|RIFF)\C*?(?:{_CHUNK_MARK}){_TIFF_START}", r"\1", replace_global=False
     )
@@ -41,7 +41,7 @@ def orientation_of(encoded: tf.Tensor) -> tf.Tensor:
 
 
 def _jpeg_exif(encoded: tf.Tensor) -> tf.Tensor:
-    """Walks the segments, since a search could find the EXIF of an embedded thumbnail."""
+    """Find a JPEG's EXIF by walking its segments, since a search could find a thumbnail's."""
 
     def step(start: tf.Tensor, _searching: tf.Tensor, _exif: tf.Tensor) -> list[tf.Tensor]:
         head = read(encoded, start, 4)

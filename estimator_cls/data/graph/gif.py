@@ -1,4 +1,4 @@
-"""A GIF's first frame.
+"""Decoding a GIF's first frame.
 
 TensorFlow's decoder paints transparent pixels black, ignores where a frame sits on the canvas,
 and unpacks every frame. So it is handed a GIF of the first frame alone, with a palette that
@@ -23,7 +23,7 @@ def _palette_bytes(flags: tf.Tensor) -> tf.Tensor:
 
 
 def _find_first_frame(encoded: tf.Tensor, start: tf.Tensor) -> list[tf.Tensor]:
-    """Where the frame starts, where it ends, and its transparent index (-1 for none)."""
+    """Find where the frame starts, where it ends, and its transparent index (-1 for none)."""
     minus_one = tf.constant(-1, tf.int64)
 
     def unfinished(at: tf.Tensor, inside: tf.Tensor, frame: tf.Tensor, _: tf.Tensor) -> tf.Tensor:
@@ -53,6 +53,7 @@ def _find_first_frame(encoded: tf.Tensor, start: tf.Tensor) -> list[tf.Tensor]:
 
 
 def decode_gif(encoded: tf.Tensor, max_megapixels: float) -> tf.Tensor:
+    """Decode a GIF's first frame to uint8 RGB pixels, on a white canvas."""
     encoded = checked(encoded, matches(encoded, "GIF8[79]a"), UNKNOWN_FORMAT)
     screen = read(encoded, 6, 5)
     start, end, clear = _find_first_frame(encoded, 13 + _palette_bytes(screen[4]))

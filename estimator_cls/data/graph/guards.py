@@ -1,4 +1,4 @@
-"""The refusals that every format's decoder makes before it touches any pixels."""
+"""The checks that every format's decoder makes before it touches any pixels."""
 
 import tensorflow as tf
 
@@ -10,13 +10,13 @@ UNKNOWN_FORMAT = f"Not an image that this model can decode. It takes {_FORMATS}.
 
 
 def checked(value: tf.Tensor, condition: tf.Tensor, message: str) -> tf.Tensor:
-    """`value`, which becomes available only once `condition` has held."""
+    """Return `value` behind an assertion, which fails with `message` unless `condition` holds."""
     with tf.control_dependencies([tf.raw_ops.Assert(condition=condition, data=[message])]):
         return tf.identity(value)
 
 
 def within_limit(encoded: tf.Tensor, size: tf.Tensor, max_megapixels: float) -> tf.Tensor:
-    """`encoded`, unless the two sides in `size`, taken from its header, are too large."""
+    """Return `encoded` behind an assertion that the two sides in `size` are within the limit."""
     return checked(
         encoded,
         tf.reduce_prod(tf.cast(size, tf.float64)) <= max_megapixels * 1e6,

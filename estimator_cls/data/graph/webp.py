@@ -1,4 +1,4 @@
-"""A WebP image, or the first frame of an animated one.
+"""Decoding a WebP image, or the first frame of an animated one.
 
 An animation must never reach TensorFlow's decoder: in version 2.20, which the server runs, that
 corrupts memory and ends the process. So its first frame is rewrapped as a still image.
@@ -18,6 +18,7 @@ _CHUNK_HEADER, _FRAME_HEADER = 8, 16
 
 
 def decode_webp(encoded: tf.Tensor, max_megapixels: float) -> tf.Tensor:
+    """Decode a WebP image, or an animation's first frame, to uint8 RGB pixels on white."""
     encoded = checked(encoded, matches(encoded, r"RIFF\C{4}WEBPVP8[ LX]"), UNKNOWN_FORMAT)
     header = read(encoded, 0, 30)
     lossy = little_endian(tf.reshape(header[26:], [2, 2])) % 2**14

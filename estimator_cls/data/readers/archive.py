@@ -1,4 +1,4 @@
-"""A .zip or .tar, unpacked once into the cache. Only plain files and folders are ever made."""
+"""Unpacking a .zip or .tar once into the cache. Only plain files and folders are ever made."""
 
 import contextlib
 import functools
@@ -39,13 +39,14 @@ class _Member(NamedTuple):
 
 
 def is_archive(path: Path) -> bool:
+    """Tell whether a file is a zip or tar archive, by its content or its name."""
     head = read_head(path, 262)
     by_content = head.startswith(b"PK\x03\x04") or head[257:] == b"ustar"
     return by_content or path.name.lower().endswith(ARCHIVE_SUFFIXES)
 
 
 def unpack(path: Path, cache_dir: Path | None) -> tuple[Path, list[Skipped]]:
-    """The folder that holds the archive's content, and the members that were left out."""
+    """Unpack an archive into the cache, and return its folder and the members left out."""
     key = ascii((_FORMAT_VERSION, str(path.resolve()), stamp_of(path)))
     entry = cache.entry(cache_dir, "archives", digest_of(key.encode()))
     build_once(entry, functools.partial(_extract, path))
@@ -54,6 +55,7 @@ def unpack(path: Path, cache_dir: Path | None) -> tuple[Path, list[Skipped]]:
 
 
 def _extract(path: Path, folder: Path) -> None:
+    """Unpack into `folder / "files"`, and list the members that were left out beside it."""
     _log.info("Unpacking %s into the cache.", path)
     target = folder / "files"
     target.mkdir(parents=True)
@@ -125,7 +127,7 @@ def _tar_members(path: Path) -> Iterator[_Member]:
     with tarfile.open(path) as archive:
 
         def content(info: tarfile.TarInfo) -> IO[bytes] | None:
-            """A link gives the content of the member that it names."""
+            """Open a member. A link gives the content of the member that it names."""
             try:
                 return archive.extractfile(info)
             except (KeyError, RecursionError):

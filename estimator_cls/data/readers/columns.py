@@ -1,4 +1,4 @@
-"""Which column of a manifest holds what."""
+"""Finding which column of a manifest holds the paths, labels, splits, groups and boxes."""
 
 import re
 from collections.abc import Sequence
@@ -38,6 +38,8 @@ _TRUTHS = {
 
 
 class Columns(NamedTuple):
+    """The positions of a manifest's columns, by their role."""
+
     path: int
     label: int | None
     classes: list[int]
@@ -47,12 +49,12 @@ class Columns(NamedTuple):
 
 
 def plain(name: str) -> str:
-    """A column name without case, spaces or punctuation: `File Name` is `filename`."""
+    """Strip a column name of case, spaces and punctuation, so that `File Name` is `filename`."""
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
 def truth(cell: Cell) -> bool | None:
-    """What a cell of a 0/1 column says; None if it is something else."""
+    """Read a cell of a 0/1 column as a bool, or as None if it holds something else."""
     if not isinstance(cell, str):
         return None
     if (word := cell.lower()) in _TRUTHS:
@@ -64,12 +66,14 @@ def truth(cell: Cell) -> bool | None:
 
 
 def names_paths(name: str, config: ManifestConfig) -> bool:
+    """Tell whether `name` is the configured path column's name, or else a usual one."""
     if config.path_column:
         return plain(name) == plain(config.path_column)
     return plain(name) in _PATHS
 
 
 def find_columns(table: Table, config: ManifestConfig) -> Columns:
+    """Find each role's column, from `config` where it names one and by guessing otherwise."""
     finder = _Finder(table)
     chosen = {
         key: None if name.lower() == "none" else finder.named(name, key)
@@ -91,7 +95,7 @@ def find_columns(table: Table, config: ManifestConfig) -> Columns:
 
 
 class _Finder:
-    """Hands each column out once."""
+    """A search among a table's columns, in which a column that is taken is not guessed again."""
 
     def __init__(self, table: Table) -> None:
         self._table = table
@@ -115,6 +119,7 @@ class _Finder:
         return matches[0]
 
     def named(self, name: str, key: str) -> int:
+        """Take the column that the setting `key` names, or raise `InputError`."""
         header = self._table.header
         matches = [at for at, other in enumerate(header) if other == name]
         matches = matches or [at for at, other in enumerate(header) if plain(other) == plain(name)]
@@ -126,12 +131,14 @@ class _Finder:
         return self._claim(matches)
 
     def take(self, names: Sequence[str]) -> int | None:
+        """Take the free column with the earliest of `names`, if there is one."""
         for name in names:
             if matches := [at for at, other in self._free.items() if other == name]:
                 return self._claim(matches)
         return None
 
     def guess_path(self) -> int:
+        """Take the column of image paths, going by its content and then by its name."""
         sample = self._table.rows[:100]
         by_content = [
             at for at in self._free if any(is_image_name(str(row.cells[at])) for row in sample)
@@ -144,6 +151,7 @@ class _Finder:
         return at
 
     def guess_split(self) -> int | None:
+        """Take the column of splits, if any, going by its name and then by its content."""
         if (found := self.take(_SPLITS)) is not None:
             return found
         for at, name in self._free.items():
@@ -154,13 +162,14 @@ class _Finder:
         return None
 
     def guess_box(self) -> list[int]:
+        """Take the four columns of box edges, if a usual set of their names is there."""
         for names in _BOXES:
             if set(names) <= set(self._free.values()):
                 return [at for name in names if (at := self.take([name])) is not None]
         return []
 
     def guess_labels(self) -> tuple[int | None, list[int]]:
-        """The label column, or else the 0/1 columns."""
+        """Find the label column, or else the 0/1 columns of the classes."""
         if (label := self.take(_LABELS)) is not None:
             return label, []
         # A column without a name is the row number that pandas and R write.

@@ -1,4 +1,4 @@
-"""Which layout --data is."""
+"""Detecting the layout of --data, and calling its reader."""
 
 import glob
 import logging
@@ -29,13 +29,14 @@ _log = logging.getLogger(__name__)
 
 
 def data_path(config: DataConfig) -> Path:
+    """Return `config.path`, or raise `InputError` if no data was given."""
     if config.path is None:
         raise InputError("No data was given. Pass --data.")
     return config.path
 
 
 def data_name(path: Path) -> str:
-    """A name for the data that can name a folder."""
+    """Derive a name for the data from its path, fit to name a folder."""
     if not path.exists():
         path = _glob_root(path)
     name = Path(os.path.abspath(path)).name
@@ -46,6 +47,7 @@ def data_name(path: Path) -> str:
 
 
 def read_listing(path: Path, config: DataConfig, cache_dir: Path | None) -> Listing:
+    """List the images at `path`, which is a folder, a file or a glob pattern, in any layout."""
     if config.image_root and not config.image_root.is_dir():
         raise InputError(f"{config.image_root} is not a folder. Check --image_root.")
     try:
@@ -156,7 +158,7 @@ def _read_folder(
 
 
 def _has_class_folders(root: Path, folders: list[str]) -> bool:
-    """Folders such as `images` or `train_images` only store what a manifest labels."""
+    """Tell whether `folders` are classes, and not a manifest's store such as `train_images`."""
     stores = any(_IMAGE_STORE.search(name) or split_in_name(name) for name in folders)
     return has_split_folders(root) or (len(folders) > 1 and not stores)
 

@@ -21,12 +21,15 @@ _IMAGE_SUFFIXES = (
 
 
 def is_image_name(name: str) -> bool:
-    """Only a hint for finding the layout. Whether a file is an image is up to its content."""
+    """Tell whether a file name ends in an image suffix.
+
+    This is only a hint for finding the layout. Whether a file is an image is up to its content.
+    """
     return name.lower().endswith(_IMAGE_SUFFIXES)
 
 
 def is_clutter(name: str) -> bool:
-    """Tools' own files and folders, such as .DS_Store and .git, but not a class called .22."""
+    """Tell whether a name is a tool's own, such as .DS_Store or .git, but not a class like .22."""
     hidden = name.startswith("._") or (
         name.startswith(".") and name[1:2].isalpha() and not is_image_name(name)
     )
@@ -34,7 +37,7 @@ def is_clutter(name: str) -> bool:
 
 
 def children(folder: str | Path) -> tuple[list[str], list[str]]:
-    """The names of the subfolders and of everything else, each sorted."""
+    """List the names of a folder's subfolders and of its other entries, sorted, without clutter."""
     folders: list[str] = []
     files: list[str] = []
     try:
@@ -52,7 +55,7 @@ def children(folder: str | Path) -> tuple[list[str], list[str]]:
 
 
 def walk(folder: str | Path, above: frozenset[str] = frozenset()) -> Iterator[str]:
-    """Every file below `folder`, as a relative path with forward slashes.
+    """Yield every file below `folder`, as a relative path with forward slashes.
 
     A symlink to a folder that holds `folder` is a loop, and is not followed.
     """
@@ -68,13 +71,13 @@ def walk(folder: str | Path, above: frozenset[str] = frozenset()) -> Iterator[st
 
 
 def split_in_name(name: str) -> str | None:
-    """The split in a name such as `val_000.tfrec`. The last word that is one counts."""
+    """Find the split in a name such as `val_000.tfrec`. The last word that is one counts."""
     splits = [split for word in re.split(r"[^a-z]+", name.lower()) if (split := split_named(word))]
     return splits[-1] if splits else None
 
 
 def locate(written: str, root: str) -> tuple[str, Source]:
-    """The id and the file of a path as someone wrote it, perhaps on another system."""
+    """Find the id and the file of a path as someone wrote it, perhaps on another system."""
     name = written.replace("\\", "/")
     if re.match(r"[A-Za-z]:/|/", name) and not os.path.isfile(name):
         # Absolute on another machine: take the longest ending, folder included, that is here.

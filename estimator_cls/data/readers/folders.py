@@ -1,4 +1,4 @@
-"""One folder per class, with or without split folders above them."""
+"""The reader for one folder per class, with or without split folders above them."""
 
 import os
 from collections.abc import Container, Iterable
@@ -16,16 +16,20 @@ _SIDECAR_SUFFIXES = {"json", "xml", "xmp", "txt", "aae", "mov", "mp4"}
 
 
 class NoClassFoldersError(InputError):
-    """The folders give no labels, which matters only to those who need some."""
+    """The error for folders that give no labels. Callers that need no labels catch it."""
 
 
 def has_split_folders(root: Path) -> bool:
-    """A folder such as `test` is a split if it holds class folders, and else may be a class."""
+    """Tell whether `root` is divided into split folders.
+
+    A folder such as `test` is a split if it holds class folders, and else may be a class.
+    """
     folders, _ = children(root)
     return any(split_named(name) and children(root / name)[0] for name in folders)
 
 
 def read_folders(root: Path, id_prefix: str = "") -> Listing:
+    """List the images below `root`, each labelled with the name of its class folder."""
     listing = Listing()
     folders, files = children(root)
     if not has_split_folders(root):
@@ -49,7 +53,7 @@ def read_folders(root: Path, id_prefix: str = "") -> Listing:
 
 
 def read_unlabelled(root: Path) -> Listing:
-    """Every image below `root`, in the split that its top folder is named for."""
+    """List every image below `root` without labels, in the split its top folder is named for."""
     listing = Listing()
     folders, files = children(root)
     _add_unlabelled(listing, root, files, "", "train")
@@ -60,7 +64,7 @@ def read_unlabelled(root: Path) -> Listing:
 
 
 def _refuse_splits_as_classes(root: Path, folders: list[str]) -> None:
-    """`seg_train/` and `seg_test/` over the same subfolders are splits, not two classes."""
+    """Refuse folders such as `seg_train/` and `seg_test/` that hold the same subfolders."""
     if len(folders) > 1 and all(map(split_in_name, folders)):
         below = [set(children(root / name)[0]) for name in folders]
         if set.intersection(*below):
@@ -90,7 +94,7 @@ def _add_classes(listing: Listing, folder: Path, prefix: str, split: str) -> Non
 
 
 def _is_sidecar(name: str, images: Container[str]) -> bool:
-    """Metadata, or a live photo's clip, named after one of `images` with or without its suffix."""
+    """Tell whether a file is metadata or a live photo's clip, named after one of `images`."""
     stem, _, suffix = name.rpartition(".")
     return suffix.lower() in _SIDECAR_SUFFIXES and stem in images
 
@@ -98,7 +102,7 @@ def _is_sidecar(name: str, images: Container[str]) -> bool:
 def _add_unlabelled(
     listing: Listing, folder: Path, files: Iterable[str], prefix: str, split: str
 ) -> None:
-    """Outside class folders, a file such as LICENSE.txt is no fault and is passed over."""
+    """Add the images among `files` without labels, passing over a file such as LICENSE.txt."""
     listing.entries += [
         Entry(printable(prefix + file), Source(f"{folder}/{file}"), None, split)
         for file in files

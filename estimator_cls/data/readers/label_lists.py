@@ -1,4 +1,4 @@
-"""Whether the cells of a label column are single labels or lists, and what is in them."""
+"""Splitting the cells of a label column, which may hold single labels or lists."""
 
 import ast
 import logging
@@ -19,7 +19,7 @@ _log = logging.getLogger(__name__)
 def split_cells(
     cells: Collection[Cell], column: str, config: DataConfig
 ) -> dict[Cell, tuple[str, ...]]:
-    """The labels in each of the distinct `cells`."""
+    """Map each of the distinct `cells` to the labels in it."""
     lists = {cell: listed for cell in cells if (listed := _as_list(cell)) is not None}
     texts = {cell for cell in cells if isinstance(cell, str) and cell not in lists}
     if given := config.manifest.label_delimiter:
@@ -38,7 +38,7 @@ def split_cells(
 
 
 def _as_list(cell: Cell) -> tuple[str, ...] | None:
-    """A JSON array, or a list as pandas writes one into a cell: ['cat', 'dog']."""
+    """Read a JSON array, or a list as pandas writes one into a cell: ['cat', 'dog']."""
     if isinstance(cell, tuple):
         return cell
     if not re.fullmatch(r"""\[\s*(('[^'\\]*'|"[^"\\]*"|\d+)\s*(,\s*|(?=\])))*\]""", cell):
@@ -50,7 +50,7 @@ def _as_list(cell: Cell) -> tuple[str, ...] | None:
 
 
 def _guess_delimiters(texts: set[str], column: str, expect_lists: bool) -> list[str]:
-    """These marks occur within class names too, so each needs some evidence."""
+    """Guess what separates labels. Each mark needs evidence, as it may be part of a name."""
     expect_lists = expect_lists or plain(column) in _PLURALS
 
     def joins_known_labels(delimiter: str | None) -> bool:

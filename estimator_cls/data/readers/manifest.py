@@ -1,4 +1,4 @@
-"""A CSV, TSV or JSON Lines file that lists the images."""
+"""The reader for a manifest: a CSV, TSV or JSON Lines file that lists the images."""
 
 import contextlib
 import logging
@@ -26,6 +26,7 @@ _log = logging.getLogger(__name__)
 
 
 def read_manifest(path: Path, config: DataConfig, default_split: str = "train") -> Listing:
+    """List the images that a manifest names, in `default_split` if it has no split column."""
     settings = config.manifest
     table = parse_table(
         path.read_bytes(), str(path), lambda name: names_paths(name, settings), settings.encoding
@@ -155,7 +156,7 @@ def _number(table: Table, row: Row, column: int) -> float:
 
 
 def _boxes(table: Table, columns: Columns, config: DataConfig) -> list[Box | None]:
-    """A row whose four cells are blank stands for the whole image."""
+    """Read each row's box, or None for the whole image where its four cells are blank."""
     corners = [
         [_number(table, row, at) for at in columns.box]
         if any(row.cells[at] for at in columns.box)

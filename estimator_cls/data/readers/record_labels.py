@@ -1,4 +1,4 @@
-"""Class names for the labels of TFRecords, which are numbers, text, or both."""
+"""Finding class names for the labels of TFRecords, which are numbers, text, or both."""
 
 import logging
 from collections import Counter
@@ -48,13 +48,13 @@ def name_labels(
 
 
 def _without_placeholders(pending: list[Pending]) -> list[Pending]:
-    """A split whose every label is -1, as in TensorFlow Datasets, is unlabelled."""
+    """Drop the labels of a split in which each is -1, as TensorFlow Datasets marks no label."""
     labelled = {own.entry.split for own in pending if list(own.labels) != [-1]}
     return [own if own.entry.split in labelled else Pending(own.entry, (), ()) for own in pending]
 
 
 def _from_multi_hot(pending: list[Pending]) -> list[Pending]:
-    """Equally long lists of only 0 and 1 mark the classes, and do not list them."""
+    """Turn multi-hot labels, which are equally long lists of 0 and 1, into class numbers."""
     lists = {tuple(own.labels) for own in pending if own.labels}
     lengths = {len(labels) for labels in lists}
     binary = all(set(labels) <= {0, 1} for labels in lists)

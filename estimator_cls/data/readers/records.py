@@ -1,4 +1,4 @@
-"""TFRecord files of `tf.train.Example`."""
+"""The reader for TFRecord files of `tf.train.Example`."""
 
 import logging
 import re
@@ -25,13 +25,14 @@ _log = logging.getLogger(__name__)
 
 
 def is_records_name(name: str) -> bool:
+    """Tell whether a file is named like TFRecords, as `a.tfrecord` or `a-0-of-8` is."""
     return bool(_NAME.search(name))
 
 
 def read_records(
     files: Sequence[Path], root: Path, config: DataConfig, cache_dir: Path | None
 ) -> Listing:
-    """`root` is the folder that holds `files`, directly or in split folders."""
+    """List the examples in TFRecord `files`, which lie in `root` or in its split folders."""
     _warn_of_missing_shards(files)
     metadata = read_metadata(root)
     listing = Listing(multi_label=bool(metadata and metadata.multi_label))
@@ -95,7 +96,7 @@ def _examples_in(
 
 
 def _with_distinct_box_ids(pending: list[Pending]) -> list[Pending]:
-    """A box goes by its own id, unless those start again with each image."""
+    """Name each box by its own id, unless those ids start again with each image."""
     uses = Counter(own.box_id for own in pending)
     if "" in uses or len(uses) < len(pending):
         return pending

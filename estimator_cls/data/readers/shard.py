@@ -1,4 +1,4 @@
-"""What one TFRecord file holds, found once and then remembered."""
+"""Indexing the records of one TFRecord file, with the result kept in the cache."""
 
 import logging
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ class Record(NamedTuple):
     fault: str = ""
     id: str = ""
     offset: int = 0
-    """Of the image's bytes in the uncompressed file; 0 if the record has none."""
+    """The position of the image's bytes in the uncompressed file; 0 if the record has none."""
     length: int = 0
     filename: str = ""
     group: str = ""
@@ -38,14 +38,17 @@ class Record(NamedTuple):
 
 @dataclass
 class Shard:
+    """The index of one TFRecord file's records."""
+
     path: str
-    """Of the uncompressed file."""
+    """The path of the uncompressed file."""
     records: list[Record] = field(default_factory=list)
     keys: list[str] = field(default_factory=list)
     """The features of the first record, for messages."""
 
 
 def read_shard(path: Path, config: RecordsConfig, cache_dir: Path | None) -> Shard:
+    """Index a TFRecord file, or take its index from the cache, decompressing it if need be."""
     identity = (str(path.absolute()), stamp_of(path))
     memo = Memo(cache_dir, "records", identity, config.model_dump())
     plain = path

@@ -1,4 +1,4 @@
-"""A CSV, TSV or JSON Lines file as a header and rows of text, however it was saved."""
+"""Parsing a CSV, TSV or JSON Lines file into a header and rows of text, however it was saved."""
 
 import codecs
 import contextlib
@@ -33,6 +33,8 @@ _log = logging.getLogger(__name__)
 
 
 class Row(NamedTuple):
+    """One row of a table, with the number of the line on which it starts."""
+
     line: int
     cells: list[Any]
     """Each is a `Cell`. Only JSON gives tuples."""
@@ -40,18 +42,24 @@ class Row(NamedTuple):
 
 @dataclass
 class Table:
+    """A parsed manifest: its file name, its header and its rows."""
+
     name: str
     header: list[str]
     rows: list[Row]
 
     def error(self, row: Row, message: str) -> InputError:
+        """Build an error whose message starts with the file's name and the row's line."""
         return InputError(f"{self.name}, line {row.line}: {message}")
 
 
 def parse_table(
     raw: bytes, name: str, names_paths: Callable[[str], bool], encoding: str | None = None
 ) -> Table:
-    """`names_paths` tells a path column's name, and so the header from a title above it."""
+    """Parse a manifest's bytes, detecting its encoding, format, delimiter and header.
+
+    `names_paths` recognises a path column's name, which tells the header from a title above it.
+    """
     text = _decode(raw, name, encoding).replace("\ufeff", "").rstrip("\x1a")
     if "\0" in text:
         raise InputError(
@@ -89,7 +97,7 @@ def _decode(raw: bytes, name: str, encoding: str | None) -> str:
 
 
 def _parse_json(text: str, name: str) -> Table:
-    """Objects one after another: on their own lines, spread over several, or in one array."""
+    """Parse consecutive objects: on their own lines, spread over several, or in one array."""
     decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
     objects, position, counted, line = [], 0, 0, 1
     while (gap := _BETWEEN_OBJECTS.match(text, position)) and gap.end() < len(text):
@@ -118,7 +126,7 @@ def _json_cell(value: object) -> Cell:
 
 
 def _rows(text: str, delimiter: str, *, strict: bool = False) -> Iterator[Row]:
-    """Rows that hold anything, without stray spaces. A fault is `csv.Error(line, reason)`."""
+    """Yield the non-empty rows, without stray spaces. A fault is `csv.Error(line, reason)`."""
     reader = csv.reader(
         io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict
     )
@@ -137,7 +145,7 @@ def _filled(row: Row) -> int:
 
 
 def _find_header(rows: list[Row], names_paths: Callable[[str], bool]) -> tuple[int | None, int]:
-    """The header's position (None if there is none), and how sure that is."""
+    """Find the header's position (None if there is none), and how sure that is, from 0 to 2."""
     data = next((at for at, row in enumerate(rows) if any(map(is_image_name, row.cells))), None)
     above = range(len(rows) if data is None else data)
     named = [at for at in above if any(map(names_paths, rows[at].cells))]
@@ -167,7 +175,7 @@ def _choose_delimiter(text: str, names_paths: Callable[[str], bool]) -> str:
 
 
 def _all_rows(text: str, delimiter: str, name: str) -> list[Row]:
-    """Strict, since an open quote would swallow the rows after it."""
+    """Parse every row strictly, since an open quote would swallow the rows after it."""
     with contextlib.suppress(csv.Error):
         return list(_rows(text, delimiter, strict=True))
     unpadded = re.sub(rf'" +(?={re.escape(delimiter)}|\n|$)', '"', text)

@@ -1,4 +1,4 @@
-"""Pascal VOC: Annotations, JPEGImages and perhaps ImageSets/Main."""
+"""The reader for Pascal VOC folders: Annotations, JPEGImages and perhaps ImageSets/Main."""
 
 import os
 from pathlib import Path
@@ -14,7 +14,7 @@ __all__ = ["is_voc", "read_voc"]
 
 
 def _child(folder: Path, *names: str) -> Path | None:
-    """A subfolder by any of `names`, in any letter case."""
+    """Find a subfolder by any of `names`, in any letter case."""
     found = {name.lower(): name for name in children(folder)[0]}
     return next((folder / found[name] for name in names if name in found), None)
 
@@ -25,6 +25,7 @@ def _folders(root: Path) -> tuple[Path, Path] | None:
 
 
 def is_voc(root: Path) -> bool:
+    """Tell whether `root` has a folder of images beside a folder of XML annotations."""
     folders = _folders(root)
     return bool(folders and any(name.lower().endswith(".xml") for name in walk(folders[0])))
 
@@ -35,7 +36,7 @@ def _by_stem(folder: Path) -> dict[str, str]:
 
 
 def _image_sets(root: Path) -> dict[str, str] | None:
-    """The split of each listed image, or None if there are no lists."""
+    """Read the split of each listed image, or return None if there are no lists."""
     sets = _child(root, "imagesets")
     if sets is None:
         return None
@@ -81,6 +82,7 @@ def _objects(annotation: Path, config: DataConfig) -> list[tuple[str, Box | None
 
 
 def read_voc(root: Path, config: DataConfig, id_prefix: str = "") -> Listing:
+    """List a VOC folder's images with their objects as labels, or each box if `config.boxes`."""
     folders = _folders(root)
     assert folders, "is_voc was asked first"
     annotations, images = (_by_stem(folder) for folder in folders)

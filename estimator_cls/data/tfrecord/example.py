@@ -20,7 +20,7 @@ _LIST_FOR = {bytes: "bytes_list", float: "float_list", int: "int64_list"}
 
 @functools.cache
 def _example_class() -> Any:
-    """The message's wire format is declared here, because TensorFlow takes seconds to import."""
+    """Declare the `tf.train.Example` message here, since TensorFlow takes seconds to import."""
     file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
 
     def declare(name: str, *fields: tuple[str, int | str], repeated: bool = False) -> None:
@@ -44,7 +44,7 @@ def _example_class() -> Any:
 
 
 def parse_example(payload: bytes) -> Features:
-    """Each feature's values. Raises ValueError if `payload` is no such message."""
+    """Parse a `tf.train.Example` into each feature's values, or raise ValueError."""
     try:
         example = _example_class().FromString(payload)
     except message.DecodeError as error:
@@ -56,7 +56,7 @@ def parse_example(payload: bytes) -> Features:
 
 
 def serialize_example(features: Features) -> bytes:
-    """Features without values are left out."""
+    """Serialise features as a `tf.train.Example`, leaving out those without values."""
     example = _example_class()()
     for key, values in features.items():
         if values:

@@ -1,4 +1,4 @@
-"""A TFRecord file is a run of: length, its checksum, the payload, and its checksum."""
+"""Reading and writing TFRecord frames: a length, its checksum, a payload, and its checksum."""
 
 import mmap
 import re
@@ -23,8 +23,10 @@ _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
 
 class Frame(NamedTuple):
+    """One record as read from a file: its payload, or the reason why it is damaged."""
+
     offset: int
-    """Of the payload."""
+    """The position of the payload in the file."""
     payload: bytes
     fault: str = ""
 
@@ -35,6 +37,7 @@ def _checksum(content: bytes) -> int:
 
 
 def frame(payload: bytes) -> bytes:
+    """Wrap a payload in the length and checksums that make it a record."""
     header = _HEADER.pack(len(payload), _checksum(struct.pack("<Q", len(payload))))
     return header + payload + struct.pack("<I", _checksum(payload))
 
@@ -47,12 +50,14 @@ def _length(header: bytes) -> int | None:
 
 
 def is_compressed(path: Path) -> bool:
+    """Tell whether a file starts as gzip or zlib data, and not as a plain record."""
     head = read_head(path, _HEAD_BYTES)
     is_zlib = head[:1] == b"\x78" and int.from_bytes(head[:2]) % 31 == 0
     return _length(head) is None and (head.startswith(b"\x1f\x8b") or is_zlib)
 
 
 def starts_with_record(path: Path) -> bool:
+    """Tell whether a file, compressed or not, starts with a sound record header."""
     head = read_head(path, _HEAD_BYTES)
     if is_compressed(path):
         try:
@@ -63,7 +68,7 @@ def starts_with_record(path: Path) -> bool:
 
 
 def inflate(path: Path, target: BinaryIO) -> bool:
-    """Decompress as much as can be. Tells whether that was all of it."""
+    """Decompress as much of a file as possible into `target`, and tell whether that was all."""
     stream = zlib.decompressobj(_GZIP_OR_ZLIB)
     with path.open("rb") as file:
         try:
@@ -77,7 +82,7 @@ def inflate(path: Path, target: BinaryIO) -> bool:
 
 
 def frames(path: Path) -> Iterator[Frame]:
-    """Every record. After damage it carries on from the next sound one."""
+    """Yield every record of an uncompressed file, going on after damage from the next sound one."""
     if not path.stat().st_size:
         return
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as view:

@@ -1,4 +1,4 @@
-"""The file that `records` writes beside its shards."""
+"""The `metadata.json` file that the `records` command writes beside its shards."""
 
 import json
 from collections.abc import Mapping
@@ -17,22 +17,25 @@ _FORMAT = "estimator-cls records"
 
 
 class Metadata(BaseModel):
+    """The class names and the record counts of a folder of shards."""
+
     format: str = _FORMAT
     format_version: Literal[1] = 1
     class_names: list[str]
     multi_label: bool
     examples: Mapping[str, int]
-    """By split."""
+    """The number of examples, by split."""
     shards: Mapping[str, int]
     """The number of records, by file name."""
 
 
 def write_metadata(folder: Path, metadata: Metadata) -> None:
+    """Write `metadata.json` into `folder`."""
     atomic.write_json(folder / _NAME, metadata.model_dump())
 
 
 def read_metadata(folder: Path) -> Metadata | None:
-    """None if there is no such file, or it is another tool's."""
+    """Read `metadata.json` from `folder`, or return None if it is missing or another tool's."""
     path = folder / _NAME
     if not path.is_file() or _FORMAT.encode() not in (raw := path.read_bytes()):
         return None

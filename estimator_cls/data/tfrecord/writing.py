@@ -1,4 +1,4 @@
-"""An index as sharded TFRecords, in the `image/encoded` schema."""
+"""Writing an index as sharded TFRecords, in the `image/encoded` schema."""
 
 import math
 import os
@@ -19,6 +19,7 @@ _SHARD_BYTES = 128 * 2**20
 
 
 def check_output(folder: Path) -> None:
+    """Raise `InputError` unless `folder` is new or empty."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is in use. Remove it, or give --output a new or empty folder.")
 
