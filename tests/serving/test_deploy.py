@@ -37,10 +37,11 @@ def test_the_image_runs_the_server_as_a_plain_user_without_batching():
     assert ENTRYPOINT[0] == "/usr/bin/tensorflow_model_server"
     assert not any("batching" in flag for flag in ENTRYPOINT)
     assert [int(user) > 0 for user in re.findall(r"^USER (\d+)", DOCKERFILE, re.M)] == [True, True]
+    allowed = set((ROOT / ".dockerignore").read_text().splitlines())
     for line in re.findall("^COPY (.*)", DOCKERFILE, re.MULTILINE):
         for source in (word for word in line.split()[:-1] if word[0] not in "-$"):
             assert (ROOT / source).exists()
-            assert f"!{source.partition('/')[0]}\n" in (ROOT / ".dockerignore").read_text()
+            assert allowed & {f"!{source}", f"!{source.partition('/')[0]}"}
 
 
 def test_one_serving_version_everywhere():
