@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from estimator_cls.config import DataConfig
 from estimator_cls.data import load_data
-from estimator_cls.runs.manifest import write_labels
+from estimator_cls.runs.manifest import MANIFEST_FILE, write_labels
 from estimator_cls.serving.op_lists import read_op_list
 from estimator_cls.serving.server import ModelSource
 from estimator_cls.serving.validation import CHECK_NAMES, ValidationOptions, validate_export
@@ -163,3 +163,8 @@ def test_a_server_that_answers_differently(classifier, confused, serve, name, re
     found = failures(classifier, model_name=name, **addresses)
     assert list(found) == ["rest_server", "grpc_server"]
     assert all(reason in detail for detail in found.values())
+
+
+def test_a_foreign_export_is_scored_on_multi_label_data(classifier_copy, colours):
+    (classifier_copy / MANIFEST_FILE).unlink()
+    assert not failures(classifier_copy, data=replace(colours, multi_label=True))

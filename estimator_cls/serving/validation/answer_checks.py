@@ -1,6 +1,4 @@
-"""Checks on what any export answers, image classifier or not."""
-
-from __future__ import annotations
+"""Checks on the outputs of any export, whether or not it is an image classifier."""
 
 from collections.abc import Iterator
 
@@ -9,8 +7,8 @@ import numpy as np
 from estimator_cls.predictors.status import ServingError
 from estimator_cls.serving.answers import ANSWERS_FILE, Tensors, read_answers
 from estimator_cls.serving.validation import sample_requests
-from estimator_cls.serving.validation.export import Export, Trial
-from estimator_cls.serving.validation.verdicts import Skipped, fail_if, listed
+from estimator_cls.serving.validation.export import Export, SampleCall
+from estimator_cls.serving.validation.outcomes import Skipped, fail_if, listed
 
 __all__ = [
     "batch_dimension",
@@ -25,49 +23,54 @@ _ROWS_RUN_ALONE = 8
 
 
 def requests(export: Export) -> str:
-    trials = {name: trial for name, trial in export.trials.items() if not trial.inconclusive}
-    fail_if(f"{name}: {trial.error}" for name, trial in trials.items() if trial.error)
-    untried = [name for name in export.signatures if name not in trials]
+    """Check that each signature answers a sample request."""
+    calls = {name: call for name, call in export.sample_calls.items() if not call.inconclusive}
+    fail_if(f"{name}: {call.error}" for name, call in calls.items() if call.error)
+    untried = [name for name in export.signatures if name not in calls]
     note = f"no valid input could be guessed for {listed(untried)}; a warm-up file would give one"
-    if not trials:
+    if not calls:
         raise Skipped(note if untried else "there are no signatures")
-    return f"{', '.join(trials)} answered" + (f"; {note}" if untried else "")
+    return f"{', '.join(calls)} answered" + (f"; {note}" if untried else "")
 
 
 def finite(export: Export) -> str:
+    """Check that no output holds NaN or infinity."""
     fail_if(
         f"{name}: {key} holds NaN or infinity"
-        for name, trial in export.answered.items()
-        for key, array in trial.outputs.items()
+        for name, call in export.answered.items()
+        for key, array in call.outputs.items()
         if array.dtype.kind in "fc" and not np.isfinite(array).all()
     )
     return "no NaN or infinity"
 
 
 def text_outputs(export: Export) -> str:
+    """Check that string outputs are UTF-8, unless their names end in `_bytes`."""
     fail_if(
         f"{name}: {key} is not UTF-8, so the REST reply would not be either"
-        for name, trial in export.answered.items()
-        for key, array in trial.outputs.items()
+        for name, call in export.answered.items()
+        for key, array in call.outputs.items()
         if array.dtype == object and not key.endswith("_bytes") and not all(map(_utf8, array.flat))
     )
     return "string outputs are UTF-8, or are named *_bytes"
 
 
 def batch_dimension(export: Export) -> str:
+    """Check that each signature takes any batch size, and gives one row for each input row."""
     fail_if(
         f"{name}: {problem}"
-        for name, trial in export.answered.items()
-        for problem in _batch_problems(export, name, trial)
+        for name, call in export.answered.items()
+        for problem in _batch_problems(export, name, call)
     )
     return "every output has one row for each input row"
 
 
 def batch_sizes(export: Export) -> str:
+    """Check that a row gets the same answer alone as in a batch."""
     problems, compared = [], []
-    for name, trial in export.answered.items():
-        batch = sample_requests.as_batch(trial.inputs)
-        if batch is None or any(_batch_problems(export, name, trial)):
+    for name, call in export.answered.items():
+        batch = sample_requests.as_batch(call.inputs)
+        if batch is None or any(_batch_problems(export, name, call)):
             continue
         together = export.model.run(name, batch)
         rows = min(_rows(batch), _ROWS_RUN_ALONE)
@@ -85,6 +88,7 @@ def batch_sizes(export: Export) -> str:
 
 
 def recorded_answers(export: Export) -> str:
+    """Check that the export still gives the answers that the trainer recorded."""
     if not (export.path / ANSWERS_FILE).exists():
         export.require_if_ours(ANSWERS_FILE)
         raise Skipped("the export has no answers recorded by the trainer")
@@ -101,8 +105,8 @@ def recorded_answers(export: Export) -> str:
     return f"{', '.join(compared)} within {export.options.tolerance:g} of the trainer's"
 
 
-def _batch_problems(export: Export, name: str, trial: Trial) -> Iterator[str]:
-    batch = sample_requests.as_batch(trial.inputs)
+def _batch_problems(export: Export, name: str, call: SampleCall) -> Iterator[str]:
+    batch = sample_requests.as_batch(call.inputs)
     if batch is None:
         yield "the inputs have no common first dimension"
         return

@@ -1,7 +1,5 @@
 """Every check, in the order that they run, with what to do when it fails."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -19,12 +17,15 @@ __all__ = ["CHECKS", "EDGE_CHECKS", "Check"]
 
 
 class Check(NamedTuple):
+    """One check: the function that runs it, and the advice to give when it fails."""
+
     run: Callable[[Any], str]  # Of an `Export`, or in `EDGE_CHECKS` an `EdgeFile`.
     remedy: str
     option: str | None = None  # It runs only when this field of the options is set.
 
     @property
     def name(self) -> str:
+        """The name that reports and `--skip` use, which is the function's."""
         return self.run.__name__
 
 
@@ -71,10 +72,7 @@ CHECKS = (
         graph_checks.python_callbacks,
         "Replace tf.py_function and tf.numpy_function with TensorFlow ops.",
     ),
-    Check(
-        graph_checks.ops,
-        f"{_MATCH_SERVER} Replace a custom op with built-in ones.",
-    ),
+    Check(graph_checks.ops, f"{_MATCH_SERVER} Replace a custom op with built-in ones."),
     Check(graph_checks.attributes, _MATCH_SERVER),
     Check(
         graph_checks.dense_tensors,

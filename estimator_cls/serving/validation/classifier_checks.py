@@ -1,6 +1,4 @@
-"""Checks that an image classifier's label file and signatures tell one story."""
-
-from __future__ import annotations
+"""Checks that an image classifier's label file and signatures agree with each other."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -13,7 +11,7 @@ from estimator_cls.serving import example_api
 from estimator_cls.serving.answers import Tensors
 from estimator_cls.serving.validation import sample_requests
 from estimator_cls.serving.validation.export import Export
-from estimator_cls.serving.validation.verdicts import Failed, Skipped, fail_if, listed
+from estimator_cls.serving.validation.outcomes import Failed, Skipped, fail_if, listed
 
 __all__ = ["labels", "signatures_agree"]
 
@@ -22,7 +20,8 @@ _COLOURS = np.array([[230, 40, 20], [30, 200, 60], [10, 50, 240], [128, 128, 128
 
 
 def labels(export: Export) -> str:
-    ours = "output_names" in export.description
+    """Check that the label file matches the outputs."""
+    ours = "output_names" in export.info
     if not (export.path / LABELS_FILE).exists():
         if ours:
             raise Failed(f"{LABELS_FILE} is missing")
@@ -30,7 +29,7 @@ def labels(export: Export) -> str:
     names = read_labels(export.path)
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise Failed(f"{LABELS_FILE} repeats {listed(map(repr, repeated))}")
-    outputs = [export.canonical(trial.outputs) for trial in export.answered.values()]
+    outputs = [export.canonical(call.outputs) for call in export.answered.values()]
     if not any({"probabilities", "scores"} & set(answer) for answer in outputs):
         raise Skipped("no output is named probabilities or scores")
     fail_if(problem for answer in outputs for problem in _label_problems(names, answer, ours))
@@ -38,6 +37,7 @@ def labels(export: Export) -> str:
 
 
 def signatures_agree(export: Export) -> str:
+    """Check that `pixels`, `classify` and `inspect` agree with the default signature."""
     image_input = export.image_input
     others = [name for name in ("pixels", "classify", "inspect") if name in export.answered]
     if not others or DEFAULT_SIGNATURE not in export.answered:
@@ -100,7 +100,7 @@ def _label_problems(names: list[str], outputs: Tensors, in_label_order: bool) ->
 
 
 def _same_order(export: Export, logits: np.ndarray, default: Tensors) -> bool:
-    """Calibration rescales logits, but keeps their order."""
+    """Tell whether logits rank as the probabilities do. Calibration keeps their order."""
     probabilities = default["probabilities"]
     if logits.shape != probabilities.shape:
         return False

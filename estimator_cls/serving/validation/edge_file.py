@@ -1,7 +1,5 @@
 """A TFLite or ONNX file under test, and the checks that only such a file has."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from pathlib import Path
 
@@ -13,7 +11,7 @@ from estimator_cls.predictors.edge_runtimes import RUNTIME_NAMES
 from estimator_cls.predictors.exported import EdgePredictor
 from estimator_cls.runs.edge_files import Description, format_of, read_description
 from estimator_cls.serving.validation.options import ValidationOptions
-from estimator_cls.serving.validation.verdicts import Failed, Skipped
+from estimator_cls.serving.validation.outcomes import Failed, Skipped
 
 __all__ = ["EdgeFile", "finite", "labels", "load", "manifest", "recorded_answers", "requests"]
 
@@ -22,17 +20,18 @@ _QUANTISED_TOLERANCE = 0.05
 
 
 class EdgeFile:
-    """To the checks of quality, it looks like an `Export`."""
+    """A TFLite or ONNX file under test. The quality checks use it as they do an `Export`."""
 
     def __init__(self, path: Path, options: ValidationOptions) -> None:
         self.path = path
         self.options = options
         self.metrics: dict[str, float] = {}
-        self.answer: np.ndarray | None = None  # To the made-up pattern.
+        self.pattern_answer: np.ndarray | None = None  # Set by the `requests` check.
         self._predictor: EdgePredictor | None = None
 
     @cached_property
     def manifest(self) -> Description:
+        """The manifest inside the file."""
         try:
             return read_description(self.path)
         except InputError:
@@ -40,66 +39,79 @@ class EdgeFile:
 
     @property
     def multi_label(self) -> bool:
-        """Whether the file gives an image any number of classes."""
-        return bool(self.manifest.info.get("multi_label"))
+        """Whether an image may have several classes, by the manifest or else by the data."""
+        index = self.options.data
+        return bool(self.manifest.info.get("multi_label", index is not None and index.multi_label))
 
     @property
     def predictor(self) -> EdgePredictor:
+        """The loaded file, as a classifier of image files."""
         if self._predictor is None:
             raise Skipped("the file did not load")
         return self._predictor
 
+    @property
+    def answer(self) -> np.ndarray:
+        """The file's probabilities for the made-up pattern."""
+        if self.pattern_answer is None:
+            raise Skipped("the file gave no answer")
+        return self.pattern_answer
+
     def load(self) -> None:
+        """Load the file in its runtime."""
         content, kind = self.path.read_bytes(), format_of(self.path)
         self._predictor = EdgePredictor(str(self.path), content, kind, read_description(self.path))
 
     def close(self) -> None:
+        """Release the runtime."""
         self._predictor = None
 
     def class_names(self) -> list[str] | None:
+        """Read the class names from the file."""
         return read_description(self.path).labels
 
     def recorded_metrics(self) -> dict[str, float]:
+        """Read the metrics that were measured when the file was written."""
         return read_description(self.path).metrics
 
 
 def manifest(file: EdgeFile) -> str:
+    """Check that the file's manifest can be read."""
     found = read_description(file.path)
     return f"format {found.format_version}, step {found.step}, {found.quantize or 'float32'}"
 
 
 def load(file: EdgeFile) -> str:
+    """Check that the file loads in its runtime."""
     file.load()
     return f"loads in {RUNTIME_NAMES[format_of(file.path)]}"
 
 
 def requests(file: EdgeFile) -> str:
+    """Check that the file answers a made-up image of the size that its manifest gives."""
     spec = file.predictor.spec
-    file.answer = file.predictor.run_pixels(pattern(spec.height, spec.width)[None])[0]
+    file.pattern_answer = file.predictor.run_pixels(pattern(spec.height, spec.width)[None])[0]
     return f"answers to {spec.height}x{spec.width} pixels, the size in its resize rule"
 
 
-def _answer(file: EdgeFile) -> np.ndarray:
-    if file.answer is None:
-        raise Skipped("the file gave no answer")
-    return file.answer
-
-
 def finite(file: EdgeFile) -> str:
-    if not np.isfinite(_answer(file)).all():
+    """Check that the answer holds no NaN or infinity."""
+    if not np.isfinite(file.answer).all():
         raise Failed("its answer holds NaN or infinity")
     return "no NaN or infinity"
 
 
 def labels(file: EdgeFile) -> str:
-    outputs, names = len(_answer(file)), len(file.manifest.labels)
+    """Check that the file has one output for each label."""
+    outputs, names = len(file.answer), len(file.manifest.labels)
     if outputs != names:
         raise Failed(f"it has {outputs} outputs and {names} labels")
     return f"{names} classes"
 
 
 def recorded_answers(file: EdgeFile) -> str:
-    answer, recorded = _answer(file), np.array(file.manifest.pattern_answer)
+    """Check that the file still gives the answer that was recorded at export."""
+    answer, recorded = file.answer, np.array(file.manifest.pattern_answer)
     integer = file.manifest.quantize in ("dynamic", "int8")
     tolerance = max(file.options.tolerance, _QUANTISED_TOLERANCE if integer else 0)
     if answer.shape != recorded.shape:

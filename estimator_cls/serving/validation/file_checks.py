@@ -1,7 +1,5 @@
 """Checks on the export's folder and files."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 
@@ -12,17 +10,16 @@ from estimator_cls.estimator.versions import latest_version
 from estimator_cls.predictors import graph_model
 from estimator_cls.runs.manifest import MANIFEST_FILE, read_manifest
 from estimator_cls.serving.validation.export import Export
-from estimator_cls.serving.validation.verdicts import Failed, Skipped, listed
+from estimator_cls.serving.validation.outcomes import Failed, Skipped, listed
 from estimator_cls.serving.warmup import WARMUP_FILE, replay_warmup
 
 __all__ = ["layout", "load", "manifest", "serve_tag", "variable_files", "warmup"]
 
-_GRAPH_FILES = ("saved_model.pb", "saved_model.pbtxt")
-
 
 def layout(export: Export) -> str:
+    """Check that the export lies in a numbered folder, where a server will find it."""
     path = export.path
-    if not any((path / name).is_file() for name in _GRAPH_FILES):
+    if not _has_graph(path):
         raise Failed(f"{path} holds no saved_model.pb")
     if push_to := export.options.push_to:  # Pushing gives it a number and a base path.
         return _how_to_serve(push_to.absolute())
@@ -32,19 +29,21 @@ def layout(export: Export) -> str:
             "subfolders named with a number"
         )
     newest = latest_version(path.parent)
-    if newest and not any((newest / name).is_file() for name in _GRAPH_FILES):
+    if newest and not _has_graph(newest):
         raise Failed(f"the server would pick {newest}, which is not a SavedModel")
     return f"version {int(path.name)}; {_how_to_serve(path.parent)}"
 
 
 def serve_tag(export: Export) -> str:
-    if not any((export.path / name).is_file() for name in _GRAPH_FILES):
+    """Check that the SavedModel can be read and has a graph tagged `serve`."""
+    if not _has_graph(export.path):
         raise Skipped("there is no saved_model.pb")
     graph = graph_model.serving_graph(graph_model.read_saved_model(export.path))
     return f"written by TensorFlow {graph.meta_info_def.tensorflow_version or 'of unknown version'}"
 
 
 def manifest(export: Export) -> str:
+    """Check that the manifest, if there is one, can be read."""
     if not (export.path / MANIFEST_FILE).exists():
         raise Skipped("the export has none, so estimator-cls did not write it")
     found = read_manifest(export.path)
@@ -52,6 +51,7 @@ def manifest(export: Export) -> str:
 
 
 def variable_files(export: Export) -> str:
+    """Check that every saved variable can be read back with its checksum."""
     if not export.meta_graph.saver_def.restore_op_name:
         return "the graph restores nothing"
     with tensor_files.without_wildcards(export.path / "variables") as folder:
@@ -59,16 +59,22 @@ def variable_files(export: Export) -> str:
 
 
 def load(export: Export) -> str:
+    """Check that the export loads in graph mode, as on the server."""
     signatures = export.signatures
     export.load()
     return f"in graph mode, with {', '.join(signatures) or 'no signatures'}"
 
 
 def warmup(export: Export) -> str:
+    """Check that every request in the warm-up file succeeds."""
     if not (export.path / WARMUP_FILE).exists():
         export.require_if_ours(WARMUP_FILE)
         raise Skipped("the export has no warm-up file, so its first requests will be slow")
     return f"{replay_warmup(export.model, export.path)} records replayed"
+
+
+def _has_graph(folder: Path) -> bool:
+    return (folder / "saved_model.pb").is_file() or (folder / "saved_model.pbtxt").is_file()
 
 
 def _how_to_serve(base: Path) -> str:

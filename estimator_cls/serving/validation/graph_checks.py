@@ -1,8 +1,6 @@
 """Checks that read the graph and its signatures, and run nothing."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from estimator_cls.compat.protos import meta_graph_pb2, node_def_pb2, types_pb2
 from estimator_cls.compat.tf_internals import must_compile
@@ -11,7 +9,7 @@ from estimator_cls.serving.json_tensors import REST_TYPES
 from estimator_cls.serving.op_lists import Attribute, read_op_list
 from estimator_cls.serving.validation import graph_walk
 from estimator_cls.serving.validation.export import Export
-from estimator_cls.serving.validation.verdicts import Failed, fail_if, listed
+from estimator_cls.serving.validation.outcomes import Failed, fail_if, listed
 
 __all__ = [
     "attributes",
@@ -31,6 +29,7 @@ _TABLE_OPS = {"HashTable", "HashTableV2"}  # The mutable kinds work while empty.
 
 
 def default_signature(export: Export) -> str:
+    """Check that there is a `serving_default` signature."""
     if DEFAULT_SIGNATURE not in export.signatures:
         raise Failed(
             f"there is no {DEFAULT_SIGNATURE}, so a request that names no signature fails; "
@@ -41,6 +40,7 @@ def default_signature(export: Export) -> str:
 
 
 def variables_restored(export: Export) -> str:
+    """Check that loading sets every variable that the signatures read."""
     used, unset = _resources(export, _VARIABLE_OPS)
     if unset:
         raise Failed(f"the signatures read variables that graph mode never sets: {listed(unset)}")
@@ -48,6 +48,7 @@ def variables_restored(export: Export) -> str:
 
 
 def tables(export: Export) -> str:
+    """Check that loading fills every lookup table that the signatures use."""
     used, unset = _resources(export, _TABLE_OPS)
     if unset:
         raise Failed(f"the init op does not fill these lookup tables: {listed(unset)}")
@@ -55,11 +56,12 @@ def tables(export: Export) -> str:
 
 
 def xla(export: Export) -> str:
-    reach = export.executed
-    compiled = [f.signature.name for f in reach.functions if must_compile(f.attr)]
+    """Check that nothing the server runs needs XLA."""
+    subgraph = export.executed
+    compiled = [f.signature.name for f in subgraph.functions if must_compile(f.attr)]
     compiled += [
         node.attr["f"].func.name if "f" in node.attr else node.name
-        for node in reach.nodes
+        for node in subgraph.nodes
         if must_compile(node.attr) or node.op == "XlaCallModule"
     ]
     if compiled:
@@ -68,6 +70,7 @@ def xla(export: Export) -> str:
 
 
 def python_callbacks(export: Export) -> str:
+    """Check that nothing the server runs calls back into Python."""
     calls = [f"{node.name} ({node.op})" for node in export.executed.nodes if node.op in _PYTHON_OPS]
     if calls:
         raise Failed(f"the server has no Python to run {listed(calls)}")
@@ -75,6 +78,7 @@ def python_callbacks(export: Export) -> str:
 
 
 def ops(export: Export) -> str:
+    """Check that the server's release has every op, and can read the graph's version."""
     known = read_op_list(export.options.serving_version)
     used = {node.op for node in _imported_nodes(export)}
     if missing := sorted(used - set(known.ops)):
@@ -89,6 +93,7 @@ def ops(export: Export) -> str:
 
 
 def attributes(export: Export) -> str:
+    """Check that the server's release accepts every op's attributes."""
     known = read_op_list(export.options.serving_version)
     fail_if(
         f"in TensorFlow Serving {known.tensorflow}, {node.op} {problem}"
@@ -100,30 +105,29 @@ def attributes(export: Export) -> str:
 
 
 def dense_tensors(export: Export) -> str:
+    """Check that no input or output is ragged or sparse."""
     fail_if(
         f"{where} is ragged or sparse, so the server has no tensor to feed or fetch"
-        for where, _ in _tensors(export, lambda info: not info.name)
+        for where, info in _tensors(export)
+        if not info.name
     )
     return "every input and output is a plain tensor"
 
 
 def rest_types(export: Export) -> str:
-    def unsupported(info: meta_graph_pb2.TensorInfo) -> bool:
-        return bool(info.name) and types_pb2.DataType.Name(info.dtype) not in REST_TYPES
-
+    """Check that REST can carry the type of every input and output."""
     fail_if(
-        f"{where} is {types_pb2.DataType.Name(info.dtype)}, which REST cannot carry"
-        for where, info in _tensors(export, unsupported)
+        f"{where} is {type_name}, which REST cannot carry"
+        for where, info in _tensors(export)
+        if info.name and (type_name := types_pb2.DataType.Name(info.dtype)) not in REST_TYPES
     )
     return "REST can carry every input and output"
 
 
-def _tensors(
-    export: Export, wanted: Callable[[meta_graph_pb2.TensorInfo], bool]
-) -> Iterator[tuple[str, meta_graph_pb2.TensorInfo]]:
+def _tensors(export: Export) -> Iterator[tuple[str, meta_graph_pb2.TensorInfo]]:
     for name, signature in export.signatures.items():
         for side, tensors in (("input", signature.inputs), ("output", signature.outputs)):
-            for key in sorted(key for key in tensors if wanted(tensors[key])):
+            for key in sorted(tensors):
                 yield f"{name}: the {side} {key}", tensors[key]
 
 
@@ -143,7 +147,7 @@ def _resources(export: Export, kinds: set[str]) -> tuple[set[str], list[str]]:
 
 
 def _imported_nodes(export: Export) -> list[node_def_pb2.NodeDef]:
-    """The server must know every top-level node's op, even one that it never runs."""
+    """List the nodes whose ops the server must know, even those that it never runs."""
     return graph_walk.with_functions(export.meta_graph, export.meta_graph.graph_def.node).nodes
 
 

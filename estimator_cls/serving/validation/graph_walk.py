@@ -1,53 +1,52 @@
-"""Which nodes of a graph, and of its functions, a server would run."""
-
-from __future__ import annotations
+"""Find which nodes of a graph, and of its functions, a server would run."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from estimator_cls.compat.protos import function_pb2, meta_graph_pb2, node_def_pb2
 from estimator_cls.predictors.graph_model import callable_signatures, init_op_name
 
-__all__ = ["Reach", "load_time_nodes", "request_time_nodes", "with_functions"]
+__all__ = ["Subgraph", "load_time_nodes", "request_time_nodes", "with_functions"]
 
 
-@dataclass(frozen=True)
-class Reach:
+class Subgraph(NamedTuple):
+    """Some of a graph's nodes, and the functions that they call."""
+
     nodes: list[node_def_pb2.NodeDef]
     functions: list[function_pb2.FunctionDef]
 
 
 def request_time_nodes(meta_graph: meta_graph_pb2.MetaGraphDef) -> list[node_def_pb2.NodeDef]:
-    """The top-level nodes that the signatures' outputs depend on."""
+    """List the top-level nodes that the signatures' outputs depend on."""
     signatures = callable_signatures(meta_graph).values()
     return _ancestors(meta_graph, (info.name for s in signatures for info in s.outputs.values()))
 
 
 def load_time_nodes(meta_graph: meta_graph_pb2.MetaGraphDef) -> list[node_def_pb2.NodeDef]:
-    """The top-level nodes behind the restore op and the init op."""
+    """List the top-level nodes that the restore op and the init op depend on."""
     return _ancestors(meta_graph, [meta_graph.saver_def.restore_op_name, init_op_name(meta_graph)])
 
 
 def with_functions(
     meta_graph: meta_graph_pb2.MetaGraphDef, nodes: Iterable[node_def_pb2.NodeDef]
-) -> Reach:
-    """`nodes`, the functions that they call, and all the nodes inside those.
+) -> Subgraph:
+    """Collect `nodes`, the functions that they call, and all the nodes inside those.
 
     A SavedModel also holds functions that only Python can reach; those are left out.
     """
     unvisited = {entry.signature.name: entry for entry in meta_graph.graph_def.library.function}
     names = set(unvisited)
-    reach = Reach([], [])
+    subgraph = Subgraph([], [])
     pending = list(nodes)
     while pending:
         node = pending.pop()
         if node.op not in names:
-            reach.nodes.append(node)
+            subgraph.nodes.append(node)
         for name in _callees(node):
             if (function := unvisited.pop(name, None)) is not None:
-                reach.functions.append(function)
+                subgraph.functions.append(function)
                 pending.extend(function.node_def)
-    return reach
+    return subgraph
 
 
 def _callees(node: node_def_pb2.NodeDef) -> Iterator[str]:

@@ -1,24 +1,34 @@
-"""What a validation is asked to do, beyond the checks that always run."""
-
-from __future__ import annotations
+"""The settings of a validation."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from estimator_cls.data.index import DataIndex
 from estimator_cls.serving.answers import TOLERANCE
 from estimator_cls.serving.op_lists import DEFAULT_SERVING_VERSION
-
-if TYPE_CHECKING:
-    from estimator_cls.data.index import DataIndex
 
 __all__ = ["ValidationOptions"]
 
 
 @dataclass(frozen=True)
 class ValidationOptions:
-    """The fields are the `validate` command's flags."""
+    """The settings of `validate_export`, which mirror the `validate` command's flags.
+
+    Args:
+        serving_version: The TensorFlow Serving release to check against, or an op list's path.
+        tolerance: How far two float answers may differ.
+        data: Labelled images to score the export on.
+        split: The split of `data` to score. By default test, else val.
+        min_metrics: The worst acceptable value on `data`, by metric name.
+        baseline: The model in production. Worse metrics or other classes are refused.
+        max_regression: How much worse than the baseline a metric may be.
+        server: A live server to compare with over REST, as `http://host:8501`.
+        grpc_server: A live server to compare with over gRPC, as `host:8500`.
+        model_name: The model's name on that server.
+        push_to: A folder in which to publish a passing export as the next version.
+        skip: The names of checks to waive.
+    """
 
     serving_version: str = DEFAULT_SERVING_VERSION
     tolerance: float = TOLERANCE

@@ -1,6 +1,4 @@
-"""Checks on how good the export is: on the user's data, and against the model in production."""
-
-from __future__ import annotations
+"""Checks on the export's scores, on the user's data and against the model in production."""
 
 import logging
 from collections.abc import Iterator
@@ -17,27 +15,36 @@ from estimator_cls.runs.model_paths import find_model
 from estimator_cls.serving.validation.edge_file import EdgeFile
 from estimator_cls.serving.validation.export import Export
 from estimator_cls.serving.validation.options import ValidationOptions
-from estimator_cls.serving.validation.verdicts import Failed, Skipped, fail_if, listed
+from estimator_cls.serving.validation.outcomes import Failed, Skipped, fail_if, listed
 
-__all__ = ["Subject", "baseline_classes", "baseline_metrics", "data", "min_metric", "subject_at"]
+__all__ = [
+    "ModelUnderTest",
+    "baseline_classes",
+    "baseline_metrics",
+    "data",
+    "min_metric",
+    "model_under_test",
+]
 
 _log = logging.getLogger(__name__)
-Subject = Export | EdgeFile
+ModelUnderTest = Export | EdgeFile
 _ROUNDING = 1e-6
 
 
-def subject_at(path: Path, options: ValidationOptions) -> Subject:
+def model_under_test(path: Path, options: ValidationOptions) -> ModelUnderTest:
     """Wrap a TFLite or ONNX file, or a SavedModel's version folder, for the checks."""
     return EdgeFile(path, options) if path.is_file() else Export(path, options)
 
 
-def data(export: Subject) -> str:
+def data(export: ModelUnderTest) -> str:
+    """Check that the export can be scored on the data, and keep its metrics."""
     export.metrics, count = _measure(export)
-    name = _headline(export)
+    name = headline_metric(export.multi_label)
     return f"{name} {export.metrics[name]:.4f} on {count} images"
 
 
-def min_metric(export: Subject) -> str:
+def min_metric(export: ModelUnderTest) -> str:
+    """Check that each metric meets its `--min_metric` bound."""
     if not export.metrics:
         raise Failed("the export could not be scored on the data")
     results, problems = [], []
@@ -55,7 +62,8 @@ def min_metric(export: Subject) -> str:
     return ", ".join(results)
 
 
-def baseline_classes(export: Subject) -> str:
+def baseline_classes(export: ModelUnderTest) -> str:
+    """Check that the export has the baseline's classes, in the same order."""
     with _baseline(export) as baseline:
         if export.class_names() is None and baseline.class_names() is None:
             raise Skipped("neither export has a label file")
@@ -71,7 +79,8 @@ def baseline_classes(export: Subject) -> str:
     raise Failed(f"against {baseline.path}, the export {change}")
 
 
-def baseline_metrics(export: Subject) -> str:
+def baseline_metrics(export: ModelUnderTest) -> str:
+    """Check that the export scores no worse than the baseline, within `--max_regression`."""
     options = export.options
     with _baseline(export) as baseline:
         if options.data is None:
@@ -86,8 +95,9 @@ def baseline_metrics(export: Subject) -> str:
             except (Failed, ServingError, InputError) as error:
                 raise Failed(f"cannot score the baseline {baseline.path}: {error}") from error
     shared = new.keys() & old.keys()
-    headline = next((name for name in (_headline(export), "loss") if name in shared), None)
-    if headline is None:
+    preferred = headline_metric(export.multi_label)
+    headline = preferred if preferred in shared else "loss"
+    if headline not in shared:
         raise Failed("the two exports recorded no metric in common; pass --data")
     results, problems = [], []
     for name in sorted({headline, *options.min_metrics} & shared):
@@ -99,12 +109,12 @@ def baseline_metrics(export: Subject) -> str:
 
 
 @contextmanager
-def _baseline(export: Subject) -> Iterator[Subject]:
+def _baseline(export: ModelUnderTest) -> Iterator[ModelUnderTest]:
     folder = export.options.baseline
     assert folder is not None
-    if folder.is_dir() and not any(not entry.name.startswith(".") for entry in folder.iterdir()):
+    if folder.is_dir() and all(entry.name.startswith(".") for entry in folder.iterdir()):
         raise Skipped(f"{folder} is empty, so this is the first version")
-    with closing(subject_at(find_model(folder).path, export.options)) as baseline:
+    with closing(model_under_test(find_model(folder).path, export.options)) as baseline:
         yield baseline
 
 
@@ -112,17 +122,13 @@ def _sign(metric: str) -> int:
     return 1 if higher_is_better(metric) else -1
 
 
-def _headline(export: Subject) -> str:
-    return headline_metric(export.multi_label)
-
-
-def _class_names(export: Subject) -> list[str]:
+def _class_names(export: ModelUnderTest) -> list[str]:
     if (names := export.class_names()) is None:
         raise Failed(f"{export.path / LABELS_FILE} is missing")
     return names
 
 
-def _measure(export: Subject) -> tuple[dict[str, float], int]:
+def _measure(export: ModelUnderTest) -> tuple[dict[str, float], int]:
     index = export.options.data
     assert index is not None
     examples = index.select(export.options.split)

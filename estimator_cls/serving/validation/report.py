@@ -1,7 +1,5 @@
 """The outcome of a validation, as a table, JSON or JUnit XML."""
 
-from __future__ import annotations
-
 import json
 import math
 import re
@@ -23,6 +21,16 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff
 
 @dataclass(frozen=True)
 class CheckResult:
+    """The outcome of one check.
+
+    Args:
+        name: The check's name, one of `CHECK_NAMES`.
+        status: Whether it passed, failed or was skipped.
+        detail: What it found, or why it was skipped.
+        remedy: What to do about a failure. Otherwise empty.
+        seconds: How long it took.
+    """
+
     name: str
     status: Literal["passed", "failed", "skipped"]
     detail: str
@@ -32,6 +40,16 @@ class CheckResult:
 
 @dataclass
 class Report:
+    """The outcome of every check on one export.
+
+    Args:
+        model: The version folder or the file that was checked.
+        serving_version: The TensorFlow Serving release that it was checked against.
+        checks: Each check's result, in the order that they ran.
+        metrics: The export's scores on the data, if any was given.
+        pushed_to: The folder that it was published as, if it was.
+    """
+
     model: Path
     serving_version: str
     checks: list[CheckResult] = field(default_factory=list)
@@ -40,14 +58,20 @@ class Report:
 
     @property
     def failures(self) -> list[CheckResult]:
+        """The results of the checks that failed."""
         return [check for check in self.checks if check.status == "failed"]
 
     @property
     def passed(self) -> bool:
+        """Whether no check failed."""
         return not self.failures
 
     def summary(self) -> str:
-        """The verdict, then each failed check with its remedy."""
+        """Summarise the report for a person to read.
+
+        Returns:
+            A line that says whether the export is valid, then each failed check with its remedy.
+        """
         counts: Counter[str] = Counter(check.status for check in self.checks)
         tally = ", ".join(f"{counts[status]} {status}" for status in _STYLES)
         lines = [f"{self.model} is {'valid' if self.passed else 'refused'}: {tally}."]
@@ -57,6 +81,11 @@ class Report:
         return _printable("\n".join(lines))
 
     def table(self) -> Table:
+        """Lay the checks out for a terminal.
+
+        Returns:
+            A Rich table with one row for each check.
+        """
         table = Table("Check", "Result", box=None, pad_edge=False)
         table.add_column("Detail", overflow="fold")
         for check in self.checks:
@@ -65,6 +94,11 @@ class Report:
         return table
 
     def to_json(self) -> str:
+        """Write the report for a program to read.
+
+        Returns:
+            A JSON document, in which a metric that is not finite is null.
+        """
         document = {
             "format_version": 1,
             "model": str(self.model),
@@ -77,6 +111,11 @@ class Report:
         return json.dumps(document, indent=2) + "\n"
 
     def to_junit(self) -> str:
+        """Write the report for a CI system to show.
+
+        Returns:
+            A JUnit XML document with one test case for each check.
+        """
         root = ElementTree.Element("testsuites")
         suite = ElementTree.SubElement(
             root,

@@ -1,7 +1,5 @@
 """Runs the checks on one export, and publishes it if it passes."""
 
-from __future__ import annotations
-
 import logging
 import os
 import re
@@ -21,9 +19,9 @@ from estimator_cls.runs.model_paths import find_export, find_model
 from estimator_cls.serving.op_lists import read_op_list
 from estimator_cls.serving.validation.checks import CHECKS, EDGE_CHECKS, Check
 from estimator_cls.serving.validation.options import ValidationOptions
-from estimator_cls.serving.validation.quality_checks import Subject, subject_at
+from estimator_cls.serving.validation.outcomes import Failed, Skipped
+from estimator_cls.serving.validation.quality_checks import ModelUnderTest, model_under_test
 from estimator_cls.serving.validation.report import CheckResult, Report
-from estimator_cls.serving.validation.verdicts import Failed, Skipped
 
 __all__ = ["CHECK_NAMES", "validate_export"]
 
@@ -34,16 +32,25 @@ _ESSENTIAL = {"serve_tag", "load", "data"}
 
 
 def validate_export(model: str | Path, options: ValidationOptions | None = None) -> Report:
-    """Check a run's best export, an exporter's newest version, one version, or an edge file.
+    """Check that an export will load and answer correctly, and publish it if asked to.
 
-    A faulty export gives a report with failures. Only bad arguments raise `InputError`.
+    Args:
+        model: A run folder (its best export), an exporter's folder (its newest version), one
+            version, or a TFLite or ONNX file.
+        options: Further checks to run, and where to publish. By default, none and nowhere.
+
+    Returns:
+        The result of each check. A faulty export gives a report with failures, and no error.
+
+    Raises:
+        InputError: `model` holds no export, or an option is wrong.
+        RunError: The export passed, but could not be copied to `options.push_to`.
     """
     options = options or ValidationOptions()
     path = Path(os.path.abspath(_find(Path(model).expanduser())))
     _check_options(options, path)
     report = Report(path, read_op_list(options.serving_version).tensorflow)
-    export = subject_at(path, options)
-    with closing(export):
+    with closing(model_under_test(path, options)) as export:
         for check in EDGE_CHECKS if path.is_file() else CHECKS:
             if check.option is None or getattr(options, check.option):
                 started = time.perf_counter()
@@ -56,7 +63,7 @@ def validate_export(model: str | Path, options: ValidationOptions | None = None)
     return report
 
 
-def _run(check: Check, export: Subject) -> CheckResult:
+def _run(check: Check, export: ModelUnderTest) -> CheckResult:
     if check.name in export.options.skip:
         return CheckResult(check.name, "skipped", "waived with --skip")
     try:
@@ -118,7 +125,7 @@ def _check_options(options: ValidationOptions, path: Path) -> None:
         if not options.baseline.is_dir() or any(options.baseline.glob("[!.]*")):
             _find(options.baseline)  # A wrong path is bad usage, not the export's fault.
     if target := options.push_to:
-        if RunFolder(target).is_run:
+        if RunFolder(target).summary_file.exists():
             raise InputError(f"--push_to {target} is a run folder. Give the server's own folder.")
         if target.is_file() or (target / "saved_model.pb").exists():
             raise InputError(f"--push_to {target} must be a folder of numbered versions.")

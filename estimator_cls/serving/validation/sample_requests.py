@@ -1,8 +1,5 @@
-"""Inputs to try an export with."""
+"""Make up inputs to try an export with."""
 
-from __future__ import annotations
-
-import io
 import re
 from collections.abc import Sequence
 
@@ -11,6 +8,7 @@ import tensorflow as tf
 from PIL import Image
 
 from estimator_cls.compat.protos import meta_graph_pb2
+from estimator_cls.data.convert import encode_png
 from estimator_cls.serving.answers import Tensors
 from estimator_cls.serving.example_api import image_example
 
@@ -21,7 +19,7 @@ _OPEN_DIMENSION = 64  # Large enough to survive a convolutional network's stride
 
 
 def made_up_inputs(signature: meta_graph_pb2.SignatureDef, decodes_images: bool) -> Tensors | None:
-    """A guess from the signature alone, or None if it has an input that cannot be guessed."""
+    """Guess inputs from the signature alone, or return None if one cannot be guessed."""
     random = np.random.default_rng(0)
     inputs = {}
     for name, info in signature.inputs.items():
@@ -50,7 +48,7 @@ def made_up_inputs(signature: meta_graph_pb2.SignatureDef, decodes_images: bool)
 
 
 def as_batch(inputs: Tensors) -> Tensors | None:
-    """`inputs` with at least two different rows, or None if they share no first dimension."""
+    """Give `inputs` at least two rows, or return None if they share no first dimension."""
     sizes = {array.shape[:1] for array in inputs.values()}
     if len(sizes) != 1 or sizes & {(), (0,)}:
         return None
@@ -63,14 +61,11 @@ def as_batch(inputs: Tensors) -> Tensors | None:
 
 
 def as_files(pixels: np.ndarray) -> np.ndarray:
-    """Each image of a batch as a PNG file, which loses nothing."""
-    files = []
-    for image in pixels.astype(np.uint8):
-        buffer = io.BytesIO()
-        Image.fromarray(image).save(buffer, "PNG")
-        files.append(buffer.getvalue())
+    """Encode each image of a batch as a PNG file, which loses nothing."""
+    files = [encode_png(Image.fromarray(image)) for image in pixels.astype(np.uint8)]
     return np.array(files, dtype=object)
 
 
 def as_examples(files: Sequence[bytes]) -> np.ndarray:
+    """Wrap each image file in a serialized `tf.Example`."""
     return np.array([image_example(file).SerializeToString() for file in files], dtype=object)

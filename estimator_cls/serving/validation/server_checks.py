@@ -1,7 +1,5 @@
 """Checks that a live server gives the export's own answers."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from estimator_cls.data.sources import read_encoded
@@ -11,7 +9,7 @@ from estimator_cls.serving.answers import Tensors
 from estimator_cls.serving.client import Client
 from estimator_cls.serving.validation import sample_requests
 from estimator_cls.serving.validation.export import Export
-from estimator_cls.serving.validation.verdicts import Failed, Skipped, fail_if
+from estimator_cls.serving.validation.outcomes import Failed, Skipped, fail_if
 
 __all__ = ["grpc_server", "rest_server"]
 
@@ -19,16 +17,18 @@ _REAL_IMAGES = 8
 
 
 def rest_server(export: Export) -> str:
+    """Check that the live server gives the export's answers over REST."""
     return _compare_with(export, str(export.options.server))
 
 
 def grpc_server(export: Export) -> str:
+    """Check that the live server gives the export's answers over gRPC."""
     return _compare_with(export, str(export.options.grpc_server))
 
 
 def _compare_with(export: Export, address: str) -> str:
     try:
-        requests = [(name, trial.inputs) for name, trial in export.answered.items()]
+        requests = [(name, call.inputs) for name, call in export.answered.items()]
     except Skipped as reason:  # A gate that was asked for must not pass by being skipped.
         raise Failed(f"there is nothing to compare the server with: {reason}") from None
     files = _image_files(export)
@@ -61,9 +61,8 @@ def _image_files(export: Export) -> list[bytes]:
     except Skipped:
         return []
     if export.options.data is None:
-        return list(
-            sample_requests.as_files(np.random.default_rng(1).integers(0, 256, (2, 48, 64, 3)))
-        )
+        noise = np.random.default_rng(1).integers(0, 256, (2, 48, 64, 3))
+        return list(sample_requests.as_files(noise))
     examples = export.options.data.select(export.options.split)
     rows = sorted(set(np.linspace(0, len(examples) - 1, _REAL_IMAGES).astype(int).tolist()))
     return [read_encoded(examples[row]) for row in rows]

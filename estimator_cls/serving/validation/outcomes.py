@@ -1,4 +1,4 @@
-"""How a check ends. It returns a sentence to pass, or raises one of these."""
+"""The exceptions that fail or skip a check. A check passes by returning a sentence."""
 
 from collections.abc import Iterable
 
@@ -8,20 +8,21 @@ _SHOWN = 5
 
 
 class Failed(Exception):
-    """The export is at fault; the message says how."""
+    """Raised by a check that finds the export at fault. The message says how."""
 
 
 class Skipped(Exception):
-    """The check does not apply, or needs something that an earlier check found broken."""
+    """Raised by a check that does not apply, or needs what an earlier check found broken."""
 
 
 def listed(items: Iterable[object], separator: str = ", ") -> str:
-    """The first few items, and a count of the rest."""
+    """Join the first few distinct items, and add a count of the rest."""
     texts = list(dict.fromkeys(map(str, items)))
     rest = f" (and {len(texts) - _SHOWN} more)" if len(texts) > _SHOWN else ""
     return separator.join(texts[:_SHOWN]) + rest
 
 
 def fail_if(problems: Iterable[str]) -> None:
+    """Raise `Failed` with a list of the problems, if there are any."""
     if text := listed(problems, "; "):
         raise Failed(text)
