@@ -4,8 +4,6 @@
 This follows the steps of the C++ loader: import the graph, restore, run the init op.
 """
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,19 +18,15 @@ from estimator_cls.compat.protos import meta_graph_pb2, saved_model_pb2
 from estimator_cls.compat.tf_internals import session_callable
 from estimator_cls.estimator.checkpoints.tensor_files import without_wildcards
 from estimator_cls.estimator.receiver import DEFAULT_SIGNATURE
-from estimator_cls.predictors.status import ServingError, StatusCode, code_from_number, invalid
+from estimator_cls.predictors.status import ServingError, StatusCode, invalid
 
-__all__ = [
-    "GraphModel",
-    "callable_signatures",
-    "init_op_name",
-    "read_saved_model",
-    "serving_graph",
-]
+__all__ = ["GraphModel", "callable_signatures", "init_op_name", "read_saved_model", "serving_graph"]
 
 _INIT_SIGNATURE = "__saved_model_init_op"
 _TRAIN_SIGNATURE = "__saved_model_train_op"
 _TF1_INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
+# TensorFlow numbers its errors as gRPC does.
+_CODE_BY_NUMBER = {code.value[0]: code for code in StatusCode}
 
 
 def read_saved_model(path: Path) -> saved_model_pb2.SavedModel:
@@ -54,7 +48,7 @@ def read_saved_model(path: Path) -> saved_model_pb2.SavedModel:
 
 
 def serving_graph(saved_model: saved_model_pb2.SavedModel) -> meta_graph_pb2.MetaGraphDef:
-    """The graph whose tags are exactly `serve`, which is the one that the server asks for."""
+    """Pick the graph whose only tag is `serve`, which is the one that the server asks for."""
     for meta_graph in saved_model.meta_graphs:
         if set(meta_graph.meta_info_def.tags) == {"serve"}:
             return meta_graph
@@ -68,7 +62,7 @@ def serving_graph(saved_model: saved_model_pb2.SavedModel) -> meta_graph_pb2.Met
 def callable_signatures(
     meta_graph: meta_graph_pb2.MetaGraphDef,
 ) -> dict[str, meta_graph_pb2.SignatureDef]:
-    """The signatures that clients call, without the loader's own entries."""
+    """Return the signatures that clients call, without the loader's own entries."""
     return {
         name: meta_graph.signature_def[name]
         for name in sorted(meta_graph.signature_def)
@@ -77,7 +71,7 @@ def callable_signatures(
 
 
 def init_op_name(meta_graph: meta_graph_pb2.MetaGraphDef) -> str:
-    """The op that runs once after the restore, to fill tables; empty if there is none."""
+    """Name the op that runs once after the restore to fill tables; empty if there is none."""
     if _INIT_SIGNATURE in meta_graph.signature_def:
         return str(meta_graph.signature_def[_INIT_SIGNATURE].outputs[_INIT_SIGNATURE].name)
     for key in _TF1_INIT_COLLECTIONS:
@@ -145,12 +139,13 @@ class GraphModel:
         return {name: _fetched(value) for name, value in zip(output_names, values, strict=True)}
 
     def reload(self, path: str | Path) -> None:
-        """Take the variables of a version whose `saved_model.pb` is the same. Not while it runs."""
+        """Load the variables of a version with the same graph. Do not call it during a `run`."""
         self.path = Path(path)
         with _as_serving_error():
             self._initialize()
 
     def close(self) -> None:
+        """Close the session and free its memory."""
         self._callables.clear()
         self._session.close()
 
@@ -206,7 +201,8 @@ def _as_serving_error() -> Iterator[None]:
     try:
         yield
     except tf.errors.OpError as error:
-        raise ServingError(code_from_number(error.error_code), _cause(error.message)) from error
+        code = _CODE_BY_NUMBER.get(error.error_code, StatusCode.UNKNOWN)
+        raise ServingError(code, _cause(error.message)) from error
     except (ValueError, TypeError, KeyError) as error:
         raise invalid(str(error)) from error
 

@@ -1,21 +1,11 @@
-"""The error that the loader, the server and the clients share."""
-
-from __future__ import annotations
+"""The error that models, the server and the clients raise, and its HTTP and gRPC codes."""
 
 from grpc import StatusCode
 
 from estimator_cls.errors import RunError
 
-__all__ = [
-    "ServingError",
-    "StatusCode",
-    "code_from_http",
-    "code_from_number",
-    "http_status",
-    "invalid",
-]
+__all__ = ["ServingError", "StatusCode", "code_from_http", "http_status", "invalid"]
 
-_BY_NUMBER = {code.value[0]: code for code in StatusCode}
 _HTTP_STATUS = {
     StatusCode.OK: 200,
     StatusCode.INVALID_ARGUMENT: 400,
@@ -43,17 +33,12 @@ class ServingError(RunError):
 
 
 def invalid(message: str) -> ServingError:
-    """The commonest error: INVALID_ARGUMENT, which is HTTP 400."""
+    """Make a `ServingError` with the code INVALID_ARGUMENT, which is HTTP 400."""
     return ServingError(StatusCode.INVALID_ARGUMENT, message)
 
 
-def code_from_number(number: int) -> StatusCode:
-    """TensorFlow numbers its errors as gRPC does."""
-    return _BY_NUMBER.get(number, StatusCode.UNKNOWN)
-
-
 def code_from_http(status: int) -> StatusCode:
-    """The commonest code behind an HTTP status, which may also come from a proxy."""
+    """Return the likeliest gRPC code for an HTTP status, which may also come from a proxy."""
     if status in (413, 502):
         return StatusCode.INVALID_ARGUMENT if status == 413 else StatusCode.UNAVAILABLE
     codes = (code for code, number in _HTTP_STATUS.items() if number == status != 200)
@@ -61,4 +46,5 @@ def code_from_http(status: int) -> StatusCode:
 
 
 def http_status(code: StatusCode) -> int:
+    """Return the HTTP status that TensorFlow Serving gives for a gRPC code."""
     return _HTTP_STATUS.get(code, 500)

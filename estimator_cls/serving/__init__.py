@@ -1,9 +1,9 @@
-"""Running, checking and serving exports the way TensorFlow Serving does.
+"""Run, check and serve exports the way TensorFlow Serving does.
 
 Importing this package does not import TensorFlow; the modules that need it do.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from estimator_cls.predictors.status import ServingError, StatusCode
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 __all__ = ["Client", "ServingError", "StatusCode"]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     # Lazily, so that loading an export does not import the client's image converters.
     if name == "Client":
         from estimator_cls.serving.client import Client

@@ -1,6 +1,4 @@
-"""The answers that the trainer gave at export, and how two sets of answers are compared."""
-
-from __future__ import annotations
+"""Store the answers that a model gave at export, and compare two sets of answers."""
 
 import base64
 import io
@@ -37,7 +35,7 @@ def write_answers(export_dir: str | Path, answers: Mapping[str, tuple[Tensors, T
     """Record (inputs, outputs) for each signature, in a file that loads without pickle."""
     arrays: dict[str, Any] = {}
 
-    def describe(value: np.ndarray) -> dict[str, Any]:
+    def describe(value: np.ndarray) -> dict[str, object]:
         array = normalized(value)
         if array.dtype == object:
             strings = [base64.b64encode(item).decode() for item in array.flat]
@@ -58,6 +56,7 @@ def write_answers(export_dir: str | Path, answers: Mapping[str, tuple[Tensors, T
 
 
 def read_answers(export_dir: str | Path) -> dict[str, tuple[Tensors, Tensors]]:
+    """Read the (inputs, outputs) that `write_answers` recorded for each signature."""
     path = Path(export_dir) / ANSWERS_FILE
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
@@ -116,7 +115,7 @@ def _undecided(
     tolerance: float,
     thresholds: float | Sequence[float],
 ) -> np.ndarray:
-    """Where a discrete output may change while the scores behind it stay within tolerance."""
+    """Mark where a discrete output may change while its scores stay within tolerance."""
     undecided = np.zeros(want.shape, bool)
     for scores in all_scores:
         if want.dtype == bool and want.shape == scores.shape:
@@ -130,7 +129,7 @@ def _undecided(
     return undecided
 
 
-def _restored(entries: Mapping[str, Any], archive: Any) -> dict[str, np.ndarray]:
+def _restored(entries: Mapping[str, Any], archive: Tensors) -> Tensors:
     tensors = {}
     for name, entry in entries.items():
         if "array" in entry:
@@ -141,8 +140,8 @@ def _restored(entries: Mapping[str, Any], archive: Any) -> dict[str, np.ndarray]
     return tensors
 
 
-def normalized(value: Any) -> np.ndarray:
-    """An array whose strings, if it has any, are `bytes` objects."""
+def normalized(value: object) -> np.ndarray:
+    """Convert a value to an array whose strings, if it has any, are `bytes` objects."""
     array = np.asarray(value, dtype=object if isinstance(value, bytes) else None)
     if array.dtype.kind not in "OSU":
         return array
@@ -154,7 +153,7 @@ def _kind(array: np.ndarray) -> str:
     return "i" if array.dtype.kind == "u" else array.dtype.kind
 
 
-def _shown(value: Any) -> str:
+def _shown(value: object) -> str:
     if isinstance(value, bytes):
         return repr(value[:60].decode(errors="backslashreplace"))
     return f"{value:.6g}" if isinstance(value, np.floating) else str(value)

@@ -1,7 +1,5 @@
 """A client for TensorFlow Serving and for the built-in server."""
 
-from __future__ import annotations
-
 import random
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -14,6 +12,7 @@ from estimator_cls.data.convert import to_servable
 from estimator_cls.errors import InputError
 from estimator_cls.predictors.status import ServingError, StatusCode
 from estimator_cls.serving.answers import Tensors
+from estimator_cls.serving.rest_transport import RestTransport
 from estimator_cls.serving.transport import Metadata, ModelAddress, Transport
 
 __all__ = ["Client"]
@@ -29,11 +28,24 @@ _MAX_PAUSE_SECONDS = 5.0
 
 
 class Client:
-    """Calls one model: over REST if `server` is `http://host:8501`, over gRPC if `host:8500`.
+    """A client for one model on TensorFlow Serving or the built-in server.
 
-    `timeout` is in seconds, for each attempt. A busy, slow or unreachable server is tried
-    `retries` more times, after pauses that start near `backoff` seconds and double. Any other
-    failure raises `ServingError` at once. Threads may share a client.
+    Threads may share a client. A busy, slow or unreachable server is tried again; any other
+    failure raises `ServingError` at once.
+
+    Args:
+        server: `http://host:8501` for REST, or `host:8500` for gRPC.
+        model_name: The name that the server knows the model by.
+        version: The version to call. By default, the highest one that is loaded.
+        label: A version label to call, in place of `version`.
+        batch_size: The most images that `predict` and `classify` send in one request.
+        timeout: The seconds to wait for each attempt.
+        retries: How many more attempts to make after the first.
+        backoff: About how many seconds to pause before the first retry. Each pause doubles it.
+
+    Raises:
+        InputError: The address is malformed, a number is out of range, or both `version` and
+            `label` are given.
     """
 
     def __init__(
@@ -61,7 +73,18 @@ class Client:
         self._transport = _connect(server, ModelAddress(model_name, version, label), timeout)
 
     def predict(self, images: Iterable[_Image]) -> list[dict[str, Any]]:
-        """The default signature's outputs for each image, given as a path or as a file's bytes."""
+        """Run the default signature on images.
+
+        Args:
+            images: Each image as a path, or as a file's bytes.
+
+        Returns:
+            For each image, its outputs by name, as plain Python values.
+
+        Raises:
+            InputError: An image cannot be read, or the model does not take image files.
+            ServingError: The server refuses a request or cannot be reached.
+        """
         rows = []
         for batch in self._batches(images):
             self._input_name = self._input_name or self._only_input()
@@ -73,7 +96,19 @@ class Client:
     def classify(
         self, images: Iterable[_Image], signature: str = "classify"
     ) -> list[list[tuple[str, float]]]:
-        """(class, score) pairs for each image, through the server's Classify call."""
+        """Score images through the server's Classify call.
+
+        Args:
+            images: Each image as a path, or as a file's bytes.
+            signature: The classification signature to call.
+
+        Returns:
+            For each image, its (class, score) pairs.
+
+        Raises:
+            InputError: An image cannot be read.
+            ServingError: The server refuses a request or cannot be reached.
+        """
         return [
             pairs
             for batch in self._batches(images)
@@ -81,18 +116,44 @@ class Client:
         ]
 
     def run(self, signature: str, inputs: Tensors) -> dict[str, np.ndarray]:
-        """One request to any signature, with tensors as `GraphModel.run` takes and gives them."""
+        """Send one Predict request to any signature.
+
+        Args:
+            signature: The signature's name.
+            inputs: An array for each of its inputs, by name.
+
+        Returns:
+            An array for each of its outputs, by name. Strings come back as bytes.
+
+        Raises:
+            ServingError: The server refuses the request or cannot be reached.
+        """
         return self._retried(self._transport.predict, signature, inputs)
 
     def metadata(self) -> Metadata:
-        """The version that answers this client, and its signatures."""
+        """Ask which version answers this client, and what its signatures are.
+
+        Returns:
+            The `version`, and `signatures` with the type of each input and output.
+
+        Raises:
+            ServingError: The model is not served, or the server cannot be reached.
+        """
         return self._retried(self._transport.metadata)
 
     def status(self) -> dict[int, str]:
-        """The state of each version that the server has seen, such as AVAILABLE or END."""
+        """Ask for the state of each version that the server has seen.
+
+        Returns:
+            A state, such as AVAILABLE or END, by version number.
+
+        Raises:
+            ServingError: The model is unknown, or the server cannot be reached.
+        """
         return self._retried(self._transport.status)
 
     def close(self) -> None:
+        """Close the connections to the server."""
         self._transport.close()
 
     def __enter__(self) -> Self:
@@ -133,7 +194,7 @@ class Client:
         if batch:
             yield batch
 
-    def _retried(self, call: Callable[..., _Result], *arguments: Any) -> _Result:
+    def _retried(self, call: Callable[..., _Result], *arguments: object) -> _Result:
         for attempt in range(self._retries):
             try:
                 return call(*arguments)
@@ -147,8 +208,6 @@ class Client:
 
 def _connect(server: str, model: ModelAddress, timeout: float) -> Transport:
     if "://" in server:
-        from estimator_cls.serving.rest_transport import RestTransport
-
         return RestTransport(server, model, timeout)
     # Imported only here, because the gRPC stubs import TensorFlow.
     from estimator_cls.serving.grpc_transport import GrpcTransport
@@ -171,8 +230,8 @@ def _read(image: _Image) -> bytes:
         raise InputError(f"{image}: {error}") from error
 
 
-def _plain(name: str, value: Any) -> Any:
-    """Python's own types. By the server's convention, only outputs named `*_bytes` are binary."""
+def _plain(name: str, value: np.ndarray | bytes) -> object:
+    """Convert an output to Python's own types. Only outputs named `*_bytes` stay binary."""
     if isinstance(value, bytes):
         return value if name.endswith("_bytes") else value.decode(errors="replace")
     return [_plain(name, item) for item in value] if value.dtype == object else value.tolist()

@@ -1,33 +1,54 @@
-"""Classify and Regress: the server's two calls that feed a signature with `tf.Example` records."""
+"""The server's Classify and Regress calls, which feed a signature with `tf.Example` records."""
 
-from __future__ import annotations
+from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
-from tensorflow_serving.apis import classification_pb2, input_pb2, regression_pb2
+from tensorflow_serving.apis.classification_pb2 import ClassificationResult
+from tensorflow_serving.apis.input_pb2 import Input
+from tensorflow_serving.apis.regression_pb2 import RegressionResult
 
 from estimator_cls.compat.protos import example_pb2, meta_graph_pb2
 from estimator_cls.predictors.status import invalid
 from estimator_cls.serving.answers import Tensors
 
 __all__ = [
+    "Method",
+    "call_with_examples",
     "check_classify_signature",
-    "check_regress_signature",
     "classification_result",
-    "example_inputs",
     "image_example",
-    "regression_result",
+    "serialized_examples",
 ]
+
+Method = Literal["Classify", "Regress"]
 
 
 def image_example(image: bytes) -> example_pb2.Example:
-    """An image file as the `classify` signature takes it."""
+    """Wrap an image file in the `tf.Example` that the `classify` signature takes."""
     example = example_pb2.Example()
     example.features.feature["image_bytes"].bytes_list.value.append(image)
     return example
 
 
-def example_inputs(examples: input_pb2.Input) -> dict[str, np.ndarray]:
-    """The signature's one input: each example, serialized after the shared context."""
+def call_with_examples(
+    method: Method,
+    signature: meta_graph_pb2.SignatureDef,
+    examples: Input,
+    run: Callable[[Tensors], Tensors],
+) -> ClassificationResult | RegressionResult:
+    """Answer a Classify or Regress request, calling `run` to get the signature's outputs."""
+    if method == "Classify":
+        check_classify_signature(signature)
+    else:
+        _check_regress_signature(signature)
+    records = serialized_examples(examples)
+    to_result = classification_result if method == "Classify" else _regression_result
+    return to_result(run({"inputs": records}), len(records))
+
+
+def serialized_examples(examples: Input) -> np.ndarray:
+    """Serialize each example of a request, after the context that they share."""
     if examples.HasField("example_list_with_context"):
         listed = examples.example_list_with_context
         context = listed.context.SerializeToString()
@@ -35,11 +56,11 @@ def example_inputs(examples: input_pb2.Input) -> dict[str, np.ndarray]:
         listed, context = examples.example_list, b""
     if not listed.examples:
         raise invalid("Input is empty.")
-    records = [context + example.SerializeToString() for example in listed.examples]
-    return {"inputs": np.array(records, dtype=object)}
+    return np.array([context + example.SerializeToString() for example in listed.examples], object)
 
 
 def check_classify_signature(signature: meta_graph_pb2.SignatureDef) -> None:
+    """Raise `ServingError` unless the Classify call can use this signature."""
     if len(signature.inputs) != 1:
         raise invalid("Expected one input Tensor.")
     if len(signature.outputs) not in (1, 2):
@@ -56,7 +77,7 @@ def check_classify_signature(signature: meta_graph_pb2.SignatureDef) -> None:
         )
 
 
-def check_regress_signature(signature: meta_graph_pb2.SignatureDef) -> None:
+def _check_regress_signature(signature: meta_graph_pb2.SignatureDef) -> None:
     if len(signature.inputs) != 1:
         raise invalid("Expected one input Tensor.")
     if len(signature.outputs) != 1:
@@ -67,7 +88,8 @@ def check_regress_signature(signature: meta_graph_pb2.SignatureDef) -> None:
         raise invalid("No regression outputs found in SignatureDef: the key must be 'outputs'")
 
 
-def classification_result(outputs: Tensors, count: int) -> classification_pb2.ClassificationResult:
+def classification_result(outputs: Tensors, count: int) -> ClassificationResult:
+    """Check a signature's outputs for `count` examples, and build the Classify result."""
     classes, scores = outputs.get("classes"), outputs.get("scores")
     widths = set()
     for name, array, dtype, shown in (
@@ -86,8 +108,8 @@ def classification_result(outputs: Tensors, count: int) -> classification_pb2.Cl
         widths.add(array.shape[1])
     if len(widths) != 1:
         raise invalid(f"Tensors class and score should match in dim_size(1). Got {sorted(widths)}")
-    width = widths.pop()
-    result = classification_pb2.ClassificationResult()
+    (width,) = widths
+    result = ClassificationResult()
     for row in range(count):
         listed = result.classifications.add()
         for column in range(width):
@@ -98,7 +120,7 @@ def classification_result(outputs: Tensors, count: int) -> classification_pb2.Cl
     return result
 
 
-def regression_result(outputs: Tensors, count: int) -> regression_pb2.RegressionResult:
+def _regression_result(outputs: Tensors, count: int) -> RegressionResult:
     values = outputs["outputs"]
     if values.shape not in ((count,), (count, 1)):
         raise invalid(
@@ -107,6 +129,4 @@ def regression_result(outputs: Tensors, count: int) -> regression_pb2.Regression
         )
     if values.dtype != np.float32:
         raise invalid(f"Expected output Tensor of DT_FLOAT. Got: {values.dtype}")
-    return regression_pb2.RegressionResult(
-        regressions=[regression_pb2.Regression(value=value) for value in values.ravel()]
-    )
+    return RegressionResult(regressions=[{"value": value} for value in values.ravel()])

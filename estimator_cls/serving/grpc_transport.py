@@ -1,14 +1,12 @@
 """The client's gRPC protocol, on tensorflow-serving-api's stubs."""
 
-from __future__ import annotations
-
 import re
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import grpc
 import numpy as np
 from google.protobuf import json_format
+from google.protobuf.message import Message
 from tensorflow_serving.apis import (
     classification_pb2,
     get_model_metadata_pb2,
@@ -38,6 +36,8 @@ _CHANNEL_OPTIONS = [
 
 
 class GrpcTransport:
+    """A `Transport` that calls the server over gRPC."""
+
     def __init__(self, server: str, model: ModelAddress, timeout: float) -> None:
         if not re.fullmatch(r"[^/\s]+:[0-9]+", server):
             raise InputError(
@@ -52,6 +52,7 @@ class GrpcTransport:
         self._models = model_service_pb2_grpc.ModelServiceStub(self._channel)
 
     def predict(self, signature: str, inputs: Tensors) -> dict[str, np.ndarray]:
+        """Send a Predict request, and return the outputs by name."""
         request = predict_pb2.PredictRequest(
             model_spec=self._spec(signature),
             inputs={name: to_proto(array) for name, array in inputs.items()},
@@ -59,12 +60,14 @@ class GrpcTransport:
         return from_protos(self._call(self._predictions.Predict, request).outputs)
 
     def classify(self, signature: str, images: Sequence[bytes]) -> list[list[tuple[str, float]]]:
+        """Send a Classify request, and return each image's (class, score) pairs."""
         request = classification_pb2.ClassificationRequest(model_spec=self._spec(signature))
         request.input.example_list.examples.extend(map(image_example, images))
         result = self._call(self._predictions.Classify, request).result
         return [[(c.label, c.score) for c in row.classes] for row in result.classifications]
 
     def metadata(self) -> Metadata:
+        """Ask which version answers, and what its signatures are."""
         request = get_model_metadata_pb2.GetModelMetadataRequest(
             model_spec=self._spec(), metadata_field=["signature_def"]
         )
@@ -75,11 +78,13 @@ class GrpcTransport:
         return Metadata.from_json(response.model_spec.version.value, described)
 
     def status(self) -> dict[int, str]:
+        """Ask for the state of each version."""
         request = get_model_status_pb2.GetModelStatusRequest(model_spec=self._spec())
         entries = self._call(self._models.GetModelStatus, request).model_version_status
         return {entry.version: entry.State.Name(entry.state) for entry in entries}
 
     def close(self) -> None:
+        """Close the connections."""
         self._channel.close()
 
     def _spec(self, signature: str = "") -> model_pb2.ModelSpec:
@@ -90,7 +95,7 @@ class GrpcTransport:
             spec.version_label = self._model.label
         return spec
 
-    def _call(self, method: Callable[..., Any], request: Any) -> Any:
+    def _call(self, method: grpc.UnaryUnaryMultiCallable, request: Message) -> Message:
         try:
             return method(request, timeout=self._timeout)
         except grpc.RpcError as error:

@@ -1,13 +1,11 @@
-"""Tensors to and from JSON, by TensorFlow Serving's rules. The server and the client share it."""
-
-from __future__ import annotations
+"""Convert tensors to and from JSON by TensorFlow Serving's rules, for server and client."""
 
 import base64
 import itertools
 import json
 import reprlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -36,17 +34,18 @@ _BRIEF = reprlib.Repr()
 _BRIEF.maxlevel = 2
 
 
-def brief(value: Any) -> str:
-    """The opening of an error message about `value`, short however large the request was."""
+def brief(value: object) -> str:
+    """Quote a JSON value for an error message, shortened however large the request was."""
     return f"JSON Value: {_BRIEF.repr(value)}"
 
 
-def is_base64(value: Any) -> bool:
+def is_base64(value: object) -> TypeGuard[dict[str, str]]:
+    """Tell whether a JSON value is a `{"b64": ...}` object."""
     return isinstance(value, dict) and len(value) == 1 and isinstance(value.get("b64"), str)
 
 
-def decode_string(value: Any) -> bytes:
-    """The bytes of a JSON string, or of a `{"b64": ...}` object."""
+def decode_string(value: object) -> bytes:
+    """Return the bytes of a JSON string, or of a `{"b64": ...}` object."""
     if isinstance(value, str):
         try:
             return value.encode(errors="surrogateescape")
@@ -64,7 +63,7 @@ def decode_string(value: Any) -> bytes:
         raise invalid("Unable to base64 decode") from None
 
 
-def to_array(value: Any, type_name: str) -> np.ndarray:
+def to_array(value: object, type_name: str) -> np.ndarray:
     """Convert a JSON value, nested or not, to the signature type `type_name`, such as DT_FLOAT."""
     shape, leaves = _flatten(value)
     shown = type_name.removeprefix("DT_").lower()
@@ -89,19 +88,19 @@ def to_array(value: Any, type_name: str) -> np.ndarray:
 
 
 def to_json(array: np.ndarray, *, binary: bool = False) -> str:
-    """A tensor as nested JSON lists. `binary` writes its strings as `{"b64": ...}` objects."""
+    """Write a tensor as nested JSON lists; with `binary`, strings are `{"b64": ...}` objects."""
     return _nest(_texts(array, binary), array.shape)[0]
 
 
 def json_rows(array: np.ndarray, *, binary: bool = False) -> list[str]:
-    """The JSON text of each entry along a tensor's first dimension."""
+    """Write each entry along a tensor's first dimension as its own JSON text."""
     return _nest(_texts(array, binary), array.shape, keep=1)
 
 
-def _flatten(value: Any) -> tuple[list[int], list[Any]]:
-    """Walks level by level, which keeps the per-number work inside C."""
+def _flatten(value: object) -> tuple[list[int], list[Any]]:
+    """Find the shape and leaves of nested lists. Going level by level keeps the work inside C."""
     shape: list[int] = []
-    level = [value]
+    level: list[Any] = [value]
     while list in (types := set(map(type, level))):
         if len(types) > 1:
             raise invalid(f"Encountered list at unexpected level: {len(shape)}, beside a value")
@@ -132,7 +131,7 @@ def _texts(array: np.ndarray, binary: bool) -> list[str]:
 
 
 def _decimals(flat: np.ndarray) -> list[str]:
-    """Six digits where they read back exactly, and otherwise as many as always do."""
+    """Write floats with six digits where those read back exactly, else with full precision."""
     numbers = flat.tolist()
     texts = [f"{number:g}" for number in numbers]
     digits = 9 if flat.dtype == np.float32 else 17

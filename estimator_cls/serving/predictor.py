@@ -1,11 +1,11 @@
-"""A served model as a predictor."""
+"""A predictor that gets its answers from a model server."""
 
-import io
 from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image
 
+from estimator_cls.data.convert import encode_png
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.receiver import DEFAULT_SIGNATURE
 from estimator_cls.predictors.interface import Answers, Predictor
@@ -17,7 +17,10 @@ __all__ = ["ServerPredictor"]
 
 
 class ServerPredictor(Predictor):
-    """Keeps to the version that is served at the start, so that one model gives every answer."""
+    """Runs a classifier on a server.
+
+    It keeps to the version that is served at the start, so that one model gives every answer.
+    """
 
     def __init__(self, server: str, model_name: str) -> None:
         with Client(server, model_name) as newest:
@@ -34,8 +37,8 @@ class ServerPredictor(Predictor):
             )
         (self._input_name,) = signature.inputs
         self._client = Client(server, model_name, version=metadata.version, timeout=120)
-        Image.new("RGB", (8, 8)).save(blank := io.BytesIO(), "PNG")
-        names = [name for name, _ in self._client.classify([blank.getvalue()])[0]]
+        blank = encode_png(Image.new("RGB", (8, 8)))
+        names = [name for name, _ in self._client.classify([blank])[0]]
         info = ModelInfo(multi_label="predicted" in self._outputs)
         super().__init__(f"{server}, version {metadata.version}", names, info, None)
 

@@ -1,7 +1,5 @@
 """The client's REST protocol. It does not import TensorFlow."""
 
-from __future__ import annotations
-
 import base64
 import json
 from collections.abc import Sequence
@@ -21,6 +19,8 @@ __all__ = ["RestTransport"]
 
 
 class RestTransport:
+    """A `Transport` that calls the server over REST."""
+
     def __init__(self, server: str, model: ModelAddress, timeout: float) -> None:
         try:
             url = urllib3.util.parse_url(server)
@@ -41,6 +41,7 @@ class RestTransport:
         self._metadata: Metadata | None = None
 
     def predict(self, signature: str, inputs: Tensors) -> dict[str, np.ndarray]:
+        """Send a Predict request, and return the outputs by name."""
         columns = ", ".join(
             f"{json.dumps(name)}: {to_json(normalized(array), binary=True)}"
             for name, array in inputs.items()
@@ -60,22 +61,26 @@ class RestTransport:
         }
 
     def classify(self, signature: str, images: Sequence[bytes]) -> list[list[tuple[str, float]]]:
+        """Send a Classify request, and return each image's (class, score) pairs."""
         examples = [{"image_bytes": {"b64": base64.b64encode(image).decode()}} for image in images]
         body = json.dumps({"signature_name": signature, "examples": examples})
         results = self._call(":classify", "results", body)["results"]
         return [[(label, score) for label, score in pairs] for pairs in results]
 
     def metadata(self) -> Metadata:
+        """Ask which version answers, and what its signatures are."""
         reply = self._call("/metadata", "metadata")
         version = int(reply["model_spec"]["version"])
         self._metadata = Metadata.from_json(version, reply["metadata"]["signature_def"])
         return self._metadata
 
     def status(self) -> dict[int, str]:
+        """Ask for the state of each version."""
         entries = self._call("", "model_version_status")["model_version_status"]
         return {int(entry["version"]): entry["state"] for entry in entries}
 
     def close(self) -> None:
+        """Close the connections."""
         self._pool.clear()
 
     def _call(self, suffix: str, expected_key: str, body: str | None = None) -> dict[str, Any]:
@@ -92,9 +97,8 @@ class RestTransport:
                 f"{self._server} did not answer within {self._timeout:g} s",
             ) from error
         except urllib3.exceptions.HTTPError as error:
-            hint = ". If that is the gRPC port, leave out http://." * (
-                "BadStatusLine" in str(error)
-            )
+            not_http = "BadStatusLine" in str(error)
+            hint = ". If that is the gRPC port, leave out http://." if not_http else ""
             raise ServingError(
                 StatusCode.UNAVAILABLE,
                 f"Cannot reach {self._server} over REST: {error.__cause__ or error}{hint}",

@@ -1,6 +1,4 @@
-"""NumPy arrays to and from the TensorProtos of gRPC requests and warm-up files."""
-
-from __future__ import annotations
+"""Convert NumPy arrays to and from the TensorProtos of gRPC requests and warm-up files."""
 
 import math
 from collections.abc import Mapping
@@ -31,7 +29,10 @@ _TYPED_FIELDS = {
 
 
 def to_proto(array: np.ndarray, *, typed_fields: bool = False) -> tensor_pb2.TensorProto:
-    """`typed_fields` fills `float_val` and its kin, which clients of TensorFlow Serving read."""
+    """Convert an array to a TensorProto.
+
+    `typed_fields` fills `float_val` and the like, which clients of TensorFlow Serving read.
+    """
     array = np.asarray(array)
     proto = tf.make_tensor_proto(array, dtype=tf.string if array.dtype == object else None)
     if typed_fields and proto.tensor_content and proto.dtype in _TYPED_FIELDS:
@@ -41,6 +42,7 @@ def to_proto(array: np.ndarray, *, typed_fields: bool = False) -> tensor_pb2.Ten
 
 
 def from_protos(protos: Mapping[str, tensor_pb2.TensorProto]) -> dict[str, np.ndarray]:
+    """Convert named TensorProtos to arrays, refusing any that is malformed or too large."""
     arrays = {}
     for name, proto in protos.items():
         shape = [dim.size for dim in proto.tensor_shape.dim]

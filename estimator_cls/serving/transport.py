@@ -1,6 +1,4 @@
-"""What the client needs from a protocol."""
-
-from __future__ import annotations
+"""The interface that the client's REST and gRPC transports share, and the types in it."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, Self
@@ -14,6 +12,8 @@ __all__ = ["Metadata", "ModelAddress", "SignatureTypes", "Transport"]
 
 
 class ModelAddress(NamedTuple):
+    """The model that a request is for: its name, and optionally a version or a label."""
+
     name: str
     version: int | None
     label: str | None
@@ -27,15 +27,17 @@ class SignatureTypes(NamedTuple):
 
 
 class Metadata(NamedTuple):
+    """A served version's number and its signatures."""
+
     version: int
     signatures: dict[str, SignatureTypes]
 
     @classmethod
     def from_json(cls, version: int, signature_map: Mapping[str, Any]) -> Self:
-        """From a SignatureDefMap in protobuf's JSON form."""
+        """Build the metadata from a SignatureDefMap in protobuf's JSON form."""
 
-        def types(tensors: Mapping[str, Any]) -> dict[str, str]:
-            return {name: tensor.get("dtype", "DT_INVALID") for name, tensor in tensors.items()}
+        def types(tensors: Mapping[str, Mapping[str, object]]) -> dict[str, str]:
+            return {name: str(info.get("dtype", "DT_INVALID")) for name, info in tensors.items()}
 
         signatures = {
             name: SignatureTypes(types(entry.get("inputs", {})), types(entry.get("outputs", {})))
@@ -45,6 +47,7 @@ class Metadata(NamedTuple):
         return cls(version, signatures)
 
     def signature(self, name: str) -> SignatureTypes:
+        """Look a signature up by name, and raise `ServingError` if there is none."""
         if name not in self.signatures:
             raise invalid(
                 f"Version {self.version} has no signature {name}. "
@@ -54,16 +57,19 @@ class Metadata(NamedTuple):
 
 
 class Transport(Protocol):
-    """Each call is one attempt, and fails with a `ServingError`."""
+    """A connection to one model. Each call is one attempt, and fails with a `ServingError`."""
 
-    def predict(self, signature: str, inputs: Tensors) -> dict[str, np.ndarray]: ...
+    def predict(self, signature: str, inputs: Tensors) -> dict[str, np.ndarray]:
+        """Send a Predict request, and return the outputs by name."""
 
-    def classify(
-        self, signature: str, images: Sequence[bytes]
-    ) -> list[list[tuple[str, float]]]: ...
+    def classify(self, signature: str, images: Sequence[bytes]) -> list[list[tuple[str, float]]]:
+        """Send a Classify request, and return each image's (class, score) pairs."""
 
-    def metadata(self) -> Metadata: ...
+    def metadata(self) -> Metadata:
+        """Ask which version answers, and what its signatures are."""
 
-    def status(self) -> dict[int, str]: ...
+    def status(self) -> dict[int, str]:
+        """Ask for the state of each version."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Close the connections."""

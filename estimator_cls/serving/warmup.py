@@ -1,20 +1,19 @@
 """The warm-up file: requests that the server runs before a version becomes AVAILABLE."""
 
-from __future__ import annotations
-
+import functools
 import itertools
 from collections.abc import Mapping
 from pathlib import Path
 
 import tensorflow as tf
 from google.protobuf import message
-from tensorflow_serving.apis import input_pb2, prediction_log_pb2
+from tensorflow_serving.apis import prediction_log_pb2
 
 from estimator_cls import atomic
 from estimator_cls.predictors.graph_model import GraphModel
 from estimator_cls.predictors.status import ServingError, StatusCode, invalid
-from estimator_cls.serving import example_api
 from estimator_cls.serving.answers import Tensors
+from estimator_cls.serving.example_api import Method, call_with_examples, serialized_examples
 from estimator_cls.serving.tensor_protos import from_protos, to_proto
 
 __all__ = ["WARMUP_FILE", "read_warmup", "replay_warmup", "write_warmup"]
@@ -29,16 +28,14 @@ def write_warmup(export_dir: str | Path, requests: Mapping[str, Tensors]) -> Non
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic.replacing(path) as staged, tf.io.TFRecordWriter(str(staged)) as writer:
         for signature, inputs in requests.items():
-            log = prediction_log_pb2.PredictionLog()
-            request = log.predict_log.request
-            request.model_spec.signature_name = signature
-            for name, value in inputs.items():
-                request.inputs[name].CopyFrom(to_proto(value))
+            protos = {name: to_proto(value) for name, value in inputs.items()}
+            request = {"model_spec": {"signature_name": signature}, "inputs": protos}
+            log = prediction_log_pb2.PredictionLog(predict_log={"request": request})
             writer.write(log.SerializeToString(deterministic=True))
 
 
 def read_warmup(export_dir: str | Path) -> list[prediction_log_pb2.PredictionLog]:
-    """The export's warm-up records; none when it has no such file."""
+    """Read an export's warm-up records. The list is empty if it has no such file."""
     path = Path(export_dir) / WARMUP_FILE
     if not path.exists():
         return []
@@ -77,23 +74,15 @@ def _replay(model: GraphModel, log: prediction_log_pb2.PredictionLog) -> None:
     if kind == "predict_log":
         inputs = from_protos(request.inputs)
         model.run(request.model_spec.signature_name, inputs, request.output_filter)
-    elif kind == "multi_inference_log":
-        for task in request.tasks:
-            classify = task.method_name == tf.saved_model.CLASSIFY_METHOD_NAME
-            _replay_examples(model, task.model_spec.signature_name, request.input, classify)
-    else:
-        classify = kind == "classify_log"
-        _replay_examples(model, request.model_spec.signature_name, request.input, classify)
-
-
-def _replay_examples(
-    model: GraphModel, signature: str, examples: input_pb2.Input, classify: bool
-) -> None:
-    inputs = example_api.example_inputs(examples)
-    count = len(inputs["inputs"])
-    if classify:
-        example_api.check_classify_signature(model.signature(signature))
-        example_api.classification_result(model.run(signature, inputs), count)
-    else:
-        example_api.check_regress_signature(model.signature(signature))
-        example_api.regression_result(model.run(signature, inputs), count)
+        return
+    # A Classify or Regress request names its signature as each task of a MultiInference does.
+    for task in request.tasks if kind == "multi_inference_log" else [request]:
+        if kind == "multi_inference_log":
+            classifies = task.method_name == tf.saved_model.CLASSIFY_METHOD_NAME
+        else:
+            classifies = kind == "classify_log"
+        method: Method = "Classify" if classifies else "Regress"
+        serialized_examples(request.input)  # Empty input is reported before a wrong signature.
+        name = task.model_spec.signature_name
+        run = functools.partial(model.run, name)
+        call_with_examples(method, model.signature(name), request.input, run)

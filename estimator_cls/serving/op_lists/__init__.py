@@ -3,8 +3,6 @@
 `scripts/generate_op_list.py` writes the JSON files in this folder.
 """
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 
@@ -18,18 +16,22 @@ DEFAULT_SERVING_VERSION = "2.20.0"  # The Dockerfile's; a test keeps the two equ
 
 
 class Attribute(BaseModel):
+    """What a release accepts for one attribute of an op."""
+
     required: bool = False
     allowed: list[str] = []  # Type names or strings; empty allows anything.
 
 
 class OpList(BaseModel):
+    """The ops that one TensorFlow Serving release has, each with its attributes."""
+
     tensorflow: str
     graph_def_version: int
     ops: dict[str, dict[str, Attribute]]
 
 
 def read_op_list(serving_version: str) -> OpList:
-    """The shipped list for a version such as 2.20.0 or 2.20.0-gpu, or a generated .json file."""
+    """Read the shipped list for a version such as 2.20.0-gpu, or a generated .json file."""
     shipped = {path.stem: path for path in Path(__file__).parent.glob("*.json")}
     release = ".".join(serving_version.partition("-")[0].split(".")[:2])  # Patches add no ops.
     path = Path(serving_version) if serving_version.endswith(".json") else shipped.get(release)

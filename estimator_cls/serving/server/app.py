@@ -1,6 +1,4 @@
-"""Starts, runs and drains the server's parts."""
-
-from __future__ import annotations
+"""The `Server` class, which loads the models, opens the ports and shuts down gracefully."""
 
 import asyncio
 import contextlib
@@ -9,7 +7,7 @@ import socket
 import threading
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Self
+from typing import Self, TypeVar
 
 import grpc
 from aiohttp import web
@@ -29,10 +27,20 @@ _http_log = _log.getChild("http")
 _http_log.addFilter(lambda r: not (r.exc_info and isinstance(r.exc_info[1], BadHttpMessage)))
 # Threads beyond the admitted requests, so that a full queue is refused at once.
 _SPARE_THREADS = 8
+_Result = TypeVar("_Result")
 
 
 class Server:
-    """Serves on background threads from `start` to `stop`, or inside a `with` block."""
+    """A model server that runs on background threads, from `start` to `stop` or in a `with`.
+
+    Args:
+        models: The models to serve.
+        options: The ports, batching and limits. By default, `ServerOptions()`.
+
+    Attributes:
+        rest_url: The REST address once the server has started, or "" if REST is off.
+        grpc_address: The gRPC address once the server has started, or "" if gRPC is off.
+    """
 
     def __init__(self, models: Sequence[ModelSource], options: ServerOptions | None = None) -> None:
         self.options = options or ServerOptions()
@@ -49,7 +57,15 @@ class Server:
     def start(self, cancel: threading.Event | None = None) -> bool:
         """Load a version of each model, waiting for one to appear, then open the ports.
 
-        Returns False if `cancel` was set while it waited.
+        Args:
+            cancel: An event that ends the wait for a first version.
+
+        Returns:
+            True once the server is listening, or False if the wait was cancelled.
+
+        Raises:
+            InputError: A model's settings are wrong, or a port cannot be opened.
+            RunError: A model has versions, but none of them loads.
         """
         try:
             self._service.repository.configure(self._models)
@@ -69,7 +85,14 @@ class Server:
         return True
 
     def poll(self, models: Sequence[ModelSource] | None = None) -> None:
-        """Look for new versions now, after replacing the list of models if one is given."""
+        """Look for new versions now.
+
+        Args:
+            models: A new list of models to serve, in place of the current one.
+
+        Raises:
+            InputError: The new list is not valid. The current one stays in force.
+        """
         with self._polling:
             if models is not None:
                 self._service.repository.configure(models)
@@ -142,7 +165,7 @@ class Server:
         self._running.callback(thread.join)
         self._running.callback(loop.call_soon_threadsafe, loop.stop)
 
-        def on_loop(work: Coroutine[Any, Any, Any]) -> Callable[[], Any]:
+        def on_loop(work: Coroutine[object, object, _Result]) -> Callable[[], _Result]:
             return asyncio.run_coroutine_threadsafe(work, loop).result
 
         async def listen() -> tuple[web.ServerRunner, web.SockSite]:

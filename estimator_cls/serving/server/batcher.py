@@ -1,7 +1,5 @@
 """Runs requests on a few worker threads, merging those that wait together."""
 
-from __future__ import annotations
-
 import os
 import threading
 import time
@@ -42,7 +40,10 @@ class _Batch:
 
 
 class Batcher:
-    """With `batching=None` each request runs by itself, on the same bounded set of threads."""
+    """A queue of requests, and the worker threads that run them in merged batches.
+
+    With `batching=None` each request runs by itself, on the same bounded set of threads.
+    """
 
     def __init__(self, batching: Batching | None, metrics: Metrics) -> None:
         self._batching = batching
@@ -86,7 +87,7 @@ class Batcher:
             worker.join()
 
     def _mergeable_rows(self, model: GraphModel, signature: str, inputs: Tensors) -> int:
-        """The request's rows, or 0 if it has to run alone."""
+        """Count the request's rows, or return 0 if it has to run alone."""
         if self._batching is None:
             return 0
         sizes = {len(array) if array.ndim else None for array in inputs.values()}

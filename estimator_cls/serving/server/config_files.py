@@ -1,18 +1,10 @@
-"""TensorFlow Serving's three text-proto config files: models, batching and monitoring."""
-
-from __future__ import annotations
+"""Read TensorFlow Serving's three text-proto config files: models, batching and monitoring."""
 
 import functools
 from pathlib import Path
-from typing import Any
 
-from google.protobuf import (
-    descriptor_pb2,
-    descriptor_pool,
-    message_factory,
-    text_format,
-    wrappers_pb2,
-)
+from google.protobuf import descriptor_pb2, message_factory, text_format, wrappers_pb2
+from google.protobuf.message import Message
 from tensorflow_serving.config import model_server_config_pb2
 
 from estimator_cls.errors import InputError
@@ -41,7 +33,8 @@ _MESSAGES = {
 
 
 def read_model_config(path: str | Path) -> list[ModelSource]:
-    config = _parse(path, model_server_config_pb2.ModelServerConfig())
+    """Read the models to serve from a ModelServerConfig file."""
+    config = _parse(path, model_server_config_pb2.ModelServerConfig)
     if not config.HasField("model_config_list"):
         raise InputError(f"{path} lists no models. Add model_config_list {{ config {{ ... }} }}.")
     sources: dict[str, ModelSource] = {}
@@ -65,7 +58,8 @@ def read_model_config(path: str | Path) -> list[ModelSource]:
 
 
 def read_batching_config(path: str | Path) -> Batching:
-    config = _parse(path, _message("BatchingParameters"))
+    """Read the batching settings from a BatchingParameters file."""
+    config = _parse(path, _message_classes()["BatchingParameters"])
     given = {}
     for key, lowest in (
         ("max_batch_size", 1),
@@ -88,27 +82,23 @@ def read_batching_config(path: str | Path) -> Batching:
 
 
 def read_metrics_path(path: str | Path) -> str | None:
-    """The URL path of the Prometheus metrics, or None if the file leaves them off."""
-    prometheus = _parse(path, _message("MonitoringConfig")).prometheus_config
+    """Read the metrics' URL path from a MonitoringConfig file; None if they are off."""
+    prometheus = _parse(path, _message_classes()["MonitoringConfig"]).prometheus_config
     return (prometheus.path or "/monitoring/prometheus/metrics") if prometheus.enable else None
 
 
-def _parse(path: str | Path, message: Any) -> Any:
+def _parse(path: str | Path, message_class: type[Message]) -> Message:
     try:
-        return text_format.Parse(Path(path).read_text(encoding="utf-8"), message)
+        return text_format.Parse(Path(path).read_text(encoding="utf-8"), message_class())
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except (text_format.ParseError, UnicodeDecodeError) as error:
-        kind = message.DESCRIPTOR.name
+        kind = message_class.DESCRIPTOR.name
         raise InputError(f"{path} is not a {kind} in protobuf text format: {error}") from error
 
 
-def _message(name: str) -> Any:
-    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(name))()
-
-
 @functools.cache
-def _pool() -> Any:
+def _message_classes() -> dict[str, type[Message]]:
     kinds = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(
         name="config_files.proto", syntax="proto3", dependency=[wrappers_pb2.DESCRIPTOR.name]
@@ -122,7 +112,5 @@ def _pool() -> Any:
                 field.type, field.type_name = kinds.TYPE_MESSAGE, kind
             else:
                 field.type = kinds.Type.Value(f"TYPE_{kind.split()[-1].upper()}")
-    pool = descriptor_pool.DescriptorPool()
-    pool.AddSerializedFile(wrappers_pb2.DESCRIPTOR.serialized_pb)
-    pool.Add(file)
-    return pool
+    wrappers = descriptor_pb2.FileDescriptorProto.FromString(wrappers_pb2.DESCRIPTOR.serialized_pb)
+    return message_factory.GetMessages([wrappers, file])

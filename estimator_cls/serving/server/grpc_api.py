@@ -1,27 +1,26 @@
 """TensorFlow Serving's two gRPC services. Calls not defined here answer UNIMPLEMENTED."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import grpc
-from tensorflow_serving.apis import (
-    classification_pb2,
-    get_model_metadata_pb2,
-    model_pb2,
-    model_service_pb2_grpc,
-    predict_pb2,
-    prediction_service_pb2_grpc,
-    regression_pb2,
-)
+from google.protobuf.message import Message
+from grpc import ServicerContext
+from tensorflow_serving.apis import model_service_pb2_grpc, prediction_service_pb2_grpc
+from tensorflow_serving.apis.classification_pb2 import ClassificationRequest, ClassificationResponse
+from tensorflow_serving.apis.get_model_metadata_pb2 import GetModelMetadataResponse
+from tensorflow_serving.apis.model_pb2 import ModelSpec
+from tensorflow_serving.apis.predict_pb2 import PredictRequest, PredictResponse
+from tensorflow_serving.apis.regression_pb2 import RegressionRequest, RegressionResponse
 
+from estimator_cls.compat.protos import meta_graph_pb2
 from estimator_cls.estimator.receiver import DEFAULT_SIGNATURE
 from estimator_cls.predictors.status import ServingError, StatusCode, invalid
+from estimator_cls.serving.example_api import Method
 from estimator_cls.serving.server.repository import Servable
 from estimator_cls.serving.server.service import Service
 from estimator_cls.serving.tensor_protos import from_protos, to_proto
+from estimator_cls.serving.transport import ModelAddress
 
 __all__ = ["add_grpc_services"]
 
@@ -30,19 +29,22 @@ _NO_DEADLINE = 1e9  # A call without one reports more seconds than a lock can wa
 
 
 def add_grpc_services(server: grpc.Server, service: Service) -> None:
-    prediction_service_pb2_grpc.add_PredictionServiceServicer_to_server(
-        _PredictionService(service), server
-    )
-    model_service_pb2_grpc.add_ModelServiceServicer_to_server(_ModelService(service), server)
+    """Register the prediction service and the model service with a gRPC server."""
+    servicer = _Servicer(service)
+    prediction_service_pb2_grpc.add_PredictionServiceServicer_to_server(servicer, server)
+    model_service_pb2_grpc.add_ModelServiceServicer_to_server(servicer, server)
 
 
-class _PredictionService(prediction_service_pb2_grpc.PredictionServiceServicer):
+class _Servicer(
+    prediction_service_pb2_grpc.PredictionServiceServicer,
+    model_service_pb2_grpc.ModelServiceServicer,
+):
     def __init__(self, service: Service) -> None:
         self._service = service
 
-    def Predict(self, request: Any, context: grpc.ServicerContext) -> Any:
+    def Predict(self, request: PredictRequest, context: ServicerContext) -> PredictResponse:
         with _reported(context), self._service.admitted(request.model_spec.name, "Predict", "GRPC"):
-            servable = self._servable(request)
+            servable = self._service.repository.servable(_address(request))
             name = request.model_spec.signature_name or DEFAULT_SIGNATURE
             if name not in servable.model.signatures:
                 raise ServingError(
@@ -55,61 +57,48 @@ class _PredictionService(prediction_service_pb2_grpc.PredictionServiceServicer):
             outputs = self._service.predict(
                 servable, name, inputs, _timeout(context), request.output_filter
             )
-            return predict_pb2.PredictResponse(
+            return PredictResponse(
                 model_spec=_resolved(servable, name),
                 outputs={key: to_proto(array, typed_fields=True) for key, array in outputs.items()},
             )
 
-    def Classify(self, request: Any, context: grpc.ServicerContext) -> Any:
-        spec = request.model_spec
-        with _reported(context), self._service.admitted(spec.name, "Classify", "GRPC"):
-            servable, name = self._servable(request), spec.signature_name or DEFAULT_SIGNATURE
-            return classification_pb2.ClassificationResponse(
-                model_spec=_resolved(servable, name),
-                result=self._service.classify(servable, name, request.input, _timeout(context)),
-            )
+    def Classify(self, request: ClassificationRequest, context: ServicerContext) -> Message:
+        return self._classify_or_regress("Classify", request, context, ClassificationResponse)
 
-    def Regress(self, request: Any, context: grpc.ServicerContext) -> Any:
-        spec = request.model_spec
-        with _reported(context), self._service.admitted(spec.name, "Regress", "GRPC"):
-            servable, name = self._servable(request), spec.signature_name or DEFAULT_SIGNATURE
-            return regression_pb2.RegressionResponse(
-                model_spec=_resolved(servable, name),
-                result=self._service.regress(servable, name, request.input, _timeout(context)),
-            )
+    def Regress(self, request: RegressionRequest, context: ServicerContext) -> Message:
+        return self._classify_or_regress("Regress", request, context, RegressionResponse)
 
-    def GetModelMetadata(self, request: Any, context: grpc.ServicerContext) -> Any:
+    def GetModelMetadata(self, request: Message, context: ServicerContext) -> Message:
         with _reported(context):
             if not request.metadata_field:
                 raise invalid("GetModelMetadataRequest must specify at least one metadata_field")
             for field in request.metadata_field:
                 if field != "signature_def":
                     raise invalid(f"Metadata field {field} is not supported")
-            servable = self._servable(request)
-            response = get_model_metadata_pb2.GetModelMetadataResponse(
-                model_spec=_resolved(servable, "")
-            )
-            response.metadata["signature_def"].Pack(self._service.signatures(servable))
+            servable = self._service.repository.servable(_address(request))
+            response = GetModelMetadataResponse(model_spec=_resolved(servable, ""))
+            response.metadata["signature_def"].Pack(servable.signature_map())
             return response
 
-    def _servable(self, request: Any) -> Servable:
-        spec = _model_spec(request)
-        label = spec.version_label if spec.HasField("version_label") else None
-        return self._service.repository.servable(spec.name, _version(spec), label)
-
-
-class _ModelService(model_service_pb2_grpc.ModelServiceServicer):
-    def __init__(self, service: Service) -> None:
-        self._service = service
-
-    def GetModelStatus(self, request: Any, context: grpc.ServicerContext) -> Any:
+    def GetModelStatus(self, request: Message, context: ServicerContext) -> Message:
         with _reported(context):
-            spec = _model_spec(request)
-            return self._service.status(spec.name, _version(spec))
+            address = _address(request)
+            return self._service.status(address.name, address.version)
+
+    def _classify_or_regress(
+        self, method: Method, request: Message, context: ServicerContext, response: type[Message]
+    ) -> Message:
+        with _reported(context), self._service.admitted(request.model_spec.name, method, "GRPC"):
+            servable = self._service.repository.servable(_address(request))
+            name = request.model_spec.signature_name or DEFAULT_SIGNATURE
+            result = self._service.classify_or_regress(
+                method, servable, name, request.input, _timeout(context)
+            )
+            return response(model_spec=_resolved(servable, name), result=result)
 
 
 @contextmanager
-def _reported(context: grpc.ServicerContext) -> Iterator[None]:
+def _reported(context: ServicerContext) -> Iterator[None]:
     try:
         yield
     except ServingError as error:
@@ -119,30 +108,28 @@ def _reported(context: grpc.ServicerContext) -> Iterator[None]:
         context.abort(error.code, text[:_MAX_ERROR_BYTES].decode(errors="ignore") + cut)
 
 
-def _model_spec(request: Any) -> model_pb2.ModelSpec:
+def _address(request: Message) -> ModelAddress:
     if not request.HasField("model_spec"):
         raise invalid("Missing ModelSpec")
-    if not request.model_spec.name:
+    spec = request.model_spec
+    if not spec.name:
         raise invalid("ModelSpec has no name specified.")
-    return request.model_spec
+    version = spec.version.value if spec.HasField("version") else None
+    label = spec.version_label if spec.HasField("version_label") else None
+    return ModelAddress(spec.name, version, label)
 
 
-def _version(spec: model_pb2.ModelSpec) -> int | None:
-    return spec.version.value if spec.HasField("version") else None
+def _resolved(servable: Servable, signature: str) -> ModelSpec:
+    version = {"value": servable.version}
+    return ModelSpec(name=servable.name, version=version, signature_name=signature)
 
 
-def _resolved(servable: Servable, signature: str) -> model_pb2.ModelSpec:
-    return model_pb2.ModelSpec(
-        name=servable.name, version={"value": servable.version}, signature_name=signature
-    )
-
-
-def _timeout(context: grpc.ServicerContext) -> float | None:
+def _timeout(context: ServicerContext) -> float | None:
     remaining = context.time_remaining()
     return None if remaining is None or remaining > _NO_DEADLINE else remaining
 
 
-def _check_input_names(request: Any, signature: Any) -> None:
+def _check_input_names(request: PredictRequest, signature: meta_graph_pb2.SignatureDef) -> None:
     sent, declared = set(request.inputs), set(signature.inputs)
     if not declared - set(signature.defaults) <= sent <= declared:
         problem = (

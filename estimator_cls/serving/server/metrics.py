@@ -1,13 +1,12 @@
 """Prometheus metrics, under TensorFlow Serving's names."""
 
-from __future__ import annotations
-
 from prometheus_client import CollectorRegistry, Gauge, Histogram, generate_latest
 
 __all__ = ["Metrics"]
 
 _PREFIX = ":tensorflow:serving:"
 _MICROSECOND_BUCKETS = [10 * 1.8**power for power in range(33)]
+_ROW_BUCKETS = [2.0**power for power in range(11)]
 
 
 class Metrics:
@@ -34,21 +33,15 @@ class Metrics:
         self.queuing_latency = self._histogram(
             "batching_session:queuing_latency", "Time waiting for a batch.", "thread_pool_name"
         )
-        self.batch_size = Histogram(
-            f"{_PREFIX}batching_session:batch_size",
-            "Rows in each merged batch.",
-            buckets=[2**power for power in range(11)],
-            registry=self._registry,
+        self.batch_size = self._histogram(
+            "batching_session:batch_size", "Rows in each merged batch.", buckets=_ROW_BUCKETS
         )
 
     def render(self) -> bytes:
+        """Write every metric in Prometheus's text format."""
         return generate_latest(self._registry)
 
-    def _histogram(self, name: str, description: str, *labels: str) -> Histogram:
-        return Histogram(
-            _PREFIX + name,
-            description,
-            labels,
-            buckets=_MICROSECOND_BUCKETS,
-            registry=self._registry,
-        )
+    def _histogram(
+        self, name: str, text: str, *labels: str, buckets: list[float] = _MICROSECOND_BUCKETS
+    ) -> Histogram:
+        return Histogram(_PREFIX + name, text, labels, buckets=buckets, registry=self._registry)

@@ -1,7 +1,5 @@
 """Finds versions on disk, loads them, and swaps them without a gap."""
 
-from __future__ import annotations
-
 import contextlib
 import gc
 import logging
@@ -12,14 +10,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from tensorflow_serving.apis.get_model_metadata_pb2 import SignatureDefMap
+
 from estimator_cls.errors import InputError
 from estimator_cls.predictors.graph_model import GraphModel
 from estimator_cls.predictors.status import ServingError, StatusCode, invalid
 from estimator_cls.serving.server.metrics import Metrics
 from estimator_cls.serving.server.options import ModelSource, ServerOptions
+from estimator_cls.serving.transport import ModelAddress
 from estimator_cls.serving.warmup import replay_warmup
 
-__all__ = ["Repository", "Servable", "Version"]
+__all__ = ["Repository", "Servable"]
 
 _log = logging.getLogger(__name__)
 
@@ -31,10 +32,14 @@ class Servable(NamedTuple):
     version: int
     model: GraphModel
 
+    def signature_map(self) -> SignatureDefMap:
+        """Return every signature of the graph, as a metadata reply carries them."""
+        return SignatureDefMap(signature_def=dict(self.model.meta_graph.signature_def))
+
 
 @dataclass(frozen=True)
 class Version:
-    """What is known of one version, loaded or not."""
+    """The state of one version, with its model if it is loaded or its error if it failed."""
 
     state: Literal["LOADING", "AVAILABLE", "END"]
     model: GraphModel | None = None
@@ -46,8 +51,9 @@ class Version:
 
 
 class Repository:
-    """One thread at a time calls `configure` and `poll`; any thread may look versions up.
+    """The models being served and their versions, kept in step with the folders on disk.
 
+    One thread at a time calls `configure` and `poll`; any thread may look versions up.
     Lookups take no lock: each change replaces a whole dict, so they see it before or after.
     """
 
@@ -85,17 +91,20 @@ class Repository:
             self._retire(name, selected)
 
     def waiting_for(self) -> list[ModelSource]:
-        """The models that have no loaded version."""
+        """List the models that have no loaded version."""
         return [source for name, source in self._sources.items() if not self._loaded(name)]
 
     def knows(self, name: str) -> bool:
+        """Tell whether a model of this name is configured."""
         return name in self._sources
 
     def versions(self, name: str) -> dict[int, Version]:
-        """Every version of a model seen so far, highest first."""
+        """Return every version of a model seen so far, highest first."""
         return dict(sorted(self._versions.get(name, {}).items(), reverse=True))
 
-    def servable(self, name: str, version: int | None = None, label: str | None = None) -> Servable:
+    def servable(self, address: ModelAddress) -> Servable:
+        """Find the loaded version that a request asks for: by default, the highest."""
+        name, version, label = address
         if label is not None:
             source = self._sources.get(name)
             version = source.labels.get(label) if source else None
@@ -109,6 +118,7 @@ class Repository:
         return Servable(name, number, loaded[number])
 
     def close(self) -> None:
+        """Drop every version, so that its memory can be freed."""
         self._versions = {}
 
     def _loaded(self, name: str) -> dict[int, GraphModel]:
@@ -160,7 +170,8 @@ class Repository:
                 started = time.perf_counter()
                 replay_warmup(model, path)
                 micros = (time.perf_counter() - started) * 1e6
-                self._metrics.warmup_latency.labels(_printable(path), "OK").observe(micros)
+                printable_path = bytes(path).decode(errors="backslashreplace")
+                self._metrics.warmup_latency.labels(printable_path, "OK").observe(micros)
         except Exception as error:  # Whatever is wrong with this version, the others go on.
             code = error.code if isinstance(error, ServingError) else StatusCode.UNKNOWN
             failed = Version(
@@ -198,10 +209,6 @@ def _list(source: ModelSource) -> dict[int, Path]:
 
 def _version_number(name: str) -> int | None:
     return int(name) if re.fullmatch("-?[0-9]+", name) and abs(int(name)) < 2**63 else None
-
-
-def _printable(path: Path) -> str:
-    return bytes(path).decode(errors="backslashreplace")
 
 
 def _files(folder: Path) -> frozenset[tuple[Path, int, int]]:

@@ -1,7 +1,5 @@
 """TensorFlow Serving's REST routes, statuses and error bodies, on aiohttp's low-level server."""
 
-from __future__ import annotations
-
 import asyncio
 import gzip
 import io
@@ -10,16 +8,18 @@ import logging
 import re
 import zlib
 from concurrent.futures import Executor
-from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from aiohttp import web
 from google.protobuf import json_format
+from google.protobuf.message import Message
 
 from estimator_cls.predictors.status import ServingError, StatusCode, http_status, invalid
+from estimator_cls.serving.example_api import Method
 from estimator_cls.serving.server import rest_bodies
 from estimator_cls.serving.server.options import MAX_REQUEST_BYTES
 from estimator_cls.serving.server.service import Service
+from estimator_cls.serving.transport import ModelAddress
 
 __all__ = ["RestApi"]
 
@@ -41,13 +41,6 @@ _CORS_HEADERS = {
 _LIMIT = f"{MAX_REQUEST_BYTES // 2**20} MiB"
 
 
-class _Route(NamedTuple):
-    name: str
-    version: int | None
-    label: str | None
-    verb: str | None
-
-
 class _BodyTooLarge(ServingError):
     def __init__(self) -> None:
         super().__init__(
@@ -57,7 +50,7 @@ class _BodyTooLarge(ServingError):
 
 
 class RestApi:
-    """`handle` answers every HTTP request. Parsing and inference run on `pool`, off the loop."""
+    """The server's HTTP handler. Parsing and inference run on `pool`, off the event loop."""
 
     def __init__(self, service: Service, pool: Executor) -> None:
         self._service = service
@@ -67,6 +60,7 @@ class RestApi:
         self._draining = False
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        """Answer one HTTP request."""
         self._active += 1
         try:
             response = await self._respond(request)
@@ -110,18 +104,14 @@ class RestApi:
         digits = match["version"] and (match["version"].lstrip("0") or "0")
         if digits and (len(digits) > 19 or int(digits) >= 2**63):
             return _json_response("", 400)
-        route = _Route(
-            unquote(match["name"] or ""),
-            int(digits) if digits else None,
-            match["label"] and unquote(match["label"]),
-            match["verb"],
-        )
+        label, verb = match["label"] and unquote(match["label"]), match["verb"]
+        address = ModelAddress(unquote(match["name"] or ""), int(digits) if digits else None, label)
         if request.method == "GET":
-            return _json_response(json.dumps(self._describe(route), indent=1))
-        with self._service.admitted(route.name, match["verb"], "REST"):
+            return _json_response(json.dumps(self._describe(address, verb), indent=1))
+        with self._service.admitted(address.name, verb, "REST"):
             body = await self._read(request)
             compressed = "gzip" in request.headers.get("Content-Encoding", "")
-            reply = self._pool.submit(self._infer, route, body, compressed)
+            reply = self._pool.submit(self._infer, address, verb, body, compressed)
             return _json_response(await asyncio.wrap_future(reply))
 
     async def _read(self, request: web.BaseRequest) -> bytes:
@@ -146,30 +136,30 @@ class RestApi:
             raise ServingError(StatusCode.CANCELLED, f"The upload broke off: {error}") from None
         return b"".join(chunks)
 
-    def _describe(self, route: _Route) -> dict[str, Any]:
-        if not route.name:
+    def _describe(self, address: ModelAddress, verb: str | None) -> dict[str, object]:
+        if not address.name:
             raise invalid("Missing model name in request.")
-        if route.verb != "metadata":
-            return _as_json(self._service.status(route.name, route.version))
-        servable = self._service.repository.servable(route.name, route.version, route.label)
-        spec = {"name": route.name, "signature_name": "", "version": str(servable.version)}
-        signatures = _as_json(self._service.signatures(servable))
+        if verb != "metadata":
+            return _as_json(self._service.status(address.name, address.version))
+        servable = self._service.repository.servable(address)
+        spec = {"name": address.name, "signature_name": "", "version": str(servable.version)}
+        signatures = _as_json(servable.signature_map())
         return {"model_spec": spec, "metadata": {"signature_def": signatures}}
 
-    def _infer(self, route: _Route, body: bytes, compressed: bool) -> str:
+    def _infer(self, address: ModelAddress, verb: str, body: bytes, compressed: bool) -> str:
         service, timeout = self._service, self._options.timeout_seconds
         document, signature = rest_bodies.parse(_inflate(body) if compressed else body)
-        if route.verb == "predict":
-            servable = service.repository.servable(route.name, route.version, route.label)
+        if verb == "predict":
+            servable = service.repository.servable(address)
             inputs = rest_bodies.predict_inputs(document, servable.model.signature(signature))
             outputs = service.predict(servable, signature, inputs, timeout)
             return rest_bodies.predict_reply(outputs, row_format="instances" in document)
         examples = rest_bodies.examples(document)
-        servable = service.repository.servable(route.name, route.version, route.label)
-        if route.verb == "classify":
-            classified = service.classify(servable, signature, examples, timeout)
-            return rest_bodies.classify_reply(classified)
-        return rest_bodies.regress_reply(service.regress(servable, signature, examples, timeout))
+        servable = service.repository.servable(address)
+        method: Method = "Classify" if verb == "classify" else "Regress"
+        result = service.classify_or_regress(method, servable, signature, examples, timeout)
+        to_reply = rest_bodies.classify_reply if verb == "classify" else rest_bodies.regress_reply
+        return to_reply(result)
 
 
 def _inflate(body: bytes) -> bytes:
@@ -184,7 +174,7 @@ def _inflate(body: bytes) -> bytes:
     raise invalid(f"JSON Parse error: The document is empty, because the body {problem}")
 
 
-def _as_json(message: Any) -> dict[str, Any]:
+def _as_json(message: Message) -> dict[str, object]:
     return json_format.MessageToDict(
         message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
     )

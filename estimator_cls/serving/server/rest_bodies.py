@@ -1,10 +1,8 @@
-"""The JSON bodies of REST requests and replies."""
-
-from __future__ import annotations
+"""Parse the JSON bodies of REST requests, and write those of the replies."""
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import TypeGuard
 
 import numpy as np
 from tensorflow_serving.apis import classification_pb2, input_pb2, regression_pb2
@@ -31,8 +29,8 @@ __all__ = [
 ]
 
 
-def parse(body: bytes) -> tuple[dict[str, Any], str]:
-    """The request's JSON object and the signature that it names. What follows it is ignored."""
+def parse(body: bytes) -> tuple[dict[str, object], str]:
+    """Parse a body into its JSON object and signature name, ignoring any text after it."""
     text = body.decode(errors="surrogateescape").lstrip(" \t\r\n")
     if not text:
         raise invalid("JSON Parse error: The document is empty")
@@ -53,7 +51,10 @@ def parse(body: bytes) -> tuple[dict[str, Any], str]:
     return document, signature
 
 
-def predict_inputs(document: Mapping[str, Any], signature: meta_graph_pb2.SignatureDef) -> Tensors:
+def predict_inputs(
+    document: Mapping[str, object], signature: meta_graph_pb2.SignatureDef
+) -> Tensors:
+    """Convert a predict request's `instances` or `inputs` to the signature's input tensors."""
     types = {name: types_pb2.DataType.Name(info.dtype) for name, info in signature.inputs.items()}
     if not types:
         raise invalid("Failed to get input map for signature")
@@ -69,6 +70,7 @@ def predict_inputs(document: Mapping[str, Any], signature: meta_graph_pb2.Signat
 
 
 def predict_reply(outputs: Tensors, *, row_format: bool) -> str:
+    """Write a predict reply: `predictions` in row format, or else `outputs` by column."""
     if not row_format:
         texts = {n: to_json(array, binary=n.endswith("_bytes")) for n, array in outputs.items()}
         return f'{{"outputs": {_named(texts)}}}'
@@ -83,8 +85,8 @@ def predict_reply(outputs: Tensors, *, row_format: bool) -> str:
     return f'{{"predictions": [{", ".join(rows)}]}}'
 
 
-def examples(document: Mapping[str, Any]) -> input_pb2.Input:
-    """The `tf.Example` records of a classify or regress request."""
+def examples(document: Mapping[str, object]) -> input_pb2.Input:
+    """Convert a classify or regress request to its `tf.Example` records."""
     result = input_pb2.Input()
     listed = result.example_list
     if "context" in document:
@@ -101,6 +103,7 @@ def examples(document: Mapping[str, Any]) -> input_pb2.Input:
 
 
 def classify_reply(result: classification_pb2.ClassificationResult) -> str:
+    """Write a classify reply, with [class, score] pairs for each example."""
     rows = []
     for classification in result.classifications:
         scores = json_rows(np.array([entry.score for entry in classification.classes], np.float32))
@@ -113,6 +116,7 @@ def classify_reply(result: classification_pb2.ClassificationResult) -> str:
 
 
 def regress_reply(result: regression_pb2.RegressionResult) -> str:
+    """Write a regress reply, with one value for each example."""
     values = np.array([regression.value for regression in result.regressions], np.float32)
     return f'{{"results": {to_json(values)}}}'
 
@@ -123,11 +127,11 @@ def _named(texts: Mapping[str, str]) -> str:
     return "{" + ", ".join(f"{json.dumps(name)}: {text}" for name, text in texts.items()) + "}"
 
 
-def _is_named(value: Any) -> bool:
+def _is_named(value: object) -> TypeGuard[dict[str, object]]:
     return isinstance(value, dict) and not is_base64(value)
 
 
-def _row_inputs(instances: Any, types: Mapping[str, str]) -> Tensors:
+def _row_inputs(instances: object, types: Mapping[str, str]) -> Tensors:
     if not isinstance(instances, list):
         raise invalid("Expecting 'instances' to be an list/array")
     if not instances:
@@ -158,21 +162,23 @@ def _row_inputs(instances: Any, types: Mapping[str, str]) -> Tensors:
         raise invalid(f"Failed to process element of 'instances' list. Error: {error}") from None
 
 
-def _columnar_inputs(inputs: Any, types: Mapping[str, str]) -> Tensors:
-    if not _is_named(inputs):
-        if len(types) > 1:
-            raise invalid(
-                "inputs is a plain value/list, but expecting an object as multiple input tensors "
-                "are required"
-            )
-        inputs = dict.fromkeys(types, inputs)
+def _columnar_inputs(inputs: object, types: Mapping[str, str]) -> Tensors:
+    if _is_named(inputs):
+        columns = inputs
+    elif len(types) > 1:
+        raise invalid(
+            "inputs is a plain value/list, but expecting an object as multiple input tensors "
+            "are required"
+        )
+    else:
+        columns = dict.fromkeys(types, inputs)
     for name in types:
-        if name not in inputs:
+        if name not in columns:
             raise invalid(f"Missing named input: {name} in 'inputs' object.")
-    return {name: to_array(inputs[name], type_name) for name, type_name in types.items()}
+    return {name: to_array(columns[name], type_name) for name, type_name in types.items()}
 
 
-def _example(features: Any) -> example_pb2.Example:
+def _example(features: object) -> example_pb2.Example:
     if not isinstance(features, dict):
         raise invalid(f"Example must be JSON object but got {brief(features)}")
     example = example_pb2.Example()
@@ -194,7 +200,7 @@ def _example(features: Any) -> example_pb2.Example:
     return example
 
 
-def _feature_kind(name: str, value: Any) -> str:
+def _feature_kind(name: str, value: object) -> str:
     if isinstance(value, str) or is_base64(value):
         return "bytes"
     if isinstance(value, int | float):

@@ -1,23 +1,19 @@
-"""What the server does for a request, whichever protocol brought it."""
+"""The request handling that the REST and gRPC APIs share."""
 
-from __future__ import annotations
-
+import functools
 import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from tensorflow_serving.apis import (
-    classification_pb2,
-    get_model_metadata_pb2,
-    get_model_status_pb2,
-    input_pb2,
-    regression_pb2,
-)
+from tensorflow_serving.apis.classification_pb2 import ClassificationResult
+from tensorflow_serving.apis.get_model_status_pb2 import GetModelStatusResponse
+from tensorflow_serving.apis.input_pb2 import Input
+from tensorflow_serving.apis.regression_pb2 import RegressionResult
 
 from estimator_cls.predictors.status import ServingError, StatusCode
-from estimator_cls.serving import example_api
 from estimator_cls.serving.answers import Tensors
+from estimator_cls.serving.example_api import Method, call_with_examples
 from estimator_cls.serving.server.batcher import Batcher
 from estimator_cls.serving.server.metrics import Metrics
 from estimator_cls.serving.server.options import ServerOptions
@@ -27,7 +23,7 @@ __all__ = ["Service"]
 
 
 class Service:
-    """The models, the queue in front of them, and the count of what passes through."""
+    """Admits requests, runs them on the loaded models through the batcher, and counts them."""
 
     def __init__(self, options: ServerOptions) -> None:
         self.options = options
@@ -72,6 +68,7 @@ class Service:
         outputs: Sequence[str] = (),
         api: str = "Predict",
     ) -> Tensors:
+        """Queue a request to a signature, and wait up to `timeout` seconds for its outputs."""
         started = time.perf_counter()
         pending = self._batcher.submit(servable.model, signature, inputs, outputs)
         try:
@@ -85,28 +82,15 @@ class Service:
         self.metrics.runtime_latency.labels(servable.name, api, "TF1").observe(micros)
         return answers
 
-    def classify(
-        self, servable: Servable, signature: str, examples: input_pb2.Input, timeout: float | None
-    ) -> classification_pb2.ClassificationResult:
-        example_api.check_classify_signature(servable.model.signature(signature))
-        inputs = example_api.example_inputs(examples)
-        outputs = self.predict(servable, signature, inputs, timeout, api="Classify")
-        return example_api.classification_result(outputs, len(inputs["inputs"]))
+    def classify_or_regress(
+        self, method: Method, servable: Servable, name: str, examples: Input, timeout: float | None
+    ) -> ClassificationResult | RegressionResult:
+        """Answer a Classify or Regress request to the signature `name`."""
+        run = functools.partial(self.predict, servable, name, timeout=timeout, api=method)
+        return call_with_examples(method, servable.model.signature(name), examples, run)
 
-    def regress(
-        self, servable: Servable, signature: str, examples: input_pb2.Input, timeout: float | None
-    ) -> regression_pb2.RegressionResult:
-        example_api.check_regress_signature(servable.model.signature(signature))
-        inputs = example_api.example_inputs(examples)
-        outputs = self.predict(servable, signature, inputs, timeout, api="Regress")
-        return example_api.regression_result(outputs, len(inputs["inputs"]))
-
-    def signatures(self, servable: Servable) -> get_model_metadata_pb2.SignatureDefMap:
-        return get_model_metadata_pb2.SignatureDefMap(
-            signature_def=dict(servable.model.meta_graph.signature_def)
-        )
-
-    def status(self, name: str, version: int | None) -> get_model_status_pb2.GetModelStatusResponse:
+    def status(self, name: str, version: int | None) -> GetModelStatusResponse:
+        """Report the state of one version of a model, or of all its versions."""
         versions = self.repository.versions(name)
         if version is not None:
             if version not in versions:
@@ -116,7 +100,7 @@ class Service:
             versions = {version: versions[version]}
         if not versions:
             raise ServingError(StatusCode.NOT_FOUND, f"Could not find any versions of model {name}")
-        response = get_model_status_pb2.GetModelStatusResponse()
+        response = GetModelStatusResponse()
         for number, entry in versions.items():
             message = entry.error.encode(errors="backslashreplace").decode()
             response.model_version_status.add(
@@ -127,5 +111,6 @@ class Service:
         return response
 
     def close(self) -> None:
+        """Finish the queued requests, then unload the models."""
         self._batcher.close()
         self.repository.close()
