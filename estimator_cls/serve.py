@@ -7,6 +7,7 @@ New versions go live without dropping a request. SIGTERM or Ctrl-C drains the se
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
 import os
 import signal
@@ -32,27 +33,17 @@ __all__ = ["main"]
 _log = logging.getLogger("estimator_cls.serve")
 _command = Command("serve", __doc__)
 _FLAGS = _command.flags
-
-
-def _text(name: str, default: str | None, help: str) -> None:
-    _command.flag(flags.DEFINE_string, name, default, help)
-
-
-def _number(name: str, default: int, help: str, lowest: int = 0, top: int | None = None) -> None:
-    _command.flag(flags.DEFINE_integer, name, default, help, lower_bound=lowest, upper_bound=top)
-
-
-def _switch(name: str, default: bool | None, help: str) -> None:
-    _command.flag(flags.DEFINE_bool, name, default, help)
-
+_text = functools.partial(_command.flag, flags.DEFINE_string)
+_number = functools.partial(_command.flag, flags.DEFINE_integer, lower_bound=0)
+_switch = functools.partial(_command.flag, flags.DEFINE_bool)
 
 _text("model", None, "A run folder (its best export), an exporter's folder, or one version.")
 _text("model_name", "model", "The name that clients ask for.")
 _text("model_base_path", None, "A folder of numbered versions; the highest is served.")
 _text("model_config_file", None, "A ModelServerConfig text proto; overrides the two flags above.")
 _text("host", "127.0.0.1", "The address to listen on. There is no authentication.")
-_number("port", 8500, "The gRPC port; 0 turns gRPC off.", top=65535)
-_number("rest_api_port", 8501, "The REST port; 0 turns REST off.", top=65535)
+_number("port", 8500, "The gRPC port; 0 turns gRPC off.", upper_bound=65535)
+_number("rest_api_port", 8501, "The REST port; 0 turns REST off.", upper_bound=65535)
 _switch(
     "enable_batching",
     None,
@@ -61,8 +52,8 @@ _switch(
 )
 _text("batching_parameters_file", None, "A BatchingParameters text proto.")
 _text("monitoring_config_file", None, "A MonitoringConfig text proto, for Prometheus metrics.")
-_number("max_pending_requests", 256, "Requests beyond this many at once get a 503.", lowest=1)
-_number("rest_api_timeout_in_ms", 30000, "How long a REST request may wait.", lowest=1)
+_number("max_pending_requests", 256, "Requests beyond this many at once get a 503.", lower_bound=1)
+_number("rest_api_timeout_in_ms", 30000, "How long a REST request may wait.", lower_bound=1)
 _switch("rest_api_enable_cors_support", False, "Let pages on any origin call the REST API.")
 _number("file_system_poll_wait_seconds", 1, "How often to look for versions; 0 looks once.")
 _number("model_config_file_poll_wait_seconds", 0, "How often to read the model config again.")
@@ -80,6 +71,7 @@ _command.config_flag("gpu", "session.gpu", "The GPU to serve on, such as 0, or n
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the `serve` command, and return its exit status."""
     return _command.run(_serve, argv)
 
 

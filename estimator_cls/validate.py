@@ -4,8 +4,7 @@ Exits with status 1, naming each failed check and its remedy, if it will not. A 
 file is checked in its own runtime.
 """
 
-from __future__ import annotations
-
+import functools
 import math
 import sys
 from collections.abc import Sequence
@@ -30,15 +29,8 @@ __all__ = ["main"]
 
 _command = Command("validate", __doc__)
 _FLAGS = _command.flags
-
-
-def _text(name: str, default: str | None, help: str) -> None:
-    _command.flag(flags.DEFINE_string, name, default, help)
-
-
-def _amount(name: str, default: float, help: str) -> None:
-    _command.flag(flags.DEFINE_float, name, default, help, lower_bound=0, upper_bound=1e9)
-
+_text = functools.partial(_command.flag, flags.DEFINE_string)
+_amount = functools.partial(_command.flag, flags.DEFINE_float, lower_bound=0, upper_bound=1e9)
 
 _text(
     "model",
@@ -68,6 +60,7 @@ _command.config_flag("gpu", "session.gpu", "The GPU to run the export on. By def
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the `validate` command, and return its exit status."""
     return _command.run(_validate, with_stdout_values(argv, "--json", "--junit"))
 
 
@@ -120,7 +113,7 @@ def _path(text: str | None) -> Path | None:
     return Path(text).expanduser() if text else None
 
 
-def _show(report: Report) -> None:
+def _show(report: "Report") -> None:
     from rich.console import Console
 
     if STDOUT in (_FLAGS.json, _FLAGS.junit):
