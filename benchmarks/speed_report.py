@@ -69,8 +69,10 @@ def presets(results: dict[str, Runs]) -> str:
     rows = [
         [
             label,
-            accuracies(runs),
-            *(f"{average(runs, key):.0f}" for key in ("seconds", "latency_ms")),
+            # The comparison has these two figures of the default.
+            "as with no flags" if name == "default" else accuracies(runs),
+            "" if name == "default" else f"{average(runs, 'seconds'):.0f}",
+            f"{average(runs, 'latency_ms'):.0f}",
         ]
         for name, label in PRESETS.items()
         if (runs := results.get(name))

@@ -26,6 +26,7 @@ _COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command that the first argument names, and return its exit status."""
     name, *arguments = list(sys.argv[1:] if argv is None else argv) or [""]
     if name in _COMMANDS:
         return int(importlib.import_module(f"estimator_cls.{name}").main(arguments))

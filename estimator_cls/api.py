@@ -42,16 +42,20 @@ _Images = str | Path | bytes | Iterable[str | Path | bytes] | None
 
 @dataclass(frozen=True)
 class TrainResult:
+    """A finished run: its folder and its summary."""
+
     model_dir: Path
     # The content of the run's summary.json.
     summary: Mapping[str, Any]
 
     @property
     def best_export(self) -> Path:
+        """The newest version of the best model, which is the one to serve."""
         return find_export(self.model_dir)
 
     @property
     def final_export(self) -> Path | None:
+        """The export of the last weights, unless the config leaves that exporter out."""
         return RunFolder(self.model_dir).newest_export("final")
 
     @property
@@ -77,11 +81,23 @@ def train(
     hooks: Sequence[SessionRunHook] = (),
     network: "str | Path | keras.Model | None" = None,
 ) -> TrainResult:
-    """Do what the `train` command does. Raises `InputError` or `RunError`.
+    """Train a classifier and export it, or resume the run in `model_dir`.
 
-    `settings`, such as `{"train.epochs": 3}`, are laid over `config`, which defaults to the
-    process-wide config classes. `hooks` run after the built-in ones. `network` is what
-    `--network` takes, or a `keras.Model` from images to features.
+    Args:
+        data: The labelled images, in any layout that `--data` takes. None runs the demo.
+        model_dir: The run folder. The default is `runs/<data name>`.
+        config: The settings to start from. The default is the process-wide config classes.
+        settings: Values by dotted key, such as `{"train.epochs": 3}`, laid over `config`.
+        hooks: Hooks that run after the built-in ones.
+        network: What `--network` takes, or a `keras.Model` from images to features.
+
+    Returns:
+        The run's folder, summary and exports.
+
+    Raises:
+        InputError: The data or the settings cannot be used.
+        RunError: Training failed, or an export did not give the trainer's answers.
+        KeyboardInterrupt: A signal stopped the run. The same call resumes it.
     """
     from estimator_cls.insight.quick_report import write_run_report
     from estimator_cls.training.model_files import as_network_name
@@ -103,7 +119,25 @@ def evaluate(
     config: Config | None = None,
     settings: Mapping[str, object] | None = None,
 ) -> Evaluation:
-    """Do what the `evaluate` command does. Without `data`, score the model's own run's."""
+    """Score a model on labelled images.
+
+    Args:
+        model: A run folder (its best export), an export, a checkpoint, or a TFLite or ONNX file.
+        data: The images. The default is those of the model's own run.
+        split: The split to score, or "all". The default is test, else val.
+        top_k: Also report the accuracy at each of these k. The default is 5.
+        batch_size: Images at a time.
+        max_batches: Score only this many batches, spread over the split.
+        config: As for `train`.
+        settings: As for `train`.
+
+    Returns:
+        The metrics, their interval, each class's figures and the confusion matrix.
+
+    Raises:
+        InputError: The model or the data cannot be read, or their classes differ.
+        RunError: The model rejects an image, or answers NaN.
+    """
     options = _evaluation_options(split, top_k, batch_size, max_batches)
     return evaluate_model(model, _layered(config, settings, {"data.path": data}), options)
 
@@ -120,7 +154,21 @@ def watch(
     config: Config | None = None,
     settings: Mapping[str, object] | None = None,
 ) -> Iterator[Evaluation]:
-    """Score each checkpoint, until training ends or none has come for `timeout` seconds."""
+    """Score each checkpoint of a run as it appears, until its training ends.
+
+    Args:
+        model_dir: The run folder, which need not exist yet.
+        timeout: The longest wait for a new checkpoint, in seconds.
+
+    The other arguments are those of `evaluate`.
+
+    Returns:
+        An iterator with an `Evaluation` for each checkpoint.
+
+    Raises:
+        InputError: As for `evaluate`.
+        RunError: No checkpoint came in time.
+    """
     _require_positive(timeout=timeout)
     config = _layered(config, settings, {"data.path": data})
     config.session.gpu = config.session.gpu or "none"  # The trainer has it.
@@ -157,9 +205,30 @@ def predict(  # type: ignore[misc]
     config: Config | None = None,
     settings: Mapping[str, object] | None = None,
 ) -> list[Prediction] | PredictionFile:
-    """Do what the `predict` command does: stream to `output`, or without one, return the rows.
+    """Label images. One that cannot be read gets a row with its error.
 
-    `data` is what `--data` takes, or a list of images, each a path or a file's bytes.
+    Args:
+        model: As for `evaluate`. Give it or `server`.
+        data: What `--data` takes, or a list of images, each a path or a file's bytes.
+        output: A .csv, .jsonl or .npz file to stream the rows to.
+        server: A server's address: http://host:8501 for REST, or host:8500 for gRPC.
+        model_name: The model's name on that server.
+        split: The split to label. The default is all.
+        top_k: How many of the likeliest classes a row has.
+        batch_size: Images at a time.
+        max_batches: Stop after this many batches.
+        logits: Add the uncalibrated logits to each row's `arrays`.
+        embeddings: Add the pooled features.
+        layers: Add the outputs of these inner layers.
+        config: As for `train`.
+        settings: As for `train`.
+
+    Returns:
+        A `Prediction` for each image in order, or with `output`, the file and its counts.
+
+    Raises:
+        InputError: The model or the data cannot be read.
+        RunError: The server failed, or no image could be labelled for `output`.
     """
     _require_positive(batch_size=batch_size, max_batches=max_batches, top_k=top_k)
     if data is None or isinstance(data, str | Path):
@@ -194,7 +263,25 @@ def export(
     config: Config | None = None,
     settings: Mapping[str, object] | None = None,
 ) -> ExportResult:
-    """Do what the `export` command does. A file that loses too much raises `RefusedError`."""
+    """Write a model as a SavedModel, TFLite or ONNX.
+
+    Args:
+        model_dir: A run folder (its best model), one of its checkpoints, or an export.
+        output: The file, or a SavedModel's folder of versions. The default is in the run.
+        format: "saved_model", "tflite" or "onnx". The default follows `output`'s ending.
+        quantize: "float16", "dynamic" or "int8".
+        data: Images to check a converted file on, in place of the run's own.
+        config: As for `train`.
+        settings: As for `train`.
+
+    Returns:
+        What was written, and how a converted file compares with the SavedModel.
+
+    Raises:
+        InputError: The model, the format or the output cannot be used.
+        RefusedError: The converted file loses too much, and was not written.
+        RunError: The network cannot be converted.
+    """
     config = _layered(config, settings, {"data.path": data, "export.quantize": quantize})
     target = Path(output).expanduser() if output else None
     return export_model(model_dir, format, target, config)

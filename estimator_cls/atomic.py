@@ -30,6 +30,7 @@ def sync(path: Path) -> None:
 
 
 def remove(path: Path) -> None:
+    """Delete a file or a folder, if it is there."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path, ignore_errors=True)
     else:
@@ -56,15 +57,18 @@ def replacing(path: str | Path, *, durable: bool = True) -> Iterator[Path]:
 
 
 def write_bytes(path: str | Path, content: bytes) -> None:
+    """Write a file atomically."""
     with replacing(path) as temporary:
         temporary.write_bytes(content)
 
 
 def write_text(path: str | Path, text: str) -> None:
+    """Write a UTF-8 file atomically."""
     write_bytes(path, text.encode("utf-8", "backslashreplace"))
 
 
 def write_json(path: str | Path, value: Any) -> None:
+    """Write an indented JSON file atomically."""
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
 
 

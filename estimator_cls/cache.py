@@ -22,6 +22,7 @@ _IN_USE_SECONDS = 24 * 3600
 
 
 def default_cache_dir() -> Path:
+    """The cache folder that is used unless --cache_dir names another."""
     if configured := os.environ.get("XDG_CACHE_HOME"):
         return Path(configured) / "estimator-cls"
     return (
@@ -53,7 +54,7 @@ def _size(path: Path) -> int:
 
 
 def _remove_leftovers(root: Path, idle_since: float) -> None:
-    """Those of killed runs. A younger one may belong to a run that is writing it now."""
+    """Delete the partial files of killed runs. A recent one may still be being written."""
     for folders in ("*", "*/*"):
         with contextlib.suppress(OSError):
             for path in list(root.glob(f"{folders}/{atomic.PARTIAL}*")):
@@ -80,4 +81,5 @@ def trim(cache_dir: Path | None, max_bytes: float) -> None:
 
 
 def clear(cache_dir: Path | None) -> None:
+    """Delete every entry."""
     atomic.discard(_root(cache_dir))

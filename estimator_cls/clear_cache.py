@@ -22,6 +22,7 @@ def _clear() -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command with `argv`, or the program's arguments, and return its exit status."""
     return _command.run(_clear, argv)
 
 

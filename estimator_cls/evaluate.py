@@ -105,6 +105,7 @@ def _record(result: api.Evaluation, json_text: str) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command with `argv`, or the program's arguments, and return its exit status."""
     return _command.run(_evaluate, with_stdout_values(argv, "--json"))
 
 

@@ -61,6 +61,7 @@ def _explain() -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command with `argv`, or the program's arguments, and return its exit status."""
     return _command.run(_explain, argv)
 
 

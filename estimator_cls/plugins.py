@@ -78,7 +78,7 @@ def _execute(name: str, file: Path) -> ModuleType:
 
 
 def _enter(root: Path) -> None:
-    """Another run's plug-ins may have had helpers of the same names as those under `root`."""
+    """Make `root` importable, and forget other runs' helper modules of the same names."""
     for name, module in list(sys.modules.items()):
         top, file = name.partition(".")[0], vars(module).get("__file__") if module else None
         if not file or Path(file).is_relative_to(root) or not _is_users(Path(file)):
@@ -104,6 +104,7 @@ def _import_file(file: Path, digest: str) -> ModuleType:
 
 
 def load_plugin(reference: str) -> Callable[..., object]:
+    """Import and return the function or class that `file.py:name` or `module:name` names."""
     place, _, name = reference.rpartition(":")
     if file := plugin_file(place):
         if not file.is_file():
@@ -135,7 +136,7 @@ def _is_users(file: Path) -> bool:
 
 @contextlib.contextmanager
 def plugin_errors(kind: type[Exception] = RunError) -> Iterator[None]:
-    """Turns an exception that passed through a plug-in into `kind`, with its file and line."""
+    """Turn an exception that passed through a plug-in into `kind`, with its file and line."""
     try:
         yield
     except (InputError, RunError):
@@ -156,6 +157,7 @@ def plugin_errors(kind: type[Exception] = RunError) -> Iterator[None]:
 
 
 def accepts(function: Callable[..., object], name: str) -> bool:
+    """Whether a function has a parameter called `name`."""
     return name in inspect.signature(function).parameters
 
 
@@ -174,6 +176,7 @@ def _arguments(
 
 
 def call_with(function: Callable[..., object], **offered: object) -> object:
+    """Call a `model_fn` or an `input_fn` with those of the `offered` arguments that it names."""
     title = getattr(function, "__name__", "The function")
     return function(**_arguments(function, offered, title, TypeError))
 
@@ -184,7 +187,7 @@ def call_plugin(
     function: Callable[..., object] | None = None,
     **offered: object,
 ) -> Any:
-    """Call a plug-in, or a `function` of it, with the arguments that it names, `options` included."""
+    """Call a plug-in, or a `function` of it, with just the arguments that it names."""
     function, offered["options"] = function or load_plugin(reference), EasyDict(options)
     return function(**_arguments(function, offered, f"The plug-in {reference}", InputError))
 

@@ -53,6 +53,7 @@ def _predict() -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command with `argv`, or the program's arguments, and return its exit status."""
     return _command.run(_predict, argv)
 
 

@@ -48,6 +48,7 @@ def _write() -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command with `argv`, or the program's arguments, and return its exit status."""
     return _command.run(_write, argv)
 
 

@@ -19,7 +19,7 @@ class _StderrHandler(logging.Handler):
 
 
 def log_to_stderr() -> logging.Handler | None:
-    """Returns the handler that it added, or None if there was one already."""
+    """Show the package's messages. Return the handler that it added, or None if there was one."""
     logger = logging.getLogger("estimator_cls")
     logger.setLevel(logging.INFO)
     logger.propagate = False  # absl puts a handler of its own on the root logger.

@@ -72,6 +72,7 @@ def _train() -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command with `argv`, or the program's arguments, and return its exit status."""
     return _command.run(_train, argv)
 
 

@@ -40,15 +40,18 @@ class BestExporter(SavedModelExporter):
         self.set_state({})
 
     def get_state(self) -> dict[str, Any]:
+        """Return the best evaluation, and when and of which step the last export was."""
         return {"best": self._best, "exported_at": self._exported_at, "exported": self._exported}
 
     def set_state(self, state: dict[str, Any]) -> None:
+        """Take back what `get_state` gave."""
         self._best: dict[str, float] | None = state.get("best")
         self._exported_at: int = state.get("exported_at", 0)
         self._exported: int | None = state.get("exported")
 
     @property
     def best_step(self) -> int | None:
+        """The step of the best evaluation so far, which may be yet to be exported."""
         return int(self._best["global_step"]) if self._best else None
 
     @property
@@ -63,6 +66,7 @@ class BestExporter(SavedModelExporter):
         return scores > [monitor.score(other) for monitor in self._monitors]
 
     def after_evaluation(self, eval_result: Mapping[str, float]) -> None:
+        """Remember the evaluation if it is the best so far."""
         if self._beats(eval_result, self._best):
             self._best = dict(eval_result)
 
@@ -74,6 +78,7 @@ class BestExporter(SavedModelExporter):
         eval_result: Mapping[str, float],
         is_the_final_export: bool,
     ) -> Path | None:
+        """Publish the best checkpoint, if it is due and beats the newest version."""
         step = int(eval_result["global_step"])
         if self._best is None or not (
             is_the_final_export or step >= self._exported_at + self._every_steps

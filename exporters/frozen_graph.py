@@ -26,7 +26,7 @@ class UnsupportedOpsError(Exception):
 
 @dataclass(frozen=True)
 class FrozenGraph:
-    """`graph_def` has the placeholder `image`, and ends in the node `probabilities`."""
+    """A graph from the placeholder `image` to the node `probabilities`, with no variables."""
 
     graph_def: tf.compat.v1.GraphDef
     pixels: tf.TensorSpec
@@ -43,6 +43,8 @@ class FrozenGraph:
         return any(node.op == "Softmax" and node.name != answer for node in self.graph_def.node)
 
     def function(self) -> tf.types.experimental.ConcreteFunction:
+        """Wrap the graph as a function, which TFLite's converter takes."""
+
         def imported(image: tf.Tensor) -> dict[str, tf.Tensor]:
             (result,) = tf.graph_util.import_graph_def(
                 self.graph_def, {INPUT: image}, [f"{OUTPUT}:0"], name="network"
@@ -66,6 +68,7 @@ def freeze_export(export: Path) -> FrozenGraph:
 def freeze(
     probabilities_of: Callable[[tf.Tensor], tf.Tensor], height: int, width: int
 ) -> FrozenGraph:
+    """Trace a function from pixels to probabilities, and make its variables constants."""
     pixels = tf.TensorSpec([None, height, width, 3], name=INPUT)
     traced = tf.function(
         lambda image: tf.identity(probabilities_of(image), OUTPUT), autograph=False

@@ -20,6 +20,7 @@ class LatestExporter(SavedModelExporter):
         eval_result: Mapping[str, float],
         is_the_final_export: bool,
     ) -> Path | None:
+        """Publish the checkpoint, if it is due and has not been published."""
         if not self._due(is_the_final_export):
             return None
         return self._publish(estimator, export_path, checkpoint_path, eval_result)

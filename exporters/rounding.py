@@ -20,9 +20,10 @@ _LARGEST = 127
 
 
 def with_rounded_kernels(graph: FrozenGraph) -> FrozenGraph:
-    """Still float32. Quantising per channel then loses nothing, with BatchNorm folded in or not.
+    """Move each convolution's float32 kernel onto int8's grid.
 
-    A kernel that is no plain constant, such as one behind a FakeQuant op, is left alone.
+    Quantising per channel then loses nothing, with BatchNorm folded in or not. A kernel that is no
+    plain constant, such as one behind a FakeQuant op, is left alone.
     """
     graph_def = copy.deepcopy(graph.graph_def)
     readers = Counter(name for node in graph_def.node for name in node.input)
@@ -38,7 +39,7 @@ def with_rounded_kernels(graph: FrozenGraph) -> FrozenGraph:
 
 
 def balanced_rounding(kernel: np.ndarray) -> np.ndarray:
-    """`kernel` is [window, inputs, outputs]. Each output's largest weight keeps its value."""
+    """Round a kernel of [window, inputs, outputs]. Each output's largest weight is kept."""
     step = np.abs(kernel).max(axis=(0, 1)).clip(np.finfo(np.float32).tiny) / np.float64(_LARGEST)
     exact = kernel / step
     whole = np.rint(exact)

@@ -21,10 +21,16 @@ _log = logging.getLogger(__name__)
 
 
 class SavedModelExporter(Exporter):
-    """`labels` go to `assets.extra/labels.txt`, and `model_info` into the manifest.
+    """The base of the exporters that write SavedModels, each verified before it appears.
 
-    `model_info` may be a function of the checkpoint's path. `exports_to_keep` of None or 0
-    keeps every version.
+    Args:
+        name: The name of its folder under `<model_dir>/export`.
+        serving_input_receiver_fn: Returns the signatures.
+        assets_extra: Files to copy, by their names under `assets.extra/`.
+        exports_to_keep: How many versions to keep. None or 0 keeps all.
+        labels: The class names, for `assets.extra/labels.txt`.
+        model_info: Notes for the manifest, or a function from the checkpoint's path to them.
+        tolerance: How far the export's answers may be from the trainer's.
     """
 
     def __init__(
@@ -54,6 +60,7 @@ class SavedModelExporter(Exporter):
         self._alike = [self]
 
     def begin(self, exporters: Sequence[Exporter]) -> None:
+        """Find the exporters that write the same files, to share versions and a session with."""
         self._alike = [
             exporter
             for exporter in exporters
@@ -62,6 +69,7 @@ class SavedModelExporter(Exporter):
         self._verifier = self._alike[0]._verifier
 
     def close(self) -> None:
+        """Close the session that verifies the exports."""
         self._verifier.close()
 
     def export_checkpoint(

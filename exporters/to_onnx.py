@@ -40,7 +40,7 @@ class _Batches(quantization.CalibrationDataReader):
 def to_onnx(
     graph: FrozenGraph, quantize: str | None, calibration: Callable[[], Iterable[np.ndarray]]
 ) -> bytes:
-    """`calibration` gives batches of pixels. The input and output stay float32."""
+    """Convert a graph, whose input and output stay float32. `calibration` gives pixels."""
     names = {f"{name}:0": name for name in (INPUT, OUTPUT)}
     model, _ = tf2onnx.convert.from_graph_def(
         _without_erfc(graph.graph_def),
@@ -167,7 +167,7 @@ def _fold(model: onnx.ModelProto, path: Path) -> None:
 
 
 def _head_nodes(path: Path) -> list[str]:
-    """Those after the last feature map. They stay in float, as in a TFLite file."""
+    """Name the nodes after the last feature map. They stay in float, as in a TFLite file."""
     graph = onnx.shape_inference.infer_shapes(onnx.load(path)).graph
     ranks = {value.name: len(value.type.tensor_type.shape.dim) for value in graph.value_info}
     tail = itertools.takewhile(
@@ -177,7 +177,7 @@ def _head_nodes(path: Path) -> list[str]:
 
 
 def _make_weights_unsigned(path: Path) -> None:
-    """Weights and zero points go up by 128. Asking for unsigned ones would change the grid."""
+    """Add 128 to weights and zero points. Asking for unsigned ones would change the grid."""
     model = onnx.load(path)
     for tensor in model.graph.initializer:
         if tensor.data_type == onnx.TensorProto.INT8:

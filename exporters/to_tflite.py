@@ -14,7 +14,7 @@ __all__ = ["to_tflite"]
 def to_tflite(
     graph: FrozenGraph, quantize: str | None, calibration: Callable[[], Iterable[np.ndarray]]
 ) -> bytes:
-    """`calibration` gives batches of pixels. The input and output stay float32."""
+    """Convert a graph, whose input and output stay float32. `calibration` gives pixels."""
     # With an owner for the function, the file gets a signature that names its input and output.
     converter = tf.lite.TFLiteConverter.from_concrete_functions([graph.function()], tf.Module())
     if quantize:

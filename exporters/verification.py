@@ -65,6 +65,7 @@ class Verifier:
             return list(threads.map(self._model.run, *zip(*cases, strict=True)))
 
     def close(self) -> None:
+        """Close the session."""
         if self._model:
             self._model.close()
         self._model = None

@@ -34,24 +34,29 @@ class EarlyStoppingHook(SessionRunHook):
         self.set_state({})
 
     def get_state(self) -> dict[str, Any]:
+        """Return the best evaluation, and how many have gone by since."""
         return {"best": self._best, "waited": self._waited, "stage": self._stage}
 
     def set_state(self, state: dict[str, Any]) -> None:
+        """Take back what `get_state` gave."""
         self._best: dict[str, float] | None = state.get("best")
         self._waited: int = state.get("waited", 0)
         self._stage: str | None = state.get("stage")
 
     @property
     def best_step(self) -> int | None:
+        """The step of the best evaluation so far."""
         return int(self._best["global_step"]) if self._best else None
 
     def after_restore(self, run_context: SessionRunContext) -> None:
+        """Renew the patience of a finished run that was given more steps."""
         if run_context.continued:
             self._waited = 0
 
     def after_evaluation(
         self, run_context: SessionRunContext, metrics: Mapping[str, float]
     ) -> None:
+        """Count an evaluation without a gain, and end the stage when the patience is spent."""
         if run_context.stage != self._stage:
             self._stage, self._waited = run_context.stage, 0
         if self._monitor.improves(metrics, self._best, self._min_delta):
@@ -82,14 +87,17 @@ class GoodEnoughHook(SessionRunHook):
         self._reached = False
 
     def get_state(self) -> dict[str, Any]:
+        """Return whether the threshold has been reached."""
         return {"reached": self._reached}
 
     def set_state(self, state: dict[str, Any]) -> None:
+        """Take back what `get_state` gave."""
         self._reached = state.get("reached", False)
 
     def after_evaluation(
         self, run_context: SessionRunContext, metrics: Mapping[str, float]
     ) -> None:
+        """Stop the run at the stage's last evaluation, if any reached the threshold."""
         if run_context.stage != self._stage:
             return
         metric = self._monitor.metric

@@ -9,7 +9,7 @@ __all__ = ["Interval"]
 
 
 class Interval:
-    """Counts only the time inside steps, so that evaluations and exports do not lower the rate."""
+    """Averages results over some steps. Evaluations and exports do not count towards the rate."""
 
     def __init__(self) -> None:
         self.steps = 0
@@ -19,9 +19,11 @@ class Interval:
         self._since: float | None = None
 
     def start_step(self) -> None:
+        """Start the clock, unless it is running."""
         self._since = self._since or time.monotonic()
 
     def end_step(self, run_values: SessionRunValues) -> None:
+        """Add a step's results and its time."""
         now = time.monotonic()
         self.seconds += now - (self._since or now)
         self._since = now  # Waiting for the next batch is part of the next step.
@@ -31,6 +33,7 @@ class Interval:
             self._totals[name] += value
 
     def pause(self) -> None:
+        """Stop the clock until the next step."""
         self._since = None
 
     def take(self) -> dict[str, float]:

@@ -24,19 +24,25 @@ def _fail(what: str, run_context: SessionRunContext) -> NoReturn:
 
 
 class NanGuardHook(SessionRunHook):
-    """List it first, so that no other hook acts on a diverged step."""
+    """Raises `NanLossDuringTrainingError` when the loss or a variable is not finite.
+
+    List it first, so that no other hook acts on a diverged step.
+    """
 
     def after_run(self, run_context: SessionRunContext, run_values: SessionRunValues) -> None:
+        """Check the step's loss."""
         if not math.isfinite(run_values.results["loss"]):
             _fail("the loss", run_context)
 
     def after_evaluation(
         self, run_context: SessionRunContext, metrics: Mapping[str, float]
     ) -> None:
+        """Check the validation loss."""
         if not math.isfinite(metrics["loss"]):
             _fail("the validation loss", run_context)
 
     def before_checkpoint(self, run_context: SessionRunContext) -> None:
+        """Check every variable."""
         # A step's loss is taken before its update, so it cannot vouch for the new weights.
         for variable in run_context.variables():
             value = np.asarray(variable.numpy())

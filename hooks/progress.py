@@ -19,6 +19,7 @@ _BAR_SECS = 0.25
 
 
 def format_metrics(metrics: Mapping[str, float]) -> str:
+    """Put metrics on one line, by name."""
     return "  ".join(f"{k} {v:.4f}" for k, v in sorted(metrics.items()) if k != "global_step")
 
 
@@ -36,6 +37,7 @@ class ProgressHook(SessionRunHook):
         self._bar: Progress | None = None
 
     def begin(self) -> None:
+        """Prepare the bar, if stderr is a terminal."""
         self._interval = Interval()
         self._stage: str | None = None
         if sys.stderr.isatty():
@@ -50,6 +52,7 @@ class ProgressHook(SessionRunHook):
             self._task = self._bar.add_task("", status="")
 
     def before_run(self, run_context: SessionRunContext) -> None:
+        """Start timing the step, and at a new stage its estimate of the time left."""
         if run_context.stage != self._stage:
             self._stage, self._interval = run_context.stage, Interval()
             self._first_step, self._entered_at = run_context.step, time.monotonic()
@@ -57,6 +60,7 @@ class ProgressHook(SessionRunHook):
         self._interval.start_step()
 
     def after_run(self, run_context: SessionRunContext, run_values: SessionRunValues) -> None:
+        """Show the progress, if it is time to."""
         self._interval.end_step(run_values)
         now = time.monotonic()
         step, end = run_context.step, run_context.stage_end
@@ -88,11 +92,13 @@ class ProgressHook(SessionRunHook):
     def after_evaluation(
         self, run_context: SessionRunContext, metrics: Mapping[str, float]
     ) -> None:
+        """Log the metrics."""
         _log.info("Step %d validation: %s", run_context.step, format_metrics(metrics))
         for name, values in run_context.other_evaluations.items():
             _log.info("Step %d %s: %s", run_context.step, name, format_metrics(values))
 
     def before_checkpoint(self, run_context: SessionRunContext) -> None:
+        """Pause the timing, and take the bar down at the end of a stage."""
         if self._stage:
             self._interval.pause()
         if self._bar and (
@@ -101,6 +107,7 @@ class ProgressHook(SessionRunHook):
             self._bar.stop()  # The next stage's input may show a bar of its own.
 
     def close(self) -> None:
+        """Take the bar down."""
         if self._bar:
             self._bar.stop()
             self._bar = None

@@ -88,6 +88,7 @@ class TensorBoardHook(_ScalarsHook):
     _writer: "tf.summary.SummaryWriter" = None
 
     def after_restore(self, run_context: SessionRunContext) -> None:
+        """Open the event file, and mark the restart in it."""
         import tensorflow as tf
 
         from estimator_cls.compat.tf_internals import write_event
@@ -118,6 +119,7 @@ class TensorBoardHook(_ScalarsHook):
                 self._summary.scalar(f"{split}/{name}", value)
 
     def after_checkpoint(self, run_context: SessionRunContext) -> None:
+        """Write the values that were waiting for this checkpoint."""
         self._saved_step = run_context.step
         if self._held:
             while self._held:
@@ -125,10 +127,12 @@ class TensorBoardHook(_ScalarsHook):
             self._writer.flush()
 
     def before_checkpoint(self, run_context: SessionRunContext) -> None:
+        """Flush the event file."""
         super().before_checkpoint(run_context)
         self._writer.flush()
 
     def close(self) -> None:
+        """Close the event file."""
         if self._writer:
             self._writer.close()
             self._writer = None

@@ -22,6 +22,7 @@ class TimeLimitHook(SessionRunHook):
         self._whole_stages = whole_stages
 
     def after_run(self, run_context: SessionRunContext, run_values: SessionRunValues) -> None:
+        """Stop the run if the time is up."""
         midway = run_context.step != run_context.stage_end
         if midway and run_context.stage in self._whole_stages:
             return

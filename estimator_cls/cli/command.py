@@ -17,9 +17,9 @@ __all__ = ["Command"]
 
 
 class Command:
-    """Each command has its own `flags`, so that several can be imported into one process.
+    """A command's flags, help and exit status. Read a parsed value as `command.flags.NAME`.
 
-    Read a parsed value as `command.flags.NAME`.
+    Each has its own flags, so that several commands can be imported into one process.
     """
 
     def __init__(self, name: str, description: str) -> None:

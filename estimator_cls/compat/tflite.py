@@ -10,7 +10,7 @@ __all__ = ["convert_with_float_head"]
 
 
 def convert_with_float_head(converter: tf.lite.TFLiteConverter) -> bytes:
-    """Quantise up to the pooling. In int8, close logits would tie and small probabilities vanish."""
+    """Quantise up to the pooling. In int8, close logits would tie, and small scores vanish."""
     converter._experimental_calibrate_only = True
     calibrated = converter.convert()
     graph = Model.GetRootAs(calibrated).Subgraphs(0)

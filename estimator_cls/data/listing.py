@@ -83,6 +83,7 @@ class Listing:
                 for part, start in zip(parts, starts, strict=False)
                 for item in part.skipped
             ],
+            remedy=next((part.remedy for part in parts if part.remedy), ""),
         )
 
     def forget_unlabelled_splits(self) -> None:

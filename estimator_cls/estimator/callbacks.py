@@ -100,7 +100,7 @@ class SessionRunValues:
 
 
 class SessionRunHook(Stateful):
-    """Override any of these. They are listed in the order of their first call.
+    """The base class of hooks. Override any method; they are in the order of their first call.
 
     In a cluster a hook runs on every trainer, and a request from one holds for all.
     """
@@ -109,40 +109,40 @@ class SessionRunHook(Stateful):
     chief_only = False
 
     def begin(self) -> None:
-        """Before anything is traced."""
+        """Called before anything is traced."""
 
     def after_restore(self, run_context: SessionRunContext) -> None:
-        """When the step and the hook's state are known, on a new run too."""
+        """Called when the step and the hook's state are known, on a new run too."""
 
     def before_run(self, run_context: SessionRunContext) -> None:
-        """Before each step."""
+        """Called before each step."""
 
     def after_run(self, run_context: SessionRunContext, run_values: SessionRunValues) -> None:
-        """After each step."""
+        """Called after each step."""
 
     def after_evaluation(
         self, run_context: SessionRunContext, metrics: Mapping[str, float]
     ) -> None:
-        """After each evaluation under `train_and_evaluate`, before its checkpoint.
+        """Called after each evaluation under `train_and_evaluate`, before its checkpoint.
 
         With an evaluator task the call comes later, and the context has the evaluated step.
         """
 
     def before_checkpoint(self, run_context: SessionRunContext) -> None:
-        """Before each checkpoint. Raising an error keeps it from being saved."""
+        """Called before each checkpoint. Raising an error keeps it from being saved."""
 
     def after_checkpoint(self, run_context: SessionRunContext) -> None:
-        """After each checkpoint, before the exports."""
+        """Called after each checkpoint, before the exports."""
 
     def end(self, run_context: SessionRunContext) -> None:
-        """After the last step and export, unless the run failed."""
+        """Called after the last step and export, unless the run failed."""
 
     def close(self) -> None:
-        """Last of all, even if the run failed. Release files and the terminal here."""
+        """Called last of all, even if the run failed. Release files and the terminal here."""
 
 
 class Exporter(Stateful, abc.ABC):
-    """Writes under `<model_dir>/export/<name>` after evaluations."""
+    """The base class of exporters, which write under `<model_dir>/export/<name>`."""
 
     def __init__(self, name: str) -> None:
         if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*", name):
@@ -151,10 +151,11 @@ class Exporter(Stateful, abc.ABC):
 
     @property
     def name(self) -> str:
+        """The name of its folder."""
         return self._name
 
     def begin(self, exporters: Sequence["Exporter"]) -> None:
-        """Before training, with all of the run's exporters, whose files may be worth reusing."""
+        """Called before training, with all of the run's exporters, whose files it may reuse."""
 
     def after_evaluation(self, eval_result: Mapping[str, float]) -> None:
         """Update what is remembered. The checkpoint, which saves that state, comes next."""
@@ -168,13 +169,21 @@ class Exporter(Stateful, abc.ABC):
         eval_result: Mapping[str, float],
         is_the_final_export: bool,
     ) -> Path | None:
-        """Export, or not, and return the new version's folder if there is one.
+        """Export, or not. If the run dies in here, the restarted run makes the same call again.
 
-        If the run dies in here, the restarted run makes the same call again.
+        Args:
+            estimator: The estimator that is training.
+            export_path: This exporter's folder of versions.
+            checkpoint_path: The prefix of the checkpoint that was just saved.
+            eval_result: Its metrics, with `global_step`.
+            is_the_final_export: Whether training has ended.
+
+        Returns:
+            The new version's folder, or None.
         """
 
     def close(self) -> None:
-        """After training, even if it failed."""
+        """Called after training, even if it failed."""
 
     @property
     def _state_key(self) -> str:

@@ -28,6 +28,8 @@ Nest: TypeAlias = "tf.Tensor | Mapping[str, Nest] | tuple[Nest, ...]"
 
 
 class ModeKeys(enum.StrEnum):
+    """The modes in which a `model_fn` is traced."""
+
     TRAIN = "train"
     EVAL = "eval"
     PREDICT = "infer"
@@ -167,10 +169,16 @@ class Stage:
 
 @dataclass(frozen=True)
 class TrainSpec:
-    """`max_steps` counts over all stages and restarts. A finite input is repeated to reach it.
+    """What to train on, for how long, and with which hooks.
 
-    With `accumulation_steps`, each batch goes through the model in that many parts, one after
-    another, and their gradients make one update.
+    Attributes:
+        input_fn: Returns the training batches. A finite input is repeated to reach `max_steps`.
+        max_steps: The run's length, over all stages and restarts.
+        hooks: Are called at each step, evaluation and checkpoint.
+        stages: Parts of the run with their own inputs and params.
+        steps_per_epoch: For `EvalSpec.every_epochs`, if the input does not tell its length.
+        accumulation_steps: Each batch goes through the model in this many parts, one after another,
+            and their gradients make one update.
     """
 
     input_fn: InputFn

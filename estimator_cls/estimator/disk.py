@@ -42,6 +42,7 @@ def disk_problem(error: BaseException, folder: Path) -> RunError | None:
 
 @contextlib.contextmanager
 def explaining_disk_errors(folder: Path) -> Iterator[None]:
+    """Turn a full or read-only disk into a `RunError` that names the place and the remedy."""
     try:
         yield
     except Exception as error:

@@ -41,6 +41,12 @@ class Estimator:
     batched `tf.data.Dataset`. One that takes `start_step` begins at that batch of the stage; for
     any other, a resumed run reads and drops the batches that it has already used. One that takes
     `input_context` gives just this worker's share of each batch; any other gives whole batches.
+
+    Args:
+        model_fn: Returns an `EstimatorSpec`.
+        model_dir: Where checkpoints and exports go. The default is a temporary folder.
+        config: The seed, the devices, and how often to save.
+        params: Any values, which `model_fn` and each `input_fn` get as an `EasyDict`.
     """
 
     def __init__(
@@ -61,14 +67,17 @@ class Estimator:
 
     @property
     def model_dir(self) -> str:
+        """The folder of the checkpoints and exports."""
         return str(self._runtime.model_dir)
 
     @property
     def config(self) -> RunConfig:
+        """The `RunConfig` in use."""
         return self._runtime.config
 
     @property
     def params(self) -> EasyDict:
+        """A copy of the params."""
         return self._runtime.graphs.params(TraceSettings())
 
     def latest_checkpoint(self) -> str | None:
@@ -82,7 +91,15 @@ class Estimator:
         steps: int | None = None,
         max_steps: int | None = None,
     ) -> "Estimator":
-        """Train `steps` more steps, or up to `max_steps`, or until the input or a hook stops."""
+        """Train `steps` more steps, or up to `max_steps`, or until the input or a hook stops.
+
+        Returns:
+            This estimator.
+
+        Raises:
+            ValueError: Both `steps` and `max_steps` are given.
+            InputError: The input is empty, or the checkpoints are another model's.
+        """
         if steps is not None and max_steps is not None:
             raise ValueError("Give steps or max_steps, not both.")
         if steps is not None and steps <= 0:
@@ -97,7 +114,14 @@ class Estimator:
         hooks: Sequence[SessionRunHook] | None = None,
         checkpoint_path: str | Path | None = None,
     ) -> dict[str, float]:
-        """The loss, the metrics and `global_step`, over `steps` batches or the whole input."""
+        """Evaluate a checkpoint, by default the latest, on `steps` batches or the whole input.
+
+        Returns:
+            The loss, the metrics and `global_step`.
+
+        Raises:
+            InputError: There is no checkpoint, or the input is empty.
+        """
         with self._runtime.group.together():
             self._runtime.load(checkpoint_path)
             dataset = self._runtime.dataset(input_fn, ModeKeys.EVAL, TraceSettings())
@@ -111,7 +135,15 @@ class Estimator:
         checkpoint_path: str | Path | None = None,
         yield_single_examples: bool = True,
     ) -> Iterator[Any]:
-        """The predictions as NumPy values, an example or a batch at a time."""
+        """Predict from a checkpoint, by default the latest.
+
+        Yields:
+            The predictions, or those under `predict_keys`, as NumPy values: an example at a time,
+                or without `yield_single_examples` a batch.
+
+        Raises:
+            InputError: There is no checkpoint.
+        """
         checkpoint_path = checkpoint_path or self.latest_checkpoint()
         for batch in self._runtime.dataset(input_fn, ModeKeys.PREDICT, TraceSettings()):
             # The caller may have loaded other weights since the last batch was handed over.
@@ -172,7 +204,18 @@ def train_and_evaluate(
 ) -> tuple[dict[str, float], list[Path | None]]:
     """Train, evaluate and export, going on from the latest checkpoint if there is one.
 
-    Returns the last evaluation, and each exporter's newest version from this call, or None.
+    Args:
+        estimator: The model and its folder.
+        train_spec: The training input, its length, its stages and its hooks.
+        eval_spec: The validation input, when to evaluate, and the exporters.
+
+    Returns:
+        The last evaluation, and each exporter's newest version from this call, or None.
+
+    Raises:
+        InputError: An input is empty, or the folder is in use or holds another model.
+        RunError: Training diverged, an export failed its check, or a task was lost.
+        KeyboardInterrupt: A signal stopped the run, after a checkpoint was saved.
     """
     runtime = estimator._runtime
     evaluator: Evaluator = (local := LocalEvaluator(estimator, runtime, train_spec, eval_spec))

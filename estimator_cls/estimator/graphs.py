@@ -37,6 +37,8 @@ class TraceSettings:
 
 @dataclass
 class Graph:
+    """One traced function, and what was learnt about it while tracing."""
+
     run: tf.types.experimental.ConcreteFunction = None
     objects_used: set[str] = field(default_factory=set)
     # The NumPy half of each GatheredMetric, noted while tracing.
@@ -57,6 +59,8 @@ def _total_and_count(values: tf.Tensor, examples: tf.Tensor) -> tuple[tf.Tensor,
 
 
 class Graphs:
+    """Traces a `model_fn` once for each mode, stage and structure of input."""
+
     def __init__(
         self,
         model_fn: Callable[..., EstimatorSpec],

@@ -31,6 +31,8 @@ def terminating_as_interrupt() -> contextlib.AbstractContextManager[None]:
 
 
 class Interrupts:
+    """Lets a loop finish its step before it acts on SIGTERM or Ctrl-C."""
+
     def __init__(self) -> None:
         self.pending = False
 

@@ -18,6 +18,8 @@ def higher_is_better(metric: str) -> bool:
 
 
 class Monitor:
+    """Compares evaluations by one metric. Without a `mode`, its name says which way is better."""
+
     def __init__(self, metric: str, mode: Mode | None = None) -> None:
         if mode not in (None, "min", "max"):
             raise ValueError(f"mode is {mode!r}. Give 'min', 'max' or None.")
@@ -38,5 +40,6 @@ class Monitor:
     def improves(
         self, metrics: Mapping[str, float], best: Mapping[str, float] | None, min_delta: float = 0
     ) -> bool:
+        """Whether `metrics` beat `best` by more than `min_delta`."""
         to_beat = self.score(best) if best and self.metric in best else -math.inf
         return self.score(metrics) > to_beat + min_delta

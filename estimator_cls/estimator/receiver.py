@@ -39,11 +39,12 @@ class ServingInputReceiver:
     check_inputs: Mapping[str, ArrayLike] | None = None
 
     def samples(self) -> dict[str, np.ndarray]:
+        """Return the `sample_inputs` as arrays, or zeros if there are none."""
         given = self.sample_inputs or {name: _zeros(spec) for name, spec in self.inputs.items()}
         return self.arrays(given)
 
     def arrays(self, values: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
-        """`values` in the inputs' own types."""
+        """Convert `values` to arrays of the inputs' own types."""
         return {
             name: np.asarray(values[name], spec.dtype.as_numpy_dtype)
             for name, spec in self.inputs.items()

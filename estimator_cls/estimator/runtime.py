@@ -50,6 +50,8 @@ def _group_of(strategy: tf.distribute.Strategy) -> WorkerGroup:
 
 
 class Runtime:
+    """A model's variables, traces, strategy and checkpoints."""
+
     def __init__(
         self,
         model_fn: Callable[..., EstimatorSpec],
@@ -79,12 +81,14 @@ class Runtime:
             self.loaded = prefix
 
     def context(self) -> SessionRunContext:
+        """Make the context that hooks get, at the variables' step."""
         step = int(self.store.global_step.numpy())
         return SessionRunContext(
             self.model_dir, step, variables=self.store.variables, is_chief=self.group.rank == 0
         )
 
     def own_hooks(self, hooks: Sequence[SessionRunHook]) -> list[SessionRunHook]:
+        """Keep the hooks that run on this trainer."""
         return [hook for hook in hooks if self.group.rank == 0 or not hook.chief_only]
 
     def unify_replicas(self) -> None:
@@ -136,6 +140,7 @@ class Runtime:
         hooks: Sequence[SessionRunHook],
         fit: bool = False,
     ) -> dict[str, float]:
+        """Compute the metrics of the live variables. With `fit`, run `evaluation_fit` first."""
         if steps is None and dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
             raise ValueError("The evaluation input never ends. Drop its repeat(), or give steps.")
         batches = distributed(dataset, self.strategy, self.group, in_step=False)

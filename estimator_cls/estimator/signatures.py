@@ -27,7 +27,7 @@ def _named(outputs: Nest) -> dict[str, tf.Tensor]:
 
 
 class Signatures:
-    """All signatures call one trace of the `model_fn`, so each costs little to add."""
+    """An export's signatures. All call one trace of the `model_fn`, so each costs little."""
 
     def __init__(self, runtime: Runtime, receivers: Mapping[str, ServingInputReceiver]) -> None:
         self.receivers = receivers
@@ -64,7 +64,10 @@ class Signatures:
         return {key: tensor.numpy() for key, tensor in outputs.items()}
 
     def save(self, folder: Path) -> None:
-        """Write a SavedModel. The graph is serialised once: only the variables ever change."""
+        """Write a SavedModel. The graph is serialised once: only the variables ever change.
+
+        Weights are not folded into constants, which would gain little and take seconds each time.
+        """
         if self._graph_file is None:
             self._save_whole(folder)
             return

@@ -40,7 +40,7 @@ def trace_settings(spec: TrainSpec, state: TrainingState) -> TraceSettings:
 
 
 class Trainer:
-    """Takes the current stage's steps, and advances `state`. `repeat` starts an ended input again."""
+    """Takes the current stage's steps, and advances `state`. `repeat` restarts an ended input."""
 
     def __init__(
         self, runtime: Runtime, spec: TrainSpec, state: TrainingState, repeat: bool

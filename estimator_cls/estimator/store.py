@@ -81,7 +81,7 @@ def _name_of(variable: keras.Variable) -> str:
 
 @contextlib.contextmanager
 def _seeded(seed: int) -> Iterator[None]:
-    """Keras draws the seeds of initializers and dropout from Python's global generator."""
+    """Seed Python's global generator, from which Keras seeds its initializers and dropout."""
     state = random.getstate()
     random.seed(seed)
     tf.random.set_seed(seed)
@@ -111,6 +111,7 @@ class Store:
 
     @contextlib.contextmanager
     def tracing(self, stage_steps: int | None = None) -> Iterator[Trace]:
+        """Let `get_or_create` reach this store while a `model_fn` or an `input_fn` runs."""
         _traces.append(Trace(self, stage_steps))
         try:
             yield _traces[-1]
@@ -131,6 +132,7 @@ class Store:
             run()
 
     def get_or_create(self, name: str, factory: Callable[[], _T]) -> _T:
+        """Return the object called `name`, making and restoring it the first time."""
         if not re.fullmatch(r"[\w.-]+", name):
             raise ValueError(f"Use letters, digits, '_', '.' and '-' in the name {name!r}.")
 
@@ -144,6 +146,7 @@ class Store:
         return cast(_T, self.objects[name])
 
     def variables(self) -> list[keras.Variable]:
+        """List the variables of all the objects."""
         return [variable for item in self.objects.values() for variable in _variables_of(item)]
 
     def require_loaded(self, names: set[str]) -> None:
@@ -157,6 +160,7 @@ class Store:
                 )
 
     def save(self, prefix: str) -> None:
+        """Write every variable, and any loaded values whose object has yet to be made."""
         tensors: dict[str, tf.Variable | np.ndarray] = {"global_step": self.global_step}
         for name, item in self.objects.items():
             if name not in self._waiting:
@@ -190,7 +194,7 @@ class Store:
         ]
 
     def load(self, prefix: str) -> None:
-        """Raises `tf.errors.OpError`, and changes nothing, if the files are damaged."""
+        """Load a checkpoint. If it is damaged, raise `tf.errors.OpError` and change nothing."""
         tensors = read_tensors(prefix)
         self.global_step.assign(tensors.pop("global_step"))
         waiting: dict[str, dict[str, np.ndarray]] = defaultdict(dict)

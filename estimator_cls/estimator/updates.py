@@ -19,6 +19,7 @@ _Sums = tuple[_Gradients, dict[str, tf.Tensor]]
 
 
 def batch_size(batch: Nest) -> tf.Tensor:
+    """Trace the number of examples in a batch, as a float."""
     return tf.cast(tf.shape(tf.nest.flatten(batch)[0])[0], tf.float32)
 
 
@@ -124,7 +125,7 @@ def apply_gradients(spec: EstimatorSpec, gradients: _Gradients, store: Store) ->
 def _summed_over_replicas(
     gradients: list[tf.Tensor], optimizer: keras.Optimizer
 ) -> list[tf.Tensor]:
-    """Keras would clip each replica's own gradients and sum after, which changes the maths."""
+    """Sum the gradients over the replicas. Keras would clip first, which changes the maths."""
     replica = tf.distribute.get_replica_context()
     if replica.num_replicas_in_sync == 1:
         return gradients

@@ -29,11 +29,12 @@ def list_versions(base: str | Path) -> list[int]:
 
 
 def latest_version(base: str | Path) -> Path | None:
+    """The folder of the highest version in `base`, if there is one."""
     return next(reversed(_numbered(Path(base)).values()), None)
 
 
 def _follow_umask(folder: Path) -> None:
-    """A server that runs as another user must be able to read what a library wrote privately."""
+    """Give every file the umask's permissions, so that another user's server can read it."""
     folder_mode = stat.S_IMODE(folder.stat().st_mode)  # Made by mkdir, so it shows the umask.
     for entry in folder.rglob("*"):
         if not entry.is_symlink():

@@ -24,11 +24,12 @@ def _percent(value: float) -> str:
 
 
 def _literal(text: str) -> Text:
-    """Neither rich's markup nor a terminal's control codes."""
+    """Show text as it is, with neither rich's markup nor a terminal's control codes."""
     return Text("".join(c if c.isprintable() else ascii(c)[1:-1] for c in text))
 
 
 def headline(result: Evaluation) -> str:
+    """One line with the main metric and its interval."""
     low, high = map(_percent, result.interval)
     title, value = METRICS[result.headline].title, result.metrics[result.headline]
     return f"{title} {_percent(value)} (95% interval {low} to {high})"
@@ -70,6 +71,7 @@ def _confusion_rows(result: Evaluation) -> tuple[list[str], list[list[str]]]:
 
 
 def tables(result: Evaluation) -> Iterator[RenderableType]:
+    """Yield the lines and tables that `evaluate` prints."""
     skipped = f"; {result.skipped:,} bad files in the data were skipped" if result.skipped else ""
     unshown = [name for name in result.metrics if not hasattr(result, name)]
     lines = [
@@ -96,6 +98,7 @@ def _markdown(header: list[str], rows: list[list[str]]) -> str:
 
 
 def write_tensorboard(result: Evaluation, logdir: Path) -> None:
+    """Write the figures and tables at the model's step. Raise OSError if that fails."""
     import tensorflow as tf
 
     scalars = {

@@ -29,6 +29,8 @@ _SUFFIXES = (".csv", ".jsonl", ".npz")
 
 @dataclass(frozen=True)
 class PredictionFile:
+    """The file that `predict` wrote, and its number of rows."""
+
     path: Path
     rows: int
     # The rows that hold an error in place of a class.
@@ -37,6 +39,8 @@ class PredictionFile:
 
 @dataclass(frozen=True)
 class Labelling:
+    """The arguments of one `predict` call, checked."""
+
     model: str | Path | None
     server: str | None
     model_name: str
@@ -59,10 +63,12 @@ class Labelling:
             find_model(self.model)  # Listing the data takes a while, so a wrong path fails first.
 
     def rows(self) -> list[Prediction]:
+        """Label the images, and return their rows."""
         with self._started() as (_, rows):
             return list(rows)
 
     def write(self, path: Path) -> PredictionFile:
+        """Label the images into a file, or as CSV to stdout."""
         suffix = ".csv" if path == STDOUT else path.suffix.lower()
         self._check_output(path, suffix)
         count, errors, first = 0, 0, ""

@@ -20,6 +20,7 @@ _FORMAT_VERSION = 1
 
 
 def write_csv(rows: Iterable[Prediction], file: TextIO, top_k: int, multi_label: bool) -> None:
+    """Write a header, and a row with the `top_k` classes for each image."""
     others = [f"{name}_{k}" for k in range(2, top_k + 1) for name in ("class", "probability")]
     header = ["id", "class", "probability", *others, *(["predicted"] * multi_label), "error"]
     file.write(",".join(header) + "\n")
@@ -34,6 +35,7 @@ def write_csv(rows: Iterable[Prediction], file: TextIO, top_k: int, multi_label:
 
 
 def write_jsonl(rows: Iterable[Prediction], file: TextIO, multi_label: bool) -> None:
+    """Write a JSON object for each image."""
     for row in rows:
         fields = {
             "id": row.id,

@@ -31,6 +31,8 @@ _USUAL_K = 5
 
 @dataclass(frozen=True)
 class EvaluationOptions:
+    """Which images to score, how many at a time, and at which k."""
+
     split: str | None
     # None means top-5, for a model that has more classes than that.
     top_k: Sequence[int] | None

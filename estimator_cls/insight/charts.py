@@ -37,12 +37,15 @@ class Axis(NamedTuple):
         return round(self.start + share * (self.end - self.start), 1)
 
     def ticks(self) -> list[tuple[float, str]]:
+        """List each tick's position and label."""
         count = math.floor((self.high - self.low) / self.step + 1e-6) + 1
         values = [round(self.low + at * self.step, 12) for at in range(count)]
         return [(self(v), f"{100 * v:g}%" if self.percent else f"{v:,.10g}") for v in values]
 
 
 class Series(NamedTuple):
+    """The line, dots and bars of one entry of a chart's legend, in pixels."""
+
     name: str
     style: str
     line: Sequence[tuple[float, float]] = ()
@@ -54,6 +57,8 @@ class Series(NamedTuple):
 
 @dataclass
 class Chart:
+    """A chart that is ready to be drawn."""
+
     title: str
     x_title: str
     x: Axis
@@ -113,11 +118,13 @@ def _curve(history: Sequence[HistoryRow], metric: str, best_step: int) -> Chart 
 
 
 def learning_curves(history: Sequence[HistoryRow], monitor: str, best_step: int) -> list[Chart]:
+    """Chart the monitored metric and the loss over the steps."""
     metrics = ("accuracy" if monitor == "loss" else monitor, "loss")
     return [chart for metric in metrics if (chart := _curve(history, metric, best_step))]
 
 
 def reliability_chart(before: Sequence[Bin], after: Sequence[Bin]) -> Chart:
+    """Chart confidence against accuracy, before and after calibration."""
     x, y = Axis(0, 1, 0.2, 50, 470, True), Axis(0, 1, 0.2, 290, 20, True)
     chart = Chart("Share that came true", "confidence", x, y)
     largest = max(one.total for one in (*before, *after))

@@ -22,7 +22,7 @@ def _quoted(name: str) -> str:
 
 
 def _needs_list(name: str, multi_label: bool) -> bool:
-    """Bare, it would be a formula to a spreadsheet, or several labels to the manifest reader."""
+    """Whether a bare name would be read as a formula, or as several labels."""
     return multi_label or inert_cell(name) != name or bool(re.search(r"[,;|]|^\[", name))
 
 

@@ -58,7 +58,7 @@ def _cached_features(
     examples: Sequence[Example],
     trained_on: Sequence[Example],
 ) -> Features:
-    """Training images are taken in training's precision, as its cache has them."""
+    """Get features through training's cache, which has training images in its own precision."""
     from estimator_cls.models.features.extractor import Extractor, Pass
 
     extractor = Extractor(classifier, config.data, config.train.seed, config.project.cache_dir)

@@ -51,7 +51,7 @@ def _fingerprint(example: Example) -> np.ndarray:
 
 
 class Fingerprints:
-    """They are cached by the image's content, in an entry for each data set."""
+    """Tiny versions of a data set's images, cached by each image's content."""
 
     def __init__(self, config: Config) -> None:
         self._workers = worker_count(config.data)
@@ -61,9 +61,11 @@ class Fingerprints:
         self._store = FeatureStore(folder, (_LENGTH,))
 
     def missing(self, examples: Sequence[Example]) -> list[Example]:
+        """List the distinct images that have yet to be decoded."""
         return list({e.digest: e for e in examples if e.digest not in self._store}.values())
 
     def rows(self, examples: Sequence[Example]) -> Rows:
+        """Return each example's fingerprint, computing those that are missing."""
         missing = self.missing(examples)
         chunks = (missing[at : at + _CHUNK] for at in range(0, len(missing), _CHUNK))
         with ThreadPoolExecutor(self._workers) as threads, self._store.adding(len(missing)) as add:
@@ -82,7 +84,7 @@ def _rms(values: np.ndarray) -> np.ndarray:
 
 
 def _are_copies(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Judged against the detail, so that pages or X-rays with one layout stay apart."""
+    """Compare pairs relative to their detail, so that pages with one layout stay apart."""
     cells = _cells(first), _cells(second)
     detail = np.minimum(*(_rms(own - own.mean(axis=(2, 4), keepdims=True)) for own in cells))
     same_colour = _rms(first[:, _GREY:] - second[:, _GREY:]) <= _COLOUR_LIMIT

@@ -21,19 +21,23 @@ _TINY_CLASS = 10
 
 
 class LabelIssue(NamedTuple):
+    """An example whose labels are likely wrong, and the likelier ones."""
+
     position: int
     suggested: tuple[str, ...]
     score: float
 
 
 class Outlier(NamedTuple):
+    """An example that is unlike all the others."""
+
     position: int
     score: float
 
 
 @dataclass(frozen=True)
 class Findings:
-    """Positions count through `examples`. None marks a check that was not made."""
+    """An audit's results, as positions in `examples`. None marks a check that was not made."""
 
     index: DataIndex
     duplicates: Sequence[Sequence[int]] | None = None
@@ -44,14 +48,17 @@ class Findings:
 
     @functools.cached_property
     def examples(self) -> Sequence[Example]:
+        """All the audited examples, split by split."""
         return self.index.select("all")
 
     @functools.cached_property
     def splits(self) -> list[str]:
+        """The split of each of `examples`."""
         return [name for name, examples in self.index.splits.items() for _ in examples]
 
     @functools.cached_property
     def leaks(self) -> list[Sequence[int]]:
+        """The groups of copies that lie in more than one split."""
         return [g for g in self.duplicates or () if len({self.splits[at] for at in g}) > 1]
 
     @functools.cached_property
@@ -61,6 +68,7 @@ class Findings:
 
     @functools.cached_property
     def harmless_copies(self) -> list[Sequence[int]]:
+        """The groups of copies that neither leak nor differ in their labels."""
         harmful = {group[0] for group in (*self.leaks, *self.conflicts)}
         return [group for group in self.duplicates or () if group[0] not in harmful]
 
@@ -72,6 +80,7 @@ class Findings:
         return {name: sizes[name] for name in self.index.class_names if sizes[name] < _TINY_CLASS}
 
     def counts(self) -> dict[str, int]:
+        """The number of each kind of finding, by its title."""
         found = {
             "Likely label errors": self.label_issues,
             "Groups of copies": self.duplicates,
@@ -83,6 +92,8 @@ class Findings:
         return {title: len(items or ()) for title, items in found.items()}
 
     def to_json(self) -> dict[str, object]:
+        """Return the findings by the examples' ids, as `audit` writes them."""
+
         def ids(groups: Sequence[Sequence[int]]) -> list[list[str]]:
             return [[self.examples[at].id for at in group] for group in groups]
 
@@ -120,7 +131,7 @@ def find_copies(index: DataIndex, fingerprints: Fingerprints) -> Findings:
 
 
 def with_feature_findings(findings: Findings, features: Features, source: str) -> Findings:
-    """With label issues and outliers too, the most suspect first."""
+    """Add the label issues and the outliers, the most suspect first."""
     index, examples, issues = findings.index, findings.examples, []
     names = index.class_names
     if len(names) > 1 or index.multi_label:

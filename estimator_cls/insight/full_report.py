@@ -27,18 +27,18 @@ def _load_index(run: SavedRun, config: Config) -> DataIndex:
     if (path := config.data.path) and not path.exists() and not set("*?[") & set(str(path)):
         raise InputError(f"The run's data, {path}, is not there. Give its new place as --data.")
     index = load_index(config)
-    if index.class_names != run.model.class_names:
+    if index.class_names != (names := run.model.class_names):
         raise InputError(
-            f"{run.folder.path} was trained on the classes {some(run.model.class_names)}, and its data now "
+            f"{run.folder.path} was trained on the classes {some(names)}, and its data now "
             f"has {some(index.class_names)}. Give the data that it was trained on as --data."
         )
     return index
 
 
 def _audit(run: SavedRun, config: Config, index: DataIndex) -> Findings:
-    """A network that has learnt the labels would vouch for the wrong ones too.
+    """Audit on the published weights if the run began with them, and else on its own.
 
-    So the published weights are used where the run began with them, and cached their features.
+    A network that has learnt the labels would vouch for the wrong ones too.
     """
     if config.model.pretrained and not (
         run.model.network.users_own or config.train.warm_start.path

@@ -51,7 +51,7 @@ def _maps(
 
 
 def _file_name(example_id: str, taken: set[str]) -> str:
-    """An id may be an absolute path, or climb out with `..`, so it becomes one plain name."""
+    """Make one plain, unused file name of an id, which may be absolute or climb out with `..`."""
     plain = re.sub(r"[^\w.#-]+", "_", example_id).lstrip("._-")
     stem = plain.encode()[-_LONGEST_NAME_BYTES:].decode(errors="ignore") or "image"
     name, number = f"{stem}.png", 1
@@ -71,6 +71,7 @@ def _picture(example: Example) -> Image.Image:
 def write_heat_maps(
     run: SavedRun, examples: Sequence[Example], wanted: int | None, output: Path
 ) -> None:
+    """Draw the `wanted` class, or each image's top one, into the folder `output`."""
     lines, shown, taken = [], list[tuple[object, str, str]](), set[str]()
     for example, (chosen, probability, grid) in zip(
         examples, _maps(run, examples, wanted), strict=True

@@ -19,7 +19,7 @@ def _chosen(logits: tf.Tensor, wanted: int | None) -> tf.Tensor:
 
 
 def _smoothed(maps: tf.Tensor) -> tf.Tensor:
-    """Single cells are noisy, and most so at the border."""
+    """Blur the maps a little, as single cells are noisy, and most so at the border."""
     down, across = (
         np.float32(np.eye(side) / 2 + (np.eye(side, k=1) + np.eye(side, k=-1)) / 4)
         for side in maps.shape[1:]

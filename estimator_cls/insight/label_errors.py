@@ -30,6 +30,8 @@ _SURE = 0.9
 
 
 class Opinion(NamedTuple):
+    """What a classifier that has not seen an image makes of its labels."""
+
     # The given ones, unless others are likelier.
     labels: tuple[int, ...]
     # The doubt in the given labels, from 0 to 1.
@@ -97,7 +99,7 @@ def second_opinions(
     classes: int,
     multi_label: bool,
 ) -> list[Opinion]:
-    """One for each example. Of each group of `copies` one is fitted, so none vouches for a twin."""
+    """Judge each example's labels. Only one of each group of `copies` is fitted on."""
     stand_in = np.arange(len(examples))
     for group in copies:
         stand_in[list(group)] = group[0]

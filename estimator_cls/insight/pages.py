@@ -36,4 +36,5 @@ def _environment() -> jinja2.Environment:
 
 
 def render(template: str, **values: object) -> str:
+    """Fill a template, and return the page."""
     return _environment().get_template(f"{template}.html").render(**values)

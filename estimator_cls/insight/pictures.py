@@ -18,7 +18,7 @@ _LOSSLESS_SIDE = 64
 
 
 def picture_of(example: Example, side: int) -> Image.Image:
-    """Upright, in RGB, and reduced if either side is longer than `side`."""
+    """Decode an example upright and in RGB, reduced if either side is longer than `side`."""
     with open_image(read_encoded(example), example.megapixels) as image:
         image.draft(None, (side, side))
         picture = upright_rgb(image)
@@ -27,6 +27,7 @@ def picture_of(example: Example, side: int) -> Image.Image:
 
 
 def data_url(picture: Image.Image) -> str:
+    """Encode a picture so that a page can hold it."""
     kind, buffer = "png" if max(picture.size) <= _LOSSLESS_SIDE else "jpeg", io.BytesIO()
     picture.info.clear()  # A photo's metadata may say where it was taken.
     picture.save(buffer, kind, quality=80)
@@ -34,7 +35,7 @@ def data_url(picture: Image.Image) -> str:
 
 
 def thumbnail_url(example: Example) -> str:
-    """Empty if the file has gone since the scan: a page is still worth having."""
+    """Encode an example's thumbnail. It is empty if the file has gone since the scan."""
     try:
         return data_url(picture_of(example, _THUMBNAIL_SIDE))
     except InputError:

@@ -33,6 +33,8 @@ _QUICK_CLASSES, _QUICK_CELLS = 12, 20_000
 
 
 class Headline(NamedTuple):
+    """One of the large figures at the top of the page."""
+
     title: str
     value: float
     interval: tuple[float, float] | None
@@ -47,6 +49,8 @@ def _as_typed(path: Path) -> str:
 
 @dataclass(frozen=True)
 class RunReport:
+    """All that goes into a run's report."""
+
     run: RunFolder
     config: Config
     export: Path
@@ -60,6 +64,7 @@ class RunReport:
     data_changes: str = ""
 
     def html(self) -> str:
+        """Render the page."""
         index, info, step = self.findings.index, self.manifest.info, self.manifest.step
         history = self.run.read_history()
         split = next((name for name in _SPLIT_NAMES if name in self.answers), None)

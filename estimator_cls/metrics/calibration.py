@@ -29,6 +29,8 @@ _CUTS = (0.0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
 class Bin(NamedTuple):
+    """The answers within one band of confidence: their mean, and how many of them are right."""
+
     confidence: float
     right: int
     total: int
@@ -43,6 +45,7 @@ class Cut(NamedTuple):
 
 
 def to_probabilities(logits: np.ndarray, multi_label: bool) -> np.ndarray:
+    """Apply a softmax, or for multi-label logits a sigmoid."""
     return special.expit(logits) if multi_label else special.softmax(logits, axis=1)
 
 
@@ -93,7 +96,7 @@ def _claims(
 def reliability_bins(
     probabilities: np.ndarray, targets: np.ndarray, multi_label: bool, count: int = _BINS
 ) -> list[Bin]:
-    """Those of `count` equally wide bins that are not empty."""
+    """Sort answers into `count` equally wide bins of confidence, and drop the empty ones."""
     claimed, true = _claims(probabilities, targets, multi_label)
     bins = np.minimum((claimed * count).astype(int), count - 1)
     totals, sums, right = (np.bincount(bins, weights) for weights in (None, claimed, true))

@@ -54,7 +54,7 @@ class DecisionRule:
         return to_probabilities(calibrated.astype(float), self.multi_label).astype(np.float32)
 
     def predicted(self, probabilities: np.ndarray) -> np.ndarray:
-        """Which classes each image is given, as bool [N, C]. Of equals, the first is the top one."""
+        """Which classes each image is given, as bool [N, C]. Of equals, the first wins."""
         if self.multi_label:
             return probabilities.astype(np.float32) >= np.asarray(self.thresholds, np.float32)
         return probabilities.argmax(axis=1)[:, None] == np.arange(probabilities.shape[1])

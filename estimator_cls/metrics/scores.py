@@ -17,7 +17,7 @@ _SMALLEST_LIKELIHOOD = 1e-12
 
 @dataclass(frozen=True)
 class ClassScores:
-    """One class's figures. `precision` is NaN if it was never given, the rest if it has no image."""
+    """One class's figures. `precision` is NaN if it was never given; the rest, if it is absent."""
 
     examples: int
     precision: float
@@ -38,7 +38,7 @@ def commonest_mistakes(confusion: np.ndarray) -> list[tuple[int, int]]:
 
 
 class Scores:
-    """Probabilities as they are served, and 0/1 `targets`, both [N, C]. Every metric reads these."""
+    """The served probabilities and the 0/1 `targets`, both [N, C], which every metric reads."""
 
     def __init__(
         self,
@@ -55,7 +55,7 @@ class Scores:
 
     @cached_property
     def precision_recall_f1(self) -> np.ndarray:
-        """[3, C], with NaN where `ClassScores` has it."""
+        """Each class's precision, recall and F1 as [3, C], with NaN as in `ClassScores`."""
         from sklearn.metrics import precision_recall_fscore_support
 
         # A spare column, or it would take a single one for the labels of two classes.
@@ -66,7 +66,7 @@ class Scores:
 
     @cached_property
     def average_precisions(self) -> np.ndarray:
-        """[C], with NaN for a class without an image."""
+        """Each class's average precision, which is NaN for a class without an image."""
         return average_precisions(self.probabilities, self.targets, self.ap_method)
 
     def class_mean(self, values: np.ndarray) -> float:

@@ -9,12 +9,13 @@ __all__ = ["MovingAverages", "average_decay"]
 
 
 def average_decay(decay: float, steps_done: tf.Tensor, warm_up: bool) -> tf.Tensor:
+    """The decay at a step. With `warm_up` it is lower at first, to forget the start quickly."""
     steps = tf.cast(steps_done, tf.float32)
     return tf.minimum(decay, (1 + steps) / (10 + steps)) if warm_up else decay
 
 
 class MovingAverages:
-    """`variables` are the averages. Each is checkpointed under its weight's name."""
+    """The averages of some weights, as `variables` that are checkpointed under the same names."""
 
     def __init__(self, weights: Sequence[tuple[str, keras.Variable]]) -> None:
         self.variables = [
@@ -26,10 +27,12 @@ class MovingAverages:
         ]
 
     def update(self, decay: tf.Tensor) -> None:
+        """Move each average towards its weight."""
         for weight, average in self._pairs:
             average.assign_add((1 - decay) * (weight.value - average))
 
     def reset(self) -> None:
+        """Set each average to its weight."""
         for weight, average in self._pairs:
             average.assign(weight.value)
 

@@ -55,9 +55,11 @@ class Classifier:
             _refuse_unservable(network.name, self.feature_map, self._shapes[0])
 
     def shape_at(self, depth: int) -> tuple[int, ...]:
+        """The shape of one image's activations at a depth."""
         return self._shapes[depth]
 
     def bytes_at(self, depth: int) -> int:
+        """The size of one image's activations at a depth."""
         return 4 * math.prod(self._shapes[depth])
 
     def _through_blocks(
@@ -75,7 +77,7 @@ class Classifier:
     def run(
         self, x: tf.Tensor, start: int, stop: int, learning_from: int | None = None
     ) -> tf.Tensor:
-        """From depth `start` to `stop`. Blocks from `learning_from` on run in training mode."""
+        """Run from depth `start` to `stop`, in training mode from block `learning_from` on."""
         x = self._through_blocks(x, start, stop, learning_from)
         return self.head.intake(x) if start < stop == self.full_depth else x
 
@@ -94,9 +96,11 @@ class Classifier:
         }
 
     def output_layer(self, depth: int) -> str:
+        """The name of the last layer of the block at a depth."""
         return [name for name, (at, _) in self.layers.items() if at <= depth][-1]
 
     def depth_of_layer(self, name: str) -> int:
+        """The depth of a layer's block. Raise `InputError` if there is no such layer."""
         if name not in self.layers:
             ends = list(dict.fromkeys(map(self.output_layer, range(self.full_depth))))
             raise InputError(
@@ -124,7 +128,7 @@ class Classifier:
             yield outputs
 
     def named_weights(self) -> dict[str, keras.Variable]:
-        """Without the state of dropout's random generators."""
+        """The weights by their distinct names, without the state of dropout's generators."""
         weights = {id(v) for part in (*self.blocks, self.head) for v in part.weights}
         named = zip(numbered(v.path for v in self.variables), self.variables, strict=True)
         return {name: variable for name, variable in named if id(variable) in weights}
@@ -160,6 +164,7 @@ class Classifier:
         return self.full_depth if isinstance(stage, HeadStage) else self.tuned_depth
 
     def check_prefix(self, prefix: str, setting: str) -> None:
+        """Raise `InputError`, naming `setting`, if no variable's name starts with `prefix`."""
         paths = [[v.path for v in part.weights] for part in (*self.blocks, self.head)]
         if not any(path.startswith(prefix) for part in paths for path in part):
             names = list(dict.fromkeys(part[0].rpartition("/")[0] for part in paths if part))

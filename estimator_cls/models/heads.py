@@ -13,6 +13,7 @@ __all__ = ["AuxiliaryHead", "LinearHead", "WildcatHead", "as_grid", "pool", "wil
 
 
 def pool(features: tf.Tensor) -> tf.Tensor:
+    """Reduce a feature map or a sequence of tokens to one vector for each image."""
     features = tf.cast(features, tf.float32)
     if features.shape.rank == 3:  # A transformer's class token, and the mean of its patches.
         return tf.concat([features[:, 0], tf.reduce_mean(features[:, 1:], axis=1)], axis=1)
@@ -20,7 +21,7 @@ def pool(features: tf.Tensor) -> tf.Tensor:
 
 
 def as_grid(features: tf.Tensor) -> tf.Tensor:
-    """[N, height, width, channels]. A transformer's patches follow its other tokens."""
+    """Arrange features as [N, height, width, channels], leaving out tokens that are no patch."""
     features = tf.cast(features, tf.float32)
     if features.shape.rank != 3:
         return features
@@ -38,7 +39,7 @@ def wildcat_pool(class_maps: tf.Tensor, k: float, alpha: float) -> tf.Tensor:
 
 
 class LinearHead(keras.layers.Layer):
-    """Centres and scales its input, so that one rate and penalty suit every network."""
+    """A linear layer on centred and scaled features, so that one rate suits every network."""
 
     # What it takes of the last block's output. The feature cache stores this.
     intake = staticmethod(pool)
@@ -55,6 +56,7 @@ class LinearHead(keras.layers.Layer):
         self.build((None, shape[-1]))
 
     def build(self, shape: tuple[int | None, int]) -> None:
+        """Make the variables."""
         outputs = self.num_classes * self.maps
         self.centre = self.add_weight(shape[1:], "zeros", trainable=False, name="centre")
         self.scale = self.add_weight((), "ones", trainable=False, name="scale")
@@ -63,6 +65,7 @@ class LinearHead(keras.layers.Layer):
         self.bias = self.add_weight((outputs,), "zeros", name="bias")
 
     def standardise(self, inputs: np.ndarray) -> None:
+        """Take the centre and the scale from some features, unless the head was restored."""
         if not self.restored:
             vectors = inputs.reshape(-1, inputs.shape[-1])
             centre = vectors.mean(axis=0)
@@ -73,14 +76,19 @@ class LinearHead(keras.layers.Layer):
         return self.dropout((inputs - self.centre) * self.scale, training=training)
 
     def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
+        """Compute the logits."""
         return tf.matmul(self._standard(inputs, training), self.kernel) + self.bias
 
     def outputs(self, inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Compute the `embedding` and the `logits`."""
         return {"embedding": inputs, "logits": self(inputs)}
 
 
 class WildcatHead(LinearHead):
-    """Durand et al., CVPR 2017. Class c's maps are the columns from c * M of a 1x1 convolution."""
+    """Scores each cell of a feature map, and pools the extremes (Durand et al., CVPR 2017).
+
+    Class c's maps are the columns from c * M of a 1x1 convolution.
+    """
 
     intake = staticmethod(as_grid)
 
@@ -96,6 +104,7 @@ class WildcatHead(LinearHead):
         self._k, self._alpha = settings.k, settings.alpha
 
     def class_maps(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
+        """Compute each class's score in each cell, as [N, height, width, classes]."""
         # The mean of M linear maps is the map of their mean kernel, at 1 / M of the work.
         kernel = tf.reduce_mean(tf.reshape(self.kernel, [-1, self.num_classes, self.maps]), axis=2)
         bias = tf.reduce_mean(tf.reshape(self.bias, [self.num_classes, self.maps]), axis=1)
@@ -104,9 +113,11 @@ class WildcatHead(LinearHead):
         return tf.reshape(tf.matmul(cells, kernel) + bias, shape)
 
     def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
+        """Compute the logits."""
         return wildcat_pool(self.class_maps(inputs, training), self._k, self._alpha)
 
     def outputs(self, inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Compute the `embedding`, the `logits` and the `class_maps`."""
         class_maps = self.class_maps(inputs)
         logits = wildcat_pool(class_maps, self._k, self._alpha)
         return {"embedding": pool(inputs), "logits": logits, "class_maps": class_maps}
@@ -122,4 +133,5 @@ class AuxiliaryHead(keras.layers.Layer):
         self(tf.zeros((1, *shape[1:])))
 
     def call(self, features: tf.Tensor) -> tf.Tensor:
+        """Compute the logits."""
         return self.logits(pool(self.hidden(tf.cast(features, tf.float32))))

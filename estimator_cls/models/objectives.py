@@ -16,6 +16,7 @@ _TAKEN = {"loss", *METRICS, "global_step", "step", "split"}
 
 
 def smoothed(targets: tf.Tensor, share: float, multi_label: bool) -> tf.Tensor:
+    """Spread a `share` of each target evenly over the outcomes."""
     outcomes = 2 if multi_label else targets.shape[1]
     return targets * (1 - share) + share / outcomes if share else targets
 
@@ -29,7 +30,7 @@ def _cross_entropy(logits: tf.Tensor, targets: tf.Tensor, multi_label: bool) -> 
 def objective(
     logits: tf.Tensor, targets: tf.Tensor, mode: ModeKeys, plugins: PluginsConfig, multi_label: bool
 ) -> tuple[tf.Tensor, dict[str, tf.Tensor | GatheredMetric]]:
-    """Each example's loss, or their mean, and any metrics by name."""
+    """Trace each example's loss, or their mean, and any metrics by name."""
     if not (reference := plugins.objective):
         return _cross_entropy(logits, targets, multi_label), {}
     offered = {"logits": logits, "targets": targets, "mode": mode, "multi_label": multi_label}
@@ -53,6 +54,6 @@ def objective(
 def objective_metric_names(
     plugins: PluginsConfig, multi_label: bool, num_classes: int
 ) -> list[str]:
-    """From a call on made-up logits, which also finds a broken objective before any training."""
+    """List the objective's metrics, by a call that also finds a broken one before training."""
     targets = tf.one_hot([0, 1], num_classes)
     return list(objective(targets - 0.5, targets, ModeKeys.EVAL, plugins, multi_label)[1])

@@ -64,7 +64,7 @@ def _convolve(layer: keras.Layer, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Te
 
 
 class Int8Simulation:
-    """Refuses a network that it cannot simulate. `variables` has each activation's range."""
+    """Rounds a network as TFLite will, or refuses it. `variables` has each activation's range."""
 
     def __init__(self, classifier: Classifier) -> None:
         self._name, self._first_block = classifier.network.name, classifier.blocks[0]

@@ -99,6 +99,6 @@ def explaining_damage(checkpoint: str) -> Iterator[None]:
         yield
     except DAMAGE as error:
         raise InputError(
-            f"The checkpoint {Path(checkpoint).parent} is damaged or gone ({one_line(error, 200)}). "
-            "Give another step, or an export."
+            f"The checkpoint {Path(checkpoint).parent} is damaged or gone "
+            f"({one_line(error, 200)}). Give another step, or an export."
         ) from error

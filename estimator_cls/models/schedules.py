@@ -16,14 +16,14 @@ _EPOCHS_PER_DECAY = 2
 
 
 def _cosine(step: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
-    """Taken mid-step, so that the last step's rate is not 0."""
+    """Fall from 1 to 0. It is taken mid-step, so that the last step's rate is not 0."""
     done = (tf.cast(step, tf.float32) + 0.5) / tf.cast(steps, tf.float32)
     return 0.5 + 0.5 * tf.cos(math.pi * tf.clip_by_value(done, 0.0, 1.0))
 
 
 @dataclass
 class TuneSchedule(keras.optimizers.schedules.LearningRateSchedule):
-    """The decay counts its steps from the end of the warm-up."""
+    """A linear warm-up, and then a decay that counts its steps from the warm-up's end."""
 
     settings: ScheduleConfig
     peak: float
@@ -76,6 +76,7 @@ class HeadSchedule(keras.optimizers.schedules.LearningRateSchedule):
         return tf.minimum(tf.cast(step, tf.int32) // span, len(self.penalties) - 1), span
 
     def penalty(self, step: tf.Tensor) -> tf.Tensor:
+        """The L2 penalty in force at a step."""
         return tf.gather(tf.constant(self.penalties, tf.float32), self._level(step)[0])
 
     def __call__(self, step: tf.Tensor) -> tf.Tensor:

@@ -30,7 +30,7 @@ class _Match:
 
 
 def _mapped(name: str, name_map: Mapping[str, str]) -> str:
-    """Under the longest scope of the map that `name` lies in."""
+    """Rename a variable by the longest scope of the map that it lies in."""
     for ours in sorted(name_map, key=len, reverse=True):
         pattern = "([^/]*)".join(map(re.escape, ours.rstrip("/").split("*")))
         if found := re.match(pattern + "(?=/|$)", name):
@@ -92,6 +92,7 @@ def _read(settings: WarmStartConfig) -> Weights:
 def warm_start(
     classifier: Classifier, settings: WarmStartConfig, class_names: Sequence[str]
 ) -> None:
+    """Assign the variables that fit, and log a table of what was and was not restored."""
     source = _read(settings)
     matches = _matches(classifier, source, settings, class_names)
     if not (restored := {match.name: match.source for match in matches if match.source}):
@@ -120,6 +121,7 @@ def warm_start_averages(
     settings: WarmStartConfig,
     class_names: Sequence[str],
 ) -> None:
+    """Start the moving averages from the other model's."""
     source = _read(settings)
     there = {m.name: m.source for m in _matches(classifier, source, settings, class_names)}
     count = 0

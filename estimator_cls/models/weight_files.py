@@ -22,6 +22,8 @@ _AVERAGE = "/ExponentialMovingAverage"
 
 @dataclass(frozen=True)
 class Weights:
+    """Another model's variables by name, and their moving averages."""
+
     values: dict[str, np.ndarray]
     averages: dict[str, np.ndarray] = field(default_factory=dict)
     # Known for a run's checkpoint only.
@@ -29,7 +31,7 @@ class Weights:
 
 
 def numbered(names: Iterable[str]) -> list[str]:
-    """Keras allows two variables one path. The second becomes `path-2`."""
+    """Make names distinct. Keras allows two variables one path, so the second becomes `path-2`."""
     seen: Counter[str] = Counter()
     return [
         f"{name}-{n}" if (n := seen.update([name]) or seen[name]) > 1 else name for name in names
@@ -37,6 +39,7 @@ def numbered(names: Iterable[str]) -> list[str]:
 
 
 def read_weights(path: Path) -> Weights:
+    """Read a run's checkpoint, a Keras file or a TF1 checkpoint."""
     try:
         if path.suffix in (".keras", ".h5", ".hdf5") and path.is_file():
             return Weights(_keras_file(path))
@@ -81,7 +84,7 @@ def _tf1_checkpoint(path: Path) -> Weights:
 
 
 def _keras_file(path: Path) -> dict[str, np.ndarray]:
-    """By layer path, and by each shorter end of it that is unique: a network may be nested."""
+    """Read variables by layer path, and by each unique end of it, as a network may be nested."""
     import h5py
 
     source: Path | io.BytesIO = path

@@ -9,6 +9,8 @@ __all__ = ["Comparison", "Measurement", "RefusedError"]
 
 @dataclass(frozen=True)
 class Measurement:
+    """One model's size, speed and score."""
+
     name: str
     size_bytes: int
     # The median for one image that is already at the model's size.
@@ -18,6 +20,8 @@ class Measurement:
 
 @dataclass(frozen=True)
 class Comparison:
+    """A converted model beside the SavedModel, on the same validation images."""
+
     # What `score` is: "accuracy" or "map".
     metric: str
     examples: int
@@ -28,9 +32,11 @@ class Comparison:
 
     @property
     def points_lost(self) -> float:
+        """How much lower the converted model scores, in percentage points."""
         return 100 * (self.original.score - self.converted.score)
 
     def table(self) -> str:
+        """Format both models' figures for a terminal."""
         heading = "mAP" if self.metric == "map" else "Accuracy"
         rows = [
             f"{one.name:20}{one.size_bytes / 1e6:10.2f}{one.latency_ms:14.1f}{one.score:10.2%}"

@@ -39,6 +39,7 @@ class Description(Manifest):
 
 
 def require_packages(file_format: str, *, writing: bool = False) -> None:
+    """Raise `InputError` if a package that reads the format, or writes it, is missing."""
     for package in (*_TO_RUN[file_format], *(_TO_WRITE[file_format] if writing else ())):
         if importlib.util.find_spec(package) is None:
             raise InputError(
@@ -48,11 +49,12 @@ def require_packages(file_format: str, *, writing: bool = False) -> None:
 
 
 def format_of(path: Path) -> str:
+    """The format that a file's ending stands for."""
     return path.suffix.lower().removeprefix(".")
 
 
 def described(model: bytes, file_format: str, description: Description) -> bytes:
-    """`model` with its description inside."""
+    """Put a description inside a model's file."""
     texts = {
         _LABELS: labels_text(description.labels),
         _MANIFEST: description.model_dump_json(indent=2) + "\n",
@@ -72,6 +74,7 @@ def described(model: bytes, file_format: str, description: Description) -> bytes
 
 
 def read_description(path: Path) -> Description:
+    """Read what a TFLite or ONNX file says of itself."""
     require_packages(format_of(path))
     text = _onnx_manifest(path) if format_of(path) == "onnx" else _tflite_manifest(path)
     if text is None:

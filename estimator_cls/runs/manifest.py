@@ -74,7 +74,7 @@ class Manifest(BaseModel):
 
     @property
     def info(self) -> ModelInfo:
-        """`model`, as a classifier fills it."""
+        """The `model` notes, typed as a classifier fills them."""
         return cast(ModelInfo, self.model)
 
 
@@ -82,15 +82,18 @@ _Kind = TypeVar("_Kind", bound=Manifest)
 
 
 def write_manifest(export_dir: str | Path, manifest: Manifest) -> None:
+    """Write an export's manifest."""
     atomic.write_text(Path(export_dir) / MANIFEST_FILE, manifest.model_dump_json(indent=2) + "\n")
 
 
 def read_manifest(export_dir: str | Path) -> Manifest:
+    """Read an export's manifest. Raise `InputError` if it is missing or damaged."""
     path = Path(export_dir) / MANIFEST_FILE
     return parse_manifest(_read_text(path), path, Manifest)
 
 
 def parse_manifest(text: str, path: Path, kind: type[_Kind]) -> _Kind:
+    """Check and parse a manifest of some `kind`. `path` names it in errors."""
     try:
         fields = json.loads(text)
         if isinstance(fields, dict):  # First, as a newer format may have changed any other field.

@@ -42,6 +42,7 @@ def data_fingerprint(index: DataIndex) -> str:
 
 
 def write_data_record(path: Path, index: DataIndex) -> None:
+    """Record the training and validation examples, in their order."""
     atomic.write_text(path, json.dumps({"format_version": _FORMAT_VERSION, "ids": _marks(index)}))
 
 
@@ -63,7 +64,7 @@ def data_changes(path: Path, index: DataIndex) -> str:
 
 
 def in_recorded_order(path: Path, index: DataIndex) -> DataIndex:
-    """Batches are drawn by position, which renamed files or a sorted manifest would shift."""
+    """Sort the examples as they were recorded, since batches are drawn by position."""
     positions = {mark: at for at, mark in enumerate(_read(path) or ())}
     splits = dict(index.splits)
     for split in _SPLITS:

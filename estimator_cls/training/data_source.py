@@ -30,10 +30,12 @@ _KEYS = {"path", "image", "label", "labels", "split", "group"}
 
 
 def is_demo(config: Config) -> bool:
+    """Whether the config names no data, and so means the digits demo."""
     return not config.data.path and not config.plugins.input
 
 
 def run_name(config: Config) -> str:
+    """The default name of the run folder, which follows the data's."""
     if config.data.path:
         return data_name(config.data.path)
     return (config.plugins.input or "demo").rpartition(":")[2]

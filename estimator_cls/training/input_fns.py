@@ -36,10 +36,7 @@ def _share(context: _Context) -> Callable[[int], slice]:
 
 
 class InputFns:
-    """Each gives this worker's share of every batch of `params.stage`, and reads nothing else.
-
-    tf.data's autotuning is off in all of them: see `without_autotune`.
-    """
+    """A plan's inputs. Each reads just this worker's share of the batches of `params.stage`."""
 
     def __init__(self, plan: Plan, index: DataIndex) -> None:
         self._plan, self._model, self._data = plan, plan.model, plan.config.data
@@ -124,7 +121,7 @@ class InputFns:
         return self._as_batches(batches, gather, rows, None)
 
     def _cached_depth(self, classifier: Classifier, stage: StageSchedule) -> int:
-        """0 if nothing is frozen, or if the activations would outgrow the cache."""
+        """The depth that is cached. It is 0 if nothing is frozen, or if that would not fit."""
         if self._model.simulates_int8:
             return 0  # Frozen blocks are rounded too, under ranges that keep changing.
         depth = classifier.frozen_depth(stage)

@@ -47,7 +47,7 @@ def _entry(export: Path) -> ExportEntry:
 def _kept_answers(
     run: RunFolder, manifest: Manifest, val: Sequence[Example]
 ) -> SplitAnswers | None:
-    """Those of the evaluation that chose the export, if its checkpoint has kept them."""
+    """Read the validation answers from the export's checkpoint, if it has kept them."""
     if manifest.step not in run.checkpoints.steps():
         return None
     positions, logits = read_validation_logits(run.checkpoints.prefix(manifest.step))

@@ -26,6 +26,8 @@ class _LogFile(logging.FileHandler):
 
 
 class RunLog:
+    """A context that holds the package's messages back until `write_to` names their file."""
+
     def __init__(self) -> None:
         self._logger = logging.getLogger("estimator_cls")
         self._held = logging.handlers.MemoryHandler(sys.maxsize, flushLevel=sys.maxsize)
@@ -40,6 +42,7 @@ class RunLog:
         return self
 
     def write_to(self, path: Path) -> None:
+        """Append the messages so far, and all later ones, to a file."""
         self._file = _LogFile(path, encoding="utf-8", errors="backslashreplace")
         self._file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
         self._held.setTarget(self._file)

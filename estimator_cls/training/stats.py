@@ -22,6 +22,8 @@ _GFLOPS_PER_CORE, _GFLOPS_PER_GPU = 45, 3000
 
 @dataclass(frozen=True)
 class DatasetStats:
+    """What the plan needs to know of the images."""
+
     train_count: int
     val_count: int
     # The median height and width.
@@ -32,17 +34,21 @@ class DatasetStats:
 
     @property
     def small(self) -> bool:
+        """Whether the images are as small as icons or digits."""
         return max(self.size) <= _SMALL_SIDE
 
 
 @dataclass(frozen=True)
 class DeviceStats:
+    """What the plan needs to know of the machines."""
+
     gpus: int
     cores: int
     cpu_bfloat16: bool = False
 
     @property
     def gflops(self) -> float:
+        """A rough rate of useful work, in GFLOP a second."""
         return self.gpus * _GFLOPS_PER_GPU or self.cores * _GFLOPS_PER_CORE
 
 
@@ -57,6 +63,7 @@ def _is_colour_photo(example: Example) -> bool:
 
 
 def dataset_stats(index: DataIndex) -> DatasetStats:
+    """Count and measure the images, and look at a few of them."""
     train = index.splits["train"]
     size = (
         statistics.median_low(e.height for e in train),
@@ -68,6 +75,7 @@ def dataset_stats(index: DataIndex) -> DatasetStats:
 
 
 def device_stats() -> DeviceStats:
+    """Count this machine's GPUs and cores. TensorFlow must have been started."""
     import tensorflow as tf
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

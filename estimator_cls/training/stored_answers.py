@@ -27,7 +27,7 @@ class SplitAnswers(NamedTuple):
 
     @classmethod
     def of(cls, examples: Sequence[Example], probabilities: np.ndarray, info: ModelInfo) -> Self:
-        """Score the probabilities of the model that `info` describes against the examples' labels."""
+        """Score the probabilities of the model that `info` describes against the labels."""
         targets, rule = targets_of(examples, probabilities.shape[1]), DecisionRule.stored_in(info)
         return cls(examples, Scores(probabilities, targets, rule, info.get("ap_method", "exact")))
 

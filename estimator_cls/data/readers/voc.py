@@ -104,7 +104,7 @@ def read_voc(root: Path, config: DataConfig, id_prefix: str = "") -> Listing:
             objects = _objects(folders[0] / annotations[stem], config)
         except (ElementTree.ParseError, ValueError, LookupError, OSError) as error:
             reason = f"damaged annotation: {printable(annotations[stem])}: {error}"
-            listing.skipped.append(Skipped(name, reason))
+            listing.skipped.append(Skipped(name, reason, at=len(listing.entries), split=split))
             continue
         if not config.boxes:
             labels = tuple(sorted({label for label, _ in objects}))

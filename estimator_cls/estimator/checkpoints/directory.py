@@ -26,19 +26,25 @@ def prefix_of(checkpoint_path: str | Path) -> str:
 
 
 class Checkpoints:
+    """The checkpoints under a model folder. Each appears whole, by a rename."""
+
     def __init__(self, model_dir: Path) -> None:
         self.folder = model_dir / "checkpoints"
 
     def steps(self) -> list[int]:
+        """List the saved steps, oldest first."""
         return list_versions(self.folder)
 
     def prefix(self, step: int) -> str:
+        """The path by which TensorFlow reads a step's variables."""
         return str(self.folder / str(step) / _PREFIX)
 
     def latest(self) -> str | None:
+        """The prefix of the newest checkpoint, if there is one."""
         return next((self.prefix(step) for step in reversed(self.steps())), None)
 
     def read_state(self, step: int) -> TrainingState:
+        """Read a step's state. Raise OSError or LookupError if it is missing or damaged."""
         return TrainingState.read(self.folder / str(step) / _STATE)
 
     def newest_state(self) -> TrainingState | None:
@@ -49,9 +55,11 @@ class Checkpoints:
             return None
 
     def update_state(self, state: TrainingState) -> None:
+        """Replace the state of a checkpoint that exists."""
         state.write(self.folder / str(state.step) / _STATE)
 
     def save(self, state: TrainingState, write_variables: Callable[[str], None]) -> None:
+        """Save the state's step, with the variables that `write_variables` puts at a prefix."""
         if state.step in self.steps():  # The weights are those already saved.
             self.update_state(state)
             return
@@ -71,6 +79,7 @@ class Checkpoints:
     def collect(
         self, keep_max: int | None, every_hours: float | None, best: Collection[int]
     ) -> None:
+        """Delete all but the newest `keep_max`, the `best`, and one for `every_hours`."""
         if not keep_max:
             return
         steps = self.steps()

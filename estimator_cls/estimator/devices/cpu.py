@@ -7,13 +7,13 @@ __all__ = ["choose_kernels", "cpu_features"]
 
 
 def cpu_features() -> set[str]:
-    """Empty where the system does not list them."""
+    """List the CPU's instruction sets. It is empty where the system does not tell."""
     cpuinfo = Path("/proc/cpuinfo")
     return set(cpuinfo.read_text().split()) if cpuinfo.exists() else set()
 
 
 def choose_kernels(convolutions: bool) -> None:
-    """Before TensorFlow is imported. A user's own `TF_ENABLE_ONEDNN_OPTS` stands.
+    """Turn oneDNN on or off, unless the user has. Call it before TensorFlow is imported.
 
     oneDNN is faster, and off by default on some CPUs. But without AVX-512, TensorFlow 2.22 runs
     each convolution of a single image in oneDNN's reference kernel: 40 s for one ResNet-18 pass.

@@ -15,6 +15,8 @@ _users_visible: dict[str, str | None] = {}
 
 @dataclass(frozen=True)
 class Gpu:
+    """A GPU as the driver lists it."""
+
     index: str
     uuid: str = ""
     memory_mb: float | None = None
@@ -51,6 +53,7 @@ def _visible_gpus(installed: list[Gpu], visible: str | None) -> list[Gpu]:
 
 
 def pick_gpus(request: str | None, count: int) -> list[int]:
+    """Turn a `--gpu` value into positions among `count` visible GPUs."""
     if request == "none" or count == 0:
         return []
     if request == "all":

@@ -31,7 +31,7 @@ _log = logging.getLogger(__name__)
 
 @contextlib.contextmanager
 def _muted_stderr() -> Iterator[None]:
-    """TensorFlow's libraries log while they load, before any log level applies."""
+    """Hide what TensorFlow's libraries log while they load, before any log level applies."""
     sys.stderr.flush()
     with tempfile.TemporaryFile() as captured:
         original = os.dup(2)
@@ -50,7 +50,7 @@ def _muted_stderr() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _without_gc() -> Iterator[None]:
-    """The import makes a million objects that never die, and collecting rescans them often."""
+    """Pause the garbage collector, which would keep rescanning the import's million objects."""
     if "tensorflow" in sys.modules or not gc.isenabled():
         yield
         return
@@ -118,8 +118,15 @@ def start_tensorflow(
 ) -> None:
     """Import and configure TensorFlow. Call it before anything else imports TensorFlow.
 
-    `convolutions=False` promises a model without any, which allows faster kernels on some CPUs.
-    With `cluster`, the process takes the place in a training job that `TF_CONFIG` gives it.
+    It also turns TF32 off, so that a GPU's float32 answers are those of a CPU.
+
+    Args:
+        config: The GPUs, memory and threads. The default takes the first GPU, if there is one.
+        convolutions: False promises a model without any, which allows faster kernels on some CPUs.
+        cluster: Take the place in a training job that `TF_CONFIG` gives this process.
+
+    Raises:
+        InputError: A GPU that was asked for is missing, or `TF_CONFIG` is wrong.
     """
     config = config or SessionConfig()
     task = task_from_environment() if cluster else None

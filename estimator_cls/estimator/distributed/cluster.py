@@ -18,7 +18,7 @@ _EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "work
 
 @dataclass(frozen=True)
 class Task:
-    """The default is a process that trains alone."""
+    """This process's place in a job. The default is a process that trains alone."""
 
     kind: str = "chief"
     index: int = 0
@@ -34,14 +34,16 @@ class Task:
 
     @property
     def is_evaluator(self) -> bool:
+        """Whether this process evaluates and does not train."""
         return self.kind == "evaluator"
 
     @property
     def is_chief(self) -> bool:
-        """Without a task called `chief`, the first worker is the chief."""
+        """Whether this process writes the run. Without a `chief`, the first worker does."""
         return (self.kind, self.index) == self.members[0]
 
     def describe(self, rank: int) -> str:
+        """Name the trainer of a rank, for messages."""
         kind, index = self.members[rank]
         name = "the chief" if kind == "chief" else f"worker {index}"
         return f"{name} ({self.trainers[kind][index]})" if self.trainers else name
@@ -76,6 +78,7 @@ def _check_cluster(cluster: object) -> dict[str, list[str]]:
 
 
 def task_from_environment() -> Task:
+    """Read `TF_CONFIG`. Raise `InputError` if it describes no usable job."""
     try:
         given = json.loads(os.environ.get("TF_CONFIG", "").strip() or "{}")
     except ValueError as error:

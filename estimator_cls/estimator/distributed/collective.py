@@ -109,6 +109,7 @@ class CollectiveGroup(WorkerGroup):
         return [row.tobytes() for row in rows.numpy()]
 
     def gather_bytes(self, content: bytes) -> list[bytes]:
+        """Return every member's `content`, by rank."""
         # TensorFlow orders the rows by device name, so each says whose it is.
         head = (len(content) * self.size + self.rank).to_bytes(8, "little")
         rows = self._all_gather(head + content[:_FIRST_ROUND_BYTES], 8 + _FIRST_ROUND_BYTES)
@@ -167,6 +168,7 @@ class CollectiveGroup(WorkerGroup):
 
     @contextlib.contextmanager
     def together(self) -> Iterator[None]:
+        """Wait for the peers, then watch them, and turn the loss of one into a `RunError`."""
         if self._watching:
             with self._explaining_loss():
                 yield

@@ -61,7 +61,7 @@ def beating(model_dir: Path, task: str) -> Iterator[None]:
 
 
 class Heartbeat:
-    """Another task's signs of life. What its file holds at first is from an earlier start."""
+    """Listens to another task's heartbeat. What its file holds at first is an earlier start's."""
 
     def __init__(self, model_dir: Path, task: str, session: SessionConfig) -> None:
         self._file, self._task, self._session = _file_of(model_dir, task), task, session

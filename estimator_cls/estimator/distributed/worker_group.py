@@ -65,6 +65,7 @@ class WorkerGroup:
 
     @property
     def is_chief(self) -> bool:
+        """Whether this member writes the run."""
         return self.task.is_chief
 
     def gather_bytes(self, content: bytes) -> list[bytes]:
@@ -84,6 +85,7 @@ class WorkerGroup:
         return [_unpacked(content) for content in self.gather_bytes(_packed(arrays))]
 
     def from_chief(self, value: _T) -> _T:
+        """Return the chief's JSON `value` on every member."""
         return cast(_T, self.gather(value if self.rank == 0 else None)[0])
 
     def any_of(self, flags: Sequence[bool]) -> Sequence[bool]:
@@ -107,10 +109,11 @@ _current = WorkerGroup()
 
 
 def current_group() -> WorkerGroup:
-    """Alone, unless `start_tensorflow(..., cluster=True)` has found a `TF_CONFIG`."""
+    """This process's group. It is alone unless `start_tensorflow` has joined a cluster."""
     return _current
 
 
 def set_current_group(group: WorkerGroup) -> None:
+    """Make `group` this process's group."""
     global _current
     _current = group

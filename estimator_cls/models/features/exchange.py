@@ -15,7 +15,7 @@ _BYTES_PER_ROUND = 64 * 2**20
 
 
 def _holdings(group: WorkerGroup, store: FeatureStore, examples: Sequence[Example]) -> np.ndarray:
-    """bool [workers, examples]"""
+    """Find which worker has which example, as bool [workers, examples]."""
     own = np.array([example.digest in store for example in examples], bool)
     return np.stack([held for (held,) in group.gather_arrays([own])])
 

@@ -1,4 +1,7 @@
-"""Runs the frozen part of a classifier over images, once."""
+"""Runs the frozen part of a classifier over images, once.
+
+It runs in TensorFlow: LiteRT is slower than bfloat16, and takes seconds to convert a network.
+"""
 
 import contextlib
 import dataclasses
@@ -46,7 +49,7 @@ class Pass:
 def _two_at_a_time(
     function: Callable[[tf.Tensor], list[tf.Tensor]], batches: Iterable[tf.Tensor]
 ) -> Iterator[list[tf.Tensor]]:
-    """Map `function` in order. The second batch uses the cores that the first one's small ops leave idle."""
+    """Map `function` in order. A second batch uses the cores that small ops leave idle."""
     with ThreadPoolExecutor(2) as threads:
         running: deque[Future[list[tf.Tensor]]] = deque()
         for batch in batches:
@@ -75,7 +78,7 @@ class Extractor:
         self._block_digest = functools.cache(self._hash_block)
 
     def rows(self, examples: Sequence[Example], wanted: Pass, title: str, via: int = 0) -> Rows:
-        """The examples' activations. tf.Tensor that have to be made are also kept at depth `via`."""
+        """Get the examples' activations. Any that have to be made are also kept at depth `via`."""
         store, group = self._store(wanted), current_group()
         distinct = list({example.digest: example for example in examples}.values())
         depths = (via, wanted.depth) if via else (wanted.depth,)
@@ -130,7 +133,7 @@ class Extractor:
         return digest.hexdigest()
 
     def _behaviour(self, depth: int) -> str:
-        """A user's model can change its arithmetic and keep its name and weights."""
+        """Hash what a user's model computes, which can change while its name and weights stay."""
         noise = np.random.default_rng(0).uniform(0, 255, (1, *self._classifier.shape_at(0)))
         activations = self._classifier.run(tf.constant(noise, tf.float32), 0, depth)
         return hashlib.sha256(np.ascontiguousarray(activations).data).hexdigest()

@@ -32,6 +32,7 @@ class Rows:
         return len(self._places)
 
     def load(self) -> None:
+        """Read all the rows into memory."""
         self._loaded = self[np.arange(len(self))]
         self._shards = []
 
@@ -46,6 +47,8 @@ class Rows:
 
 
 class FeatureStore:
+    """One folder of shards, whose rows are found by an image's digest."""
+
     def __init__(self, folder: Path, shape: tuple[int, ...]) -> None:
         self._folder = folder
         self.shape = shape
@@ -101,5 +104,6 @@ class FeatureStore:
         self._open(path)
 
     def rows(self, digests: Sequence[str]) -> Rows:
+        """Look up the rows of some images, all of which must be there."""
         places = np.array([self._places[digest.encode()] for digest in digests])
         return Rows(self._shards, places, self.shape)

@@ -142,7 +142,7 @@ def _users_model(network: Network, size: _Size, options: Mapping[str, object]) -
 
 
 def _image_to_features(model: keras.Model, size: _Size, network: Network) -> keras.Model:
-    """`model` as a functional one with a single input and output."""
+    """Return `model` as a functional one from an image to features, or refuse it."""
     if not isinstance(model, keras.Layer):
         raise InputError(f"{network.name} gave a {type(model).__name__}. Return a keras.Model.")
     if not getattr(model, "inputs", None):

@@ -34,12 +34,13 @@ def _over_replicas(
 
 
 class FusedBatchNormalization(keras.layers.BatchNormalization):
-    """For channels-last images. Like PyTorch, it averages the unbiased variance."""
+    """BatchNorm for channels-last images. Like PyTorch's, it averages the unbiased variance."""
 
     # On a GPU, the fused kernel has no deterministic gradient under the stored statistics.
     deterministic = False
 
     def call(self, inputs: tf.Tensor, training: bool | None = None, mask: None = None) -> tf.Tensor:
+        """Normalise `inputs`, and in training update the stored statistics."""
         learning = bool(training and self.trainable)
         mean, variance = self.moving_mean.value, self.moving_variance.value
         gamma = self.gamma.value if self.scale else tf.ones_like(mean)

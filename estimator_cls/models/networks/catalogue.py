@@ -14,6 +14,8 @@ _Triple = tuple[float, float, float]
 
 @dataclass(frozen=True)
 class Network:
+    """What is known of a network before it is built."""
+
     name: str
     # A keras-hub preset, a function of `keras.applications`, a `.keras` file or a plug-in.
     source: str
@@ -46,15 +48,18 @@ class Network:
 
     @property
     def users_own(self) -> bool:
+        """Whether it comes from the user's file or plug-in."""
         return self.kind in ("file", "plugin")
 
     def gflops_at(self, size: tuple[int, int]) -> float:
+        """The cost of one forward pass at an input size."""
         pixels = size[0] * size[1]
         if self.kind == "small_cnn":  # It strides a large image down before it does any work.
             pixels = min(pixels, 48 * 48)
         return self.gflops * pixels / self.image_size**2
 
     def check_size(self, size: tuple[int, int]) -> None:
+        """Raise `InputError`, with the nearest size that works, if it cannot take `size`."""
         if (patch := self.patch_size) and (size[0] != size[1] or size[0] % patch):
             rule = f"square images whose side is a multiple of {patch}"
             nearest = str(max(round(max(size) / patch), 1) * patch)
@@ -233,11 +238,12 @@ NETWORKS = {network.name: network for network in _RECORDS}
 
 
 def has_convolutions(name: str | None) -> bool:
-    """False only for the listed transformers, whose patches go through a matrix product."""
+    """Whether a network may have convolutions. The listed transformers have none."""
     return not (name in NETWORKS and NETWORKS[name].transformer)
 
 
 def cannot_simulate(name: str, reason: str) -> InputError:
+    """Word the refusal of quantisation-aware training for a network."""
     return InputError(
         f"train.quant cannot simulate {name}: {reason}. Train in float and use `estimator-cls "
         "export --quantize dynamic`, or use a ResNet V1, MobileNet V1 or V2, Inception V3, VGG or "

@@ -22,6 +22,7 @@ _RESAMPLING = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "area
 
 
 def download_failed(preset: str, error: Exception) -> RunError:
+    """Word a failed download for the user, with the ways around it."""
     reason = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
     return RunError(
         f"Could not get {preset} ({reason}). Check the name and the connection, and set HF_TOKEN "

@@ -18,6 +18,7 @@ def _unit(x: keras.KerasTensor, filters: int, name: str, stride: int = 1) -> ker
 
 
 def build_small_cnn(size: tuple[int, int]) -> keras.Model:
+    """Build five convolutions for images of a size, behind a stem if they are large."""
     x = images = keras.Input((*size, 3))
     stems = 0
     while min(x.shape[1:3]) > _WORKING_SIDE:
