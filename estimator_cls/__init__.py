@@ -67,7 +67,7 @@ _MODULES = [
 def __getattr__(name: str) -> Any:
     for module_name in _MODULES if name in __all__ else ():
         module = importlib.import_module(f"{__name__}.{module_name}")
-        if name in module.__all__:
+        if hasattr(module, name):
             return getattr(module, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

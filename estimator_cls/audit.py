@@ -11,7 +11,6 @@ from absl import flags
 
 from estimator_cls import atomic, cache
 from estimator_cls.cli import Command
-from estimator_cls.cli.data_flags import add_data_flags
 from estimator_cls.config import Config
 from estimator_cls.data.classes import some
 from estimator_cls.data.index import DataIndex, split_named
@@ -28,7 +27,7 @@ _SHOWN_ISSUES = 5
 _command = Command(
     "audit", "Find likely label errors, copies, leaks between splits, outliers and tiny classes."
 )
-add_data_flags(_command)
+_command.data_flags()
 _command.flag(
     flags.DEFINE_multi_string,
     "output",
@@ -42,9 +41,9 @@ for _name, _key, _help in (
     ("network", "model.network", "The pretrained network for the features. Default: dinov2_small."),
     ("image_size", "model.image_size", "The network's input. Default: what train would choose."),
     ("preset", "train.preset", "fast, balanced or accurate, as for train."),
-    ("gpu", "session.gpu", "0, or none. Default: the first GPU, if any."),
 ):
     _command.config_flag(_name, _key, _help)
+_command.gpu_flag()
 
 
 def _outputs(config: Config) -> list[Path]:

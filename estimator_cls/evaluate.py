@@ -14,9 +14,7 @@ from absl import flags
 from rich.console import Console
 
 from estimator_cls import api, atomic
-from estimator_cls.cli import Command
-from estimator_cls.cli.data_flags import add_data_flags
-from estimator_cls.cli.optional_values import STDOUT, with_stdout_values
+from estimator_cls.cli import ANY_MODEL, STDOUT, Command
 from estimator_cls.data.outputs import check_outside_data
 from estimator_cls.errors import InputError
 from estimator_cls.inference.evaluation_tables import headline, tables, write_tensorboard
@@ -27,27 +25,20 @@ __all__ = ["main"]
 _log = logging.getLogger("estimator_cls.evaluate")
 _command = Command("evaluate", __doc__)
 _FLAGS = _command.flags
-_command.flag(
-    flags.DEFINE_string,
-    "model",
-    None,
-    "A run folder (its best export), an export, <run>/checkpoints/<step>, a .tflite or a .onnx.",
-)
-add_data_flags(_command)
+_command.flag(flags.DEFINE_string, "model", None, ANY_MODEL)
+_command.data_flags()
 for _define, _name, _default, _help in (
     (flags.DEFINE_string, "split", None, "The split to score, or all. Default: test, else val."),
     (flags.DEFINE_list, "top_k", None, "Report accuracy at each k: 1,3,5. Default: 5."),
     (flags.DEFINE_integer, "batch_size", 32, "Images at a time."),
     (flags.DEFINE_integer, "max_batches", None, "Score this many batches, spread over the split."),
-    (flags.DEFINE_string, "json", None, "Print JSON, or with a value, write it to that file."),
     (flags.DEFINE_string, "tensorboard", None, "A log folder, or none. Default: the run's own."),
     (flags.DEFINE_bool, "watch", False, "Score each checkpoint of a run until its training ends."),
     (flags.DEFINE_float, "timeout", 3600, "With --watch, seconds to wait for a new checkpoint."),
 ):
     _command.flag(_define, _name, _default, _help)
-_command.config_flag(
-    "gpu", "session.gpu", "0, or none. Default: the first GPU; with --watch, none."
-)
+_command.output_flag("json", "Print JSON, or with a value, write it to that file.")
+_command.gpu_flag("the first GPU; with --watch, none")
 
 
 def _evaluate() -> None:
@@ -106,7 +97,7 @@ def _record(result: api.Evaluation, json_text: str) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command with `argv`, or the program's arguments, and return its exit status."""
-    return _command.run(_evaluate, with_stdout_values(argv, "--json"))
+    return _command.run(_evaluate, argv)
 
 
 if __name__ == "__main__":

@@ -7,14 +7,13 @@ from pathlib import Path
 from absl import flags
 
 from estimator_cls.cli import Command
-from estimator_cls.cli.data_flags import add_data_flags
 from estimator_cls.errors import InputError, did_you_mean
 
 __all__ = ["main"]
 
 _command = Command("explain", "Draw a heat map over each image: where the model found a class.")
 _command.flag(flags.DEFINE_string, "model", None, "A run folder, or a checkpoint or export in one.")
-add_data_flags(_command)
+_command.data_flags()
 _command.flag(flags.DEFINE_string, "output", "heat_maps", "The folder to write into.")
 _command.flag(
     flags.DEFINE_string, "class", None, "The class to draw. Default: each image's top one."
@@ -23,7 +22,7 @@ _command.flag(flags.DEFINE_string, "split", "all", "train, val, test or all.")
 _command.flag(
     flags.DEFINE_integer, "count", None, "Draw only this many, evenly spread.", lower_bound=1
 )
-_command.config_flag("gpu", "session.gpu", "0, or none. Default: the first GPU, if any.")
+_command.gpu_flag()
 
 
 def _check_output(output: Path) -> None:

@@ -11,7 +11,6 @@ from absl import flags
 
 from estimator_cls import api
 from estimator_cls.cli import Command
-from estimator_cls.cli.data_flags import add_data_flags
 from estimator_cls.errors import InputError
 
 __all__ = ["main"]
@@ -28,10 +27,10 @@ for _name, _key, _help in (
     ("quantize", "export.quantize", "float16, dynamic or int8. Default: none."),
     ("max_accuracy_drop", "export.max_accuracy_drop", "Points that it may lose. Default: 1."),
     ("eval_data", "data.eval_path", "Validation images kept apart from --data."),
-    ("gpu", "session.gpu", "0, or none. Default: the first GPU, if any."),
 ):
     _command.config_flag(_name, _key, _help)
-add_data_flags(_command)
+_command.gpu_flag()
+_command.data_flags()
 
 
 def _export() -> None:

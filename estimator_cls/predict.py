@@ -9,21 +9,14 @@ from collections.abc import Sequence
 from absl import flags
 
 from estimator_cls import api
-from estimator_cls.cli import Command
-from estimator_cls.cli.data_flags import add_data_flags
-from estimator_cls.cli.optional_values import STDOUT
+from estimator_cls.cli import ANY_MODEL, STDOUT, Command
 
 __all__ = ["main"]
 
 _command = Command("predict", __doc__)
 _FLAGS = _command.flags
-_command.flag(
-    flags.DEFINE_string,
-    "model",
-    None,
-    "A run folder (its best export), an export, <run>/checkpoints/<step>, a .tflite or a .onnx.",
-)
-add_data_flags(_command)
+_command.flag(flags.DEFINE_string, "model", None, ANY_MODEL)
+_command.data_flags()
 for _define, _name, _default, _help in (
     (flags.DEFINE_string, "server", None, "In place of --model: http://host:8501, or host:8500."),
     (flags.DEFINE_string, "model_name", "model", "The model's name on that server."),
@@ -37,7 +30,7 @@ for _define, _name, _default, _help in (
     (flags.DEFINE_list, "layers", [], "Add these inner layers to a .npz file, from a checkpoint."),
 ):
     _command.flag(_define, _name, _default, _help)
-_command.config_flag("gpu", "session.gpu", "0, or none. Default: the first GPU, if any.")
+_command.gpu_flag()
 
 
 def _predict() -> None:

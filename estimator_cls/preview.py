@@ -7,7 +7,6 @@ from pathlib import Path
 from absl import flags
 
 from estimator_cls.cli import Command
-from estimator_cls.cli.data_flags import add_data_flags
 from estimator_cls.errors import InputError
 
 __all__ = ["main"]
@@ -18,7 +17,7 @@ _DEFAULT_BATCH_SIZE = 32
 _command = Command(
     "preview", "Draw training images beside their augmented forms, from the training pipeline."
 )
-add_data_flags(_command)
+_command.data_flags()
 _command.flag(flags.DEFINE_string, "output", "preview.png", "The sheet: a .png or .html file.")
 _command.flag(
     flags.DEFINE_integer, "count", 16, "How many images to draw.", lower_bound=1, upper_bound=1000

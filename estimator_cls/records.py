@@ -7,7 +7,6 @@ from pathlib import Path
 from absl import flags
 
 from estimator_cls.cli import Command
-from estimator_cls.cli.data_flags import add_data_flags
 from estimator_cls.errors import InputError
 
 __all__ = ["main"]
@@ -16,7 +15,7 @@ _command = Command(
     "records",
     "Write any data set as sharded TFRecords, with its class names in metadata.json.",
 )
-add_data_flags(_command)
+_command.data_flags()
 _command.flag(flags.DEFINE_string, "output", None, "A new or empty folder for the records.")
 _command.flag(
     flags.DEFINE_integer,

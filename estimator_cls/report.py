@@ -27,9 +27,9 @@ for _name, _key, _help in (
     ("eval_data", "data.eval_path", "The run's validation data, if it has moved."),
     ("image_root", "data.image_root", "The folder that a manifest's paths start from."),
     ("cache_dir", "project.cache_dir", "The cache folder that runs share."),
-    ("gpu", "session.gpu", "0, or none. Default: the first GPU, if any."),
 ):
     _command.config_flag(_name, _key, _help)
+_command.gpu_flag()
 
 
 def _report() -> None:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from estimator_cls import api
 from estimator_cls.cli import Command
-from estimator_cls.cli.data_flags import add_data_flags
 from estimator_cls.runs.folder import RunFolder
 
 __all__ = ["main"]
@@ -16,7 +15,7 @@ _command = Command(
     "Train an image classifier and export it for TensorFlow Serving. Without --data, run a demo.\n"
     "The same command again resumes the run. docs/configuration.md lists the keys for --set.",
 )
-add_data_flags(_command)
+_command.data_flags()
 for _name, _key, _help in (
     ("eval_data", "data.eval_path", "Validation images kept apart from --data."),
     ("model_dir", "project.model_dir", "The run folder. Default: runs/<data name>."),

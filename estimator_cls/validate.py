@@ -14,9 +14,7 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 from estimator_cls import atomic
-from estimator_cls.cli import Command
-from estimator_cls.cli.data_flags import add_data_flags
-from estimator_cls.cli.optional_values import STDOUT, with_stdout_values
+from estimator_cls.cli import STDOUT, Command
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.devices.startup import start_tensorflow
 from estimator_cls.serving.answers import TOLERANCE
@@ -40,7 +38,7 @@ _text(
 _text("serving_version", DEFAULT_SERVING_VERSION, "The server's version, or an op list's path.")
 _amount("tolerance", TOLERANCE, "How far two float answers may differ.")
 _command.flag(flags.DEFINE_list, "skip", [], "Checks to waive, separated by commas.")
-add_data_flags(_command)
+_command.data_flags()
 _text("split", None, "The split of --data to score: by default test, else val.")
 _command.flag(
     flags.DEFINE_multi_string,
@@ -54,14 +52,16 @@ _text("server", None, "Compare with a live server over REST: http://host:8501.")
 _text("grpc_server", None, "Compare with a live server over gRPC: host:8500.")
 _text("model_name", "model", "The model's name on that server.")
 _text("push_to", None, "Publish a passing export as the next version in this folder.")
-_text("json", None, "Print JSON in place of the table, or with a value, write it to that file.")
-_text("junit", None, "The same, for JUnit XML.")
+_command.output_flag(
+    "json", "Print JSON in place of the table, or with a value, write it to that file."
+)
+_command.output_flag("junit", "The same, for JUnit XML.")
 _command.config_flag("gpu", "session.gpu", "The GPU to run the export on. By default, none.")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the `validate` command, and return its exit status."""
-    return _command.run(_validate, with_stdout_values(argv, "--json", "--junit"))
+    return _command.run(_validate, argv)
 
 
 def _validate() -> int:

@@ -12,6 +12,8 @@ __all__ = ["FinalExporter", "LatestExporter"]
 class LatestExporter(SavedModelExporter):
     """Exports after every evaluation."""
 
+    _FINAL_ONLY = False
+
     def export(
         self,
         estimator: Estimator,
@@ -21,16 +23,12 @@ class LatestExporter(SavedModelExporter):
         is_the_final_export: bool,
     ) -> Path | None:
         """Publish the checkpoint, if it is due and has not been published."""
-        if not self._due(is_the_final_export):
+        if self._FINAL_ONLY and not is_the_final_export:
             return None
         return self._publish(estimator, export_path, checkpoint_path, eval_result)
-
-    def _due(self, is_the_final_export: bool) -> bool:
-        return True
 
 
 class FinalExporter(LatestExporter):
     """Exports the last weights when training ends, whether by its steps, its input or a hook."""
 
-    def _due(self, is_the_final_export: bool) -> bool:
-        return is_the_final_export
+    _FINAL_ONLY = True

@@ -18,7 +18,7 @@ from estimator_cls.inference.prediction_rows import Prediction, predictions
 from estimator_cls.predictors.interface import Predictor
 from estimator_cls.predictors.opening import open_predictor
 from estimator_cls.runs.model_paths import find_model
-from estimator_cls.serving.predictor import ServerPredictor
+from estimator_cls.serving.remote_model import ServerPredictor
 
 __all__ = ["STDOUT", "Labelling", "PredictionFile"]
 

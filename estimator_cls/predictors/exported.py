@@ -27,8 +27,10 @@ class SavedModelPredictor(Predictor):
         super().__init__(str(model.path), read_labels(model.path), manifest.info, manifest.step)
         self.model = model
         self._extras = {name: INSPECTED[name] for name in extras}
-        names = ["probabilities", *(["predicted"] if self.rule.multi_label else [])]
-        self._outputs = {name: self.info.get("output_names", {}).get(name, name) for name in names}
+        renamed = self.info.get("output_names", {})
+        self._outputs = {"probabilities": renamed.get("probabilities", "probabilities")}
+        if self.rule.multi_label and "predicted" in model.signature(DEFAULT_SIGNATURE).outputs:
+            self._outputs["predicted"] = "predicted"
 
     @classmethod
     def open(cls, export: Path, extras: Sequence[str] = ()) -> Self:

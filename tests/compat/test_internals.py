@@ -1,4 +1,4 @@
-"""Each private name and patch, on its own, so that an upgrade that breaks one is named by a test."""
+"""Each private name and patch on its own, so that a test names what an upgrade breaks."""
 
 import inspect
 import re

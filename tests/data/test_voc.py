@@ -1,5 +1,7 @@
 import pytest
 
+from estimator_cls.config import DataConfig
+from estimator_cls.data import streaming
 from estimator_cls.errors import InputError
 from tests.data.views import ids_by_split, labels, reasons
 
@@ -61,3 +63,13 @@ def test_faults(voc, put, load):
     put("VOC2007/ImageSets/Main/train.txt", content="2")
     with pytest.raises(InputError, match="lists 2 for both train and val"):
         load(voc)
+
+
+def test_a_damaged_annotation_keeps_its_place_and_its_split(voc, put):
+    put("VOC2007/Annotations/2.xml", content="<annotation>")
+
+    def listed(split):
+        with streaming.listed(DataConfig(path=voc), split, None) as (_, images):
+            return [image.id[-5] for image in images]
+
+    assert (listed("all"), listed("train")) == (["1", "2", "3"], ["1"])

@@ -13,6 +13,7 @@ from estimator_cls.exporters import BestExporter, FinalExporter, LatestExporter
 from estimator_cls.hooks import EarlyStoppingHook
 from estimator_cls.predictors.graph_model import GraphModel
 from estimator_cls.runs.manifest import read_manifest
+from estimator_cls.runs.model_paths import find_export
 from estimator_cls.serving.answers import read_answers
 from estimator_cls.serving.warmup import replay_warmup
 from tests.killing import KillAt, Killed
@@ -90,7 +91,7 @@ def test_a_waiting_best_is_exported_with_its_own_weights(toy):
             toy.eval_input, checkpoint_path=toy.folder / f"run/checkpoints/{step}"
         )
         expected = [row["y"] for row in rows]
-        export = versions.find_export(toy.folder / "run/export" / name)
+        export = find_export(toy.folder / "run/export" / name)
         with GraphModel(export) as model:
             np.testing.assert_allclose(model.run("", {"x": toy.X})["y"], expected, atol=1e-5)
         in_python = tf.saved_model.load(str(export)).signatures["serving_default"](x=toy.X)
@@ -109,7 +110,7 @@ def test_latest_keeps_the_newest_and_stores_no_real_inputs(toy):
         toy.estimator(), 4, exporters=[LatestExporter("latest", toy.receiver, exports_to_keep=2)]
     )
     assert exported(toy, "latest") == [3, 4]
-    export = versions.find_export(toy.folder / "run/export/latest")
+    export = find_export(toy.folder / "run/export/latest")
     with GraphModel(export) as model:
         assert replay_warmup(model, export) == 1
     assert not read_answers(export)["serving_default"][0]["x"].any()

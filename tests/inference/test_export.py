@@ -30,14 +30,14 @@ def float_files(trained_run, tmp_path_factory):
 
 
 @pytest.fixture
-def dark_calibration(monkeypatch):
-    """Ranges taken from nearly black images clip the real ones: real damage to a real file."""
+def flat_calibration(monkeypatch):
+    """Ranges taken from flat grey images clip the real ones: real damage to a real file."""
     convert = conversion._convert
 
-    def on_dark_images(graph, kind, quantize, batches):
-        return convert(graph, kind, quantize, lambda: (batch / 255 for batch in batches()))
+    def on_flat_images(graph, kind, quantize, batches):
+        return convert(graph, kind, quantize, lambda: (batch / 255 + 127 for batch in batches()))
 
-    monkeypatch.setattr(conversion, "_convert", on_dark_images)
+    monkeypatch.setattr(conversion, "_convert", on_flat_images)
 
 
 def test_the_files_need_only_their_runtimes(trained_run, float_files):
@@ -119,7 +119,7 @@ def test_quantised_files_are_smaller_and_as_good(
         assert maps.count(np.float32) == 2 < maps.count(np.int8)  # The image, and the head's input.
 
 
-def test_a_damaging_quantisation_is_refused(trained_run, dark_calibration, tmp_path, capsys):
+def test_a_damaging_quantisation_is_refused(trained_run, flat_calibration, tmp_path, capsys):
     file = tmp_path / "m.tflite"
     flags = [f"--model_dir={trained_run}", "--quantize=int8", f"--output={file}"]
     assert export.main(flags) == 1
@@ -130,7 +130,7 @@ def test_a_damaging_quantisation_is_refused(trained_run, dark_calibration, tmp_p
     assert file.exists()
 
 
-def test_a_refusal_keeps_the_runs_other_results(image_folder, dark_calibration, tmp_path):
+def test_a_refusal_keeps_the_runs_other_results(image_folder, flat_calibration, tmp_path):
     settings = TINY | {"export.exporters": "best,final,tflite", "export.quantize": "int8"}
     result = api.train(image_folder, tmp_path / "run", config=Config(), settings=settings)
     assert result.summary["status"] == "finished" and result.summary["test"]
@@ -188,7 +188,7 @@ def test_rounding_stays_on_the_grid_and_its_errors_cancel(window):
 
 
 def test_an_onnx_file_keeps_activations_that_int8_damages_in_float(
-    trained_run, float_files, dark_calibration, tmp_path
+    trained_run, float_files, flat_calibration, tmp_path
 ):
     result = api.export(trained_run, tmp_path / "m.onnx", quantize="int8", config=Config())
     assert result.comparison.converted.name == "onnx int8 weights"

@@ -34,7 +34,9 @@ def table(caplog):
 def as_run_folder(run):
     folder = Path(run.estimator.model_dir)
     save_config(run.config, folder / "config.yaml")
-    (folder / "labels.txt").write_text("".join(f"{name}\n" for name in run.params["class_names"]))
+    (folder / "labels.txt").write_text(
+        "".join(f"{name}\n" for name in run.params["model"].class_names)
+    )
     return folder
 
 

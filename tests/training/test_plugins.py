@@ -146,7 +146,7 @@ TOPPED = "keras.Sequential([keras.Input(input_shape), keras.layers.Dense(3, 'sof
         ("objective", "def make(logits):\n  return logits[9, 9, 9]", r"own.py, line 3: "),
         ("objective", "def make(logits): return logits", r"a loss of shape \(2, 3\)"),
         ("objective", "def make(logits): return logits[:, 0], {'loss': logits}", "metric 'loss'"),
-        ("optimizer", "def make(): return 'adam'", "gave a str. Return a keras.Optimizer"),
+        ("optimizer", "def make(): return 'adam'", "gave a str. Name a subclass of Optimizer"),
         ("architecture", "def make(): ...", "gave a NoneType. Return a keras.Model"),
         ("architecture", f"def make(input_shape): return {GROUPED}", "needs XLA"),
         ("architecture", f"def make(input_shape): return {TOPPED}", "ends in the softmax layer"),

@@ -56,7 +56,7 @@ def read_records(
                 _, source = locate(record.filename, image_root)
             record_id = record.id or record.filename or place
             entry = Entry(record_id, source, (), split, record.group or None)
-            pending += _examples_in(record, entry, config, listing)
+            pending += _examples_in(record, entry, config, listing, len(pending))
         expected = metadata.shards.get(name, 0) if metadata else 0
         reason = "damaged record: it is missing from its file"
         listing.skipped += [
@@ -71,7 +71,7 @@ def read_records(
 
 
 def _examples_in(
-    record: Record, entry: Entry, config: DataConfig, listing: Listing
+    record: Record, entry: Entry, config: DataConfig, listing: Listing, position: int
 ) -> list[Pending]:
     if not config.boxes:
         if record.labels or record.texts:
@@ -82,7 +82,8 @@ def _examples_in(
         return []
     per_box = (record.box_labels, record.box_texts, record.box_ids)
     if any(own and len(own) != len(record.box_corners) for own in per_box):
-        listing.skipped.append(Skipped(entry.id, "damaged record: its box lists differ in length"))
+        reason = "damaged record: its box lists differ in length"
+        listing.skipped.append(Skipped(entry.id, reason, at=position, split=entry.split))
         return []
     examples = []
     for at, (xmin, ymin, xmax, ymax) in enumerate(record.box_corners):

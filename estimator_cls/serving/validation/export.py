@@ -117,12 +117,8 @@ class Export:
     def predictor(self) -> SavedModelPredictor:
         """The loaded export, as a classifier of image files."""
         model = self.model
-        # Built as single-label, so that it does not fetch `predicted`: scoring needs only the
-        # probabilities, and another exporter's model has no such output.
-        info = self.info | {"multi_label": False, "input_name": self.image_input}
-        predictor = SavedModelPredictor(model, manifest.Manifest(model=dict(info)))
-        predictor.info["multi_label"] = self.multi_label
-        return predictor
+        info = self.info | {"multi_label": self.multi_label, "input_name": self.image_input}
+        return SavedModelPredictor(model, manifest.Manifest(model=dict(info)))
 
     def require_if_ours(self, missing: Path) -> None:
         """Fail over a missing file if this project wrote the export.

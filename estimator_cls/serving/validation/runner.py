@@ -125,7 +125,7 @@ def _check_options(options: ValidationOptions, path: Path) -> None:
         if not options.baseline.is_dir() or any(options.baseline.glob("[!.]*")):
             _find(options.baseline)  # A wrong path is bad usage, not the export's fault.
     if target := options.push_to:
-        if RunFolder(target).summary_file.exists():
+        if RunFolder(target).is_run:
             raise InputError(f"--push_to {target} is a run folder. Give the server's own folder.")
         if target.is_file() or (target / "saved_model.pb").exists():
             raise InputError(f"--push_to {target} must be a folder of numbered versions.")

@@ -74,7 +74,7 @@ def test_an_export_decodes_on_the_cpu(run, image_folder):
 import sys, numpy as np
 from estimator_cls import start_tensorflow
 start_tensorflow()
-from estimator_cls.serving.loader import GraphModel
+from estimator_cls.predictors.graph_model import GraphModel
 files = np.array([open(sys.argv[2], "rb").read()] * int(sys.argv[3]), object)
 GraphModel(sys.argv[1]).run("", {"image_bytes": files})
 """

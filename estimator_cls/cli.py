@@ -1,5 +1,6 @@
 """One command's flags, its help page, and the translation of errors to exit statuses."""
 
+import itertools
 import os
 import sys
 import textwrap
@@ -13,7 +14,11 @@ from estimator_cls.config.loading import flatten
 from estimator_cls.errors import InputError, RunError, did_you_mean
 from estimator_cls.terminal import log_to_stderr
 
-__all__ = ["Command"]
+__all__ = ["STDOUT", "Command"]
+
+STDOUT = "-"
+# The help of a --model that takes every kind.
+ANY_MODEL = "A run (its best export), an export, <run>/checkpoints/<step>, a .tflite or a .onnx."
 
 
 class Command:
@@ -29,6 +34,7 @@ class Command:
         # Flags that it lacks, each with what to use in its place.
         self.replacements: dict[str, str] = {}
         self._config_keys: dict[str, str] = {}
+        self._may_be_bare: set[str] = set()
 
     def flag(
         self, define: Callable[..., Any], name: str, default: Any, *args: Any, **kwargs: Any
@@ -46,6 +52,34 @@ class Command:
         self.flag(flags.DEFINE_string, "config", None, "A YAML or JSON config file.")
         self.flag(flags.DEFINE_multi_string, "set", [], "section.key=value; may be repeated.")
         self.config_flag("cache_dir", "project.cache_dir", "The cache folder that runs share.")
+
+    def data_flags(self) -> None:
+        """Add --data and its companions, with --config, --set and --cache_dir."""
+        self.config_flag(
+            "data",
+            "data.path",
+            "Class folders, a .zip or .tar, a CSV, TSV or JSON Lines manifest, a Pascal VOC "
+            "folder, or TFRecords (a folder or a quoted glob).",
+        )
+        self.config_flag(
+            "image_root", "data.image_root", "The folder that a manifest's paths start from."
+        )
+        self.config_flag(
+            "strict",
+            "data.strict",
+            "Stop at a bad file or record, and do not skip it.",
+            boolean=True,
+        )
+        self.config_sources()
+
+    def gpu_flag(self, default: str = "the first GPU, if any") -> None:
+        """Add --gpu, for a command that uses at most one."""
+        self.config_flag("gpu", "session.gpu", f"0, or none. Default: {default}.")
+
+    def output_flag(self, name: str, help: str) -> None:
+        """Add a flag that names a file, and is `STDOUT` when it is given bare."""
+        self.flag(flags.DEFINE_string, name, None, help)
+        self._may_be_bare.add(f"--{name}")
 
     def load_config(self) -> Config:
         """The config that the parsed flags describe. It becomes the process-wide default."""
@@ -90,6 +124,10 @@ class Command:
     def _parse(self, arguments: list[str]) -> None:
         see_help = f" See `estimator-cls {self.name} --help`."
         self.flags.unparse_flags()
+        arguments = [  # absl has no flags whose value is optional.
+            f"{word}={STDOUT}" if word in self._may_be_bare and after.startswith("--") else word
+            for word, after in itertools.pairwise([*arguments, "--"])
+        ]
         try:
             _, *stray = self.flags([self.name, *arguments])
         except flags.UnrecognizedFlagError as error:
