@@ -245,9 +245,7 @@ def predict(  # type: ignore[misc]
         top_k=top_k,
         batch_size=batch_size,
         max_batches=max_batches,
-        extras=[
-            name for name, asked in {"logits": logits, "embeddings": embeddings}.items() if asked
-        ],
+        extras=["logits"] * bool(logits) + ["embeddings"] * bool(embeddings),
         layers=[layers] if isinstance(layers, str) else layers,
     )
     return labelling.rows() if output is None else labelling.write(Path(output).expanduser())

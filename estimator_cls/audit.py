@@ -3,11 +3,8 @@
 import dataclasses
 import logging
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
-
-from absl import flags
 
 from estimator_cls import atomic, cache
 from estimator_cls.cli import Command
@@ -29,13 +26,13 @@ _command = Command(
 )
 _command.data_flags()
 _command.flag(
-    flags.DEFINE_multi_string,
     "output",
+    tuple,
     ["audit.html"],
     "A .html page, the findings as .json, or a .csv manifest to correct; may be repeated.",
 )
-_command.flag(flags.DEFINE_string, "split", "all", "train, val, test or all.")
-_command.flag(flags.DEFINE_string, "model", None, "A run whose trained network gives the features.")
+_command.flag("split", str, "all", "train, val, test or all.")
+_command.flag("model", str, None, "A run whose trained network gives the features.")
 for _name, _key, _help in (
     ("eval_data", "data.eval_path", "Validation images kept apart from --data."),
     ("network", "model.network", "The pretrained network for the features. Default: dinov2_small."),
@@ -84,7 +81,9 @@ def _print(findings: "Findings") -> None:
         print(f"  {score:.2f}  {example.id!r}: {given} -> {better}")
 
 
-def _audit() -> None:
+@_command.entry_point
+def main() -> None:
+    """Audit the data, and write the findings."""
     from estimator_cls.data.readers.archive import is_archive
     from estimator_cls.insight.corrections import check_listable
     from estimator_cls.insight.data_audit import audit_data, audit_with_run, load_audited
@@ -110,11 +109,6 @@ def _audit() -> None:
         _write(findings, output)
         print(f"Wrote {output}")
     cache.trim(config.project.cache_dir, config.project.cache_size_gb * 2**30)
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command with `argv`, or the program's arguments, and return its exit status."""
-    return _command.run(_audit, argv)
 
 
 if __name__ == "__main__":

@@ -25,9 +25,8 @@ def default_cache_dir() -> Path:
     """The cache folder that is used unless --cache_dir names another."""
     if configured := os.environ.get("XDG_CACHE_HOME"):
         return Path(configured) / "estimator-cls"
-    return (
-        Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache") / "estimator-cls"
-    )
+    caches = "Library/Caches" if sys.platform == "darwin" else ".cache"
+    return Path.home() / caches / "estimator-cls"
 
 
 def _root(cache_dir: Path | None) -> Path:

@@ -5,7 +5,6 @@ import os
 import sys
 import textwrap
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from absl import flags
 
@@ -19,6 +18,14 @@ __all__ = ["STDOUT", "Command"]
 STDOUT = "-"
 # The help of a --model that takes every kind.
 ANY_MODEL = "A run (its best export), an export, <run>/checkpoints/<step>, a .tflite or a .onnx."
+_DEFINE: dict[type, Callable[..., object]] = {
+    str: flags.DEFINE_string,
+    int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
+    bool: flags.DEFINE_bool,
+    list: flags.DEFINE_list,
+    tuple: flags.DEFINE_multi_string,
+}
 
 
 class Command:
@@ -36,21 +43,19 @@ class Command:
         self._config_keys: dict[str, str] = {}
         self._may_be_bare: set[str] = set()
 
-    def flag(
-        self, define: Callable[..., Any], name: str, default: Any, *args: Any, **kwargs: Any
-    ) -> None:
-        """Add a plain flag: `command.flag(flags.DEFINE_string, "output", None, "Help.")`."""
-        define(name, default, *args, flag_values=self.flags, **kwargs)
+    def flag(self, name: str, kind: type, default: object, help: str, **bounds: float) -> None:
+        """Add a flag. A `list` has commas between its items, and a `tuple` may be repeated."""
+        _DEFINE[kind](name, default, help, flag_values=self.flags, **bounds)
 
     def config_flag(self, name: str, key: str, help: str, *, boolean: bool = False) -> None:
         """Add a flag that sets the config key `key`, which also validates it."""
-        self.flag(flags.DEFINE_bool if boolean else flags.DEFINE_string, name, None, help)
+        self.flag(name, bool if boolean else str, None, help)
         self._config_keys[name] = key
 
     def config_sources(self) -> None:
         """Add --config, --set and --cache_dir."""
-        self.flag(flags.DEFINE_string, "config", None, "A YAML or JSON config file.")
-        self.flag(flags.DEFINE_multi_string, "set", [], "section.key=value; may be repeated.")
+        self.flag("config", str, None, "A YAML or JSON config file.")
+        self.flag("set", tuple, [], "section.key=value; may be repeated.")
         self.config_flag("cache_dir", "project.cache_dir", "The cache folder that runs share.")
 
     def data_flags(self) -> None:
@@ -61,15 +66,8 @@ class Command:
             "Class folders, a .zip or .tar, a CSV, TSV or JSON Lines manifest, a Pascal VOC "
             "folder, or TFRecords (a folder or a quoted glob).",
         )
-        self.config_flag(
-            "image_root", "data.image_root", "The folder that a manifest's paths start from."
-        )
-        self.config_flag(
-            "strict",
-            "data.strict",
-            "Stop at a bad file or record, and do not skip it.",
-            boolean=True,
-        )
+        self.config_flag("image_root", "data.image_root", "Where a manifest's paths start from.")
+        self.config_flag("strict", "data.strict", "Stop at a bad file or record.", boolean=True)
         self.config_sources()
 
     def gpu_flag(self, default: str = "the first GPU, if any") -> None:
@@ -78,7 +76,7 @@ class Command:
 
     def output_flag(self, name: str, help: str) -> None:
         """Add a flag that names a file, and is `STDOUT` when it is given bare."""
-        self.flag(flags.DEFINE_string, name, None, help)
+        self.flag(name, str, None, help)
         self._may_be_bare.add(f"--{name}")
 
     def load_config(self) -> Config:
@@ -88,16 +86,21 @@ class Command:
             for name, key in self._config_keys.items()
             if self.flags[name].value is not None
         }
-        file, assignments = (
-            (self.flags.config, self.flags.set) if "set" in self.flags else (None, ())
-        )
-        config = load_config(file, assignments, given)
+        file, sets = (self.flags.config, self.flags.set) if "set" in self.flags else (None, ())
+        config = load_config(file, sets, given)
         config.make_default()
         return config
 
-    def run(self, action: Callable[[], int | None], argv: Sequence[str] | None = None) -> int:
-        """Parse `argv` (without the program's name), call `action`, and give the exit status."""
-        arguments = list(sys.argv[1:] if argv is None else argv)
+    def entry_point(self, action: Callable[[], int | None]) -> Callable[..., int]:
+        """Decorate `action`, so that it runs after the flags are parsed and gives a status."""
+
+        def main(argv: Sequence[str] | None = None) -> int:
+            """Run the command with `argv`, or the program's arguments. Return its exit status."""
+            return self._run(action, list(sys.argv[1:] if argv is None else argv))
+
+        return main
+
+    def _run(self, action: Callable[[], int | None], arguments: list[str]) -> int:
         if {"-h", "-help", "--help", "--helpfull"} & set(arguments):
             print(self._help())
             return 0

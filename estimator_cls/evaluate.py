@@ -6,18 +6,16 @@ Without --data, the images are those of the model's own run.
 import logging
 import re
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from absl import flags
 from rich.console import Console
 
 from estimator_cls import api, atomic
 from estimator_cls.cli import ANY_MODEL, STDOUT, Command
 from estimator_cls.data.outputs import check_outside_data
 from estimator_cls.errors import InputError
-from estimator_cls.inference.evaluation_tables import headline, tables, write_tensorboard
+from estimator_cls.inference.evaluation_result import headline, tables, write_tensorboard
 from estimator_cls.runs.folder import RunFolder
 
 __all__ = ["main"]
@@ -25,23 +23,22 @@ __all__ = ["main"]
 _log = logging.getLogger("estimator_cls.evaluate")
 _command = Command("evaluate", __doc__)
 _FLAGS = _command.flags
-_command.flag(flags.DEFINE_string, "model", None, ANY_MODEL)
+_command.flag("model", str, None, ANY_MODEL)
 _command.data_flags()
-for _define, _name, _default, _help in (
-    (flags.DEFINE_string, "split", None, "The split to score, or all. Default: test, else val."),
-    (flags.DEFINE_list, "top_k", None, "Report accuracy at each k: 1,3,5. Default: 5."),
-    (flags.DEFINE_integer, "batch_size", 32, "Images at a time."),
-    (flags.DEFINE_integer, "max_batches", None, "Score this many batches, spread over the split."),
-    (flags.DEFINE_string, "tensorboard", None, "A log folder, or none. Default: the run's own."),
-    (flags.DEFINE_bool, "watch", False, "Score each checkpoint of a run until its training ends."),
-    (flags.DEFINE_float, "timeout", 3600, "With --watch, seconds to wait for a new checkpoint."),
-):
-    _command.flag(_define, _name, _default, _help)
+_command.flag("split", str, None, "The split to score, or all. Default: test, else val.")
+_command.flag("top_k", list, None, "Report accuracy at each k: 1,3,5. Default: 5.")
+_command.flag("batch_size", int, 32, "Images at a time.")
+_command.flag("max_batches", int, None, "Score this many batches, spread over the split.")
+_command.flag("tensorboard", str, None, "A log folder, or none. Default: the run's own.")
+_command.flag("watch", bool, False, "Score each checkpoint of a run until its training ends.")
+_command.flag("timeout", float, 3600, "With --watch, seconds to wait for a new checkpoint.")
 _command.output_flag("json", "Print JSON, or with a value, write it to that file.")
 _command.gpu_flag("the first GPU; with --watch, none")
 
 
-def _evaluate() -> None:
+@_command.entry_point
+def main() -> None:
+    """Score the model, or each checkpoint of a run, and show the results."""
     if not _FLAGS.model:
         raise InputError("Give --model: a run folder, an export, a checkpoint or a converted file.")
     config = _command.load_config()
@@ -93,11 +90,6 @@ def _record(result: api.Evaluation, json_text: str) -> None:
             write_tensorboard(result, run.tensorboard / name)
         except OSError as error:  # A run folder may be somebody else's.
             _log.warning("Nothing was written for TensorBoard: %s.", error)
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command with `argv`, or the program's arguments, and return its exit status."""
-    return _command.run(_evaluate, argv)
 
 
 if __name__ == "__main__":

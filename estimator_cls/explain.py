@@ -1,10 +1,7 @@
 """`estimator-cls explain`: where the model found its answer."""
 
 import sys
-from collections.abc import Sequence
 from pathlib import Path
-
-from absl import flags
 
 from estimator_cls.cli import Command
 from estimator_cls.errors import InputError, did_you_mean
@@ -12,16 +9,12 @@ from estimator_cls.errors import InputError, did_you_mean
 __all__ = ["main"]
 
 _command = Command("explain", "Draw a heat map over each image: where the model found a class.")
-_command.flag(flags.DEFINE_string, "model", None, "A run folder, or a checkpoint or export in one.")
+_command.flag("model", str, None, "A run folder, or a checkpoint or export in one.")
 _command.data_flags()
-_command.flag(flags.DEFINE_string, "output", "heat_maps", "The folder to write into.")
-_command.flag(
-    flags.DEFINE_string, "class", None, "The class to draw. Default: each image's top one."
-)
-_command.flag(flags.DEFINE_string, "split", "all", "train, val, test or all.")
-_command.flag(
-    flags.DEFINE_integer, "count", None, "Draw only this many, evenly spread.", lower_bound=1
-)
+_command.flag("output", str, "heat_maps", "The folder to write into.")
+_command.flag("class", str, None, "The class to draw. Default: each image's top one.")
+_command.flag("split", str, "all", "train, val, test or all.")
+_command.flag("count", int, None, "Draw only this many, evenly spread.", lower_bound=1)
 _command.gpu_flag()
 
 
@@ -32,7 +25,9 @@ def _check_output(output: Path) -> None:
         raise InputError(f"{output} holds an index.html of its own. Choose another --output.")
 
 
-def _explain() -> None:
+@_command.entry_point
+def main() -> None:
+    """Draw the heat maps."""
     from estimator_cls.data.classes import some
     from estimator_cls.data.loading import load_data
     from estimator_cls.data.outputs import check_outside_data
@@ -57,11 +52,6 @@ def _explain() -> None:
 
     write_heat_maps(run, examples, None if name is None else names.index(name), output)
     print(f"Wrote {len(examples):,} heat maps. Open {output / 'index.html'}")
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command with `argv`, or the program's arguments, and return its exit status."""
-    return _command.run(_explain, argv)
 
 
 if __name__ == "__main__":

@@ -5,9 +5,6 @@ status 1, if it loses too much. --data replaces the run's own images.
 """
 
 import sys
-from collections.abc import Sequence
-
-from absl import flags
 
 from estimator_cls import api
 from estimator_cls.cli import Command
@@ -22,7 +19,7 @@ for _name, _help in (
     ("format", "saved_model, tflite or onnx. Default: as --output ends, else saved_model."),
     ("output", "The file, or a SavedModel's folder of versions. Default: in <run>/export."),
 ):
-    _command.flag(flags.DEFINE_string, _name, None, _help)
+    _command.flag(_name, str, None, _help)
 for _name, _key, _help in (
     ("quantize", "export.quantize", "float16, dynamic or int8. Default: none."),
     ("max_accuracy_drop", "export.max_accuracy_drop", "Points that it may lose. Default: 1."),
@@ -33,7 +30,9 @@ _command.gpu_flag()
 _command.data_flags()
 
 
-def _export() -> None:
+@_command.entry_point
+def main() -> None:
+    """Export the model, and show how a converted file compares."""
     if not _FLAGS.model_dir:
         raise InputError("Give --model_dir: a run folder, or one of its checkpoints or exports.")
     config = _command.load_config()
@@ -41,11 +40,6 @@ def _export() -> None:
     if result.comparison:
         print(result.comparison.table())
     print(f"Wrote step {result.step} to {result.path}")
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command with `argv`, or the program's arguments, and return its exit status."""
-    return _command.run(_export, argv)
 
 
 if __name__ == "__main__":

@@ -21,13 +21,9 @@ def metered(batches: Iterable[_Batch], total: int, title: str) -> Iterator[_Batc
 
 
 def _with_bar(batches: Iterable[_Batch], total: int, title: str) -> Iterator[_Batch]:
-    columns = (
-        TextColumn(title, markup=False),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeRemainingColumn(),
-    )
+    columns = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
     with Progress(
+        TextColumn(title, markup=False),
         *columns,
         console=Console(stderr=True),
         transient=True,

@@ -1,7 +1,6 @@
 """`estimator-cls networks`."""
 
 import sys
-from collections.abc import Sequence
 
 from estimator_cls.cli import Command
 from estimator_cls.models.networks.catalogue import NETWORKS
@@ -15,7 +14,9 @@ _command = Command(
 )
 
 
-def _list() -> None:
+@_command.entry_point
+def main() -> None:
+    """Print the table of networks."""
     rows = [("Name", "Size", "GFLOP", "Weights", "Licence")]
     for network in NETWORKS.values():
         source = network.source or "none"
@@ -24,11 +25,6 @@ def _list() -> None:
         rows.append((network.name, str(network.image_size), cost, weights, network.licence))
     for row in rows:
         print("{:20} {:>4} {:>7}  {:37} {}".format(*row))
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command with `argv`, or the program's arguments, and return its exit status."""
-    return _command.run(_list, argv)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,7 @@
 """`estimator-cls preview`: see what the network is given."""
 
 import sys
-from collections.abc import Sequence
 from pathlib import Path
-
-from absl import flags
 
 from estimator_cls.cli import Command
 from estimator_cls.errors import InputError
@@ -18,16 +15,16 @@ _command = Command(
     "preview", "Draw training images beside their augmented forms, from the training pipeline."
 )
 _command.data_flags()
-_command.flag(flags.DEFINE_string, "output", "preview.png", "The sheet: a .png or .html file.")
-_command.flag(
-    flags.DEFINE_integer, "count", 16, "How many images to draw.", lower_bound=1, upper_bound=1000
-)
+_command.flag("output", str, "preview.png", "The sheet: a .png or .html file.")
+_command.flag("count", int, 16, "How many images to draw.", lower_bound=1, upper_bound=1000)
 _command.config_flag("image_size", "model.image_size", "224 (the default), or HEIGHTxWIDTH.")
 _command.config_flag("batch_size", "train.batch_size", "MixUp and CutMix work within a batch.")
 _command.config_flag("seed", "train.seed", "Decides the images and their changes.")
 
 
-def _draw() -> None:
+@_command.entry_point
+def main() -> None:
+    """Draw the sheet."""
     from estimator_cls.config import SessionConfig
     from estimator_cls.data.demo import write_digits
     from estimator_cls.data.loading import load_training_data
@@ -42,30 +39,15 @@ def _draw() -> None:
         raise InputError(f"--output must name a .png or .html file, not {output}.")
     check_outside_data(output, config.data)
     cache_dir, seed = config.project.cache_dir, config.train.seed
-    data = (
-        config.data
-        if config.data.path
-        else config.data.with_fallbacks(path=write_digits(cache_dir))
-    )
+    data = config.data.with_fallbacks(path=config.data.path or write_digits(cache_dir))
     index = load_training_data(data, seed=seed, cache_dir=cache_dir)
 
     start_tensorflow(SessionConfig(gpu="none"))
-    pairs = preview_pairs(
-        index.splits["train"],
-        class_names=index.class_names,
-        spec=ImageSpec.from_config(data, config.model.image_size or _DEFAULT_SIZE),
-        config=data,
-        batch_size=config.train.batch_size or _DEFAULT_BATCH_SIZE,
-        seed=seed,
-        count=_command.flags.count,
-    )
+    spec = ImageSpec.from_config(data, config.model.image_size or _DEFAULT_SIZE)
+    batch_size = config.train.batch_size or _DEFAULT_BATCH_SIZE
+    pairs = preview_pairs(index, spec, data, batch_size, seed, _command.flags.count)
     write_sheet(pairs, output, index.name)
     print(f"Wrote {len(pairs)} pairs to {output}")
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command with `argv`, or the program's arguments, and return its exit status."""
-    return _command.run(_draw, argv)
 
 
 if __name__ == "__main__":

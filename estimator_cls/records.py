@@ -1,10 +1,7 @@
 """`estimator-cls records`: write any data set as sharded TFRecords."""
 
 import sys
-from collections.abc import Sequence
 from pathlib import Path
-
-from absl import flags
 
 from estimator_cls.cli import Command
 from estimator_cls.errors import InputError
@@ -16,17 +13,15 @@ _command = Command(
     "Write any data set as sharded TFRecords, with its class names in metadata.json.",
 )
 _command.data_flags()
-_command.flag(flags.DEFINE_string, "output", None, "A new or empty folder for the records.")
+_command.flag("output", str, None, "A new or empty folder for the records.")
 _command.flag(
-    flags.DEFINE_integer,
-    "shards",
-    None,
-    "Files per split. By default, one for about every 128 MB.",
-    lower_bound=1,
+    "shards", int, None, "Files per split. By default, one for about every 128 MB.", lower_bound=1
 )
 
 
-def _write() -> None:
+@_command.entry_point
+def main() -> None:
+    """Write the records."""
     from estimator_cls.data.loading import load_data
     from estimator_cls.data.outputs import check_outside_data
     from estimator_cls.data.tfrecord.writing import check_output, write_records
@@ -44,11 +39,6 @@ def _write() -> None:
         f"Wrote {counts} examples of {len(metadata.class_names)} class(es) "
         f"as {len(metadata.shards)} files in {output}"
     )
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command with `argv`, or the program's arguments, and return its exit status."""
-    return _command.run(_write, argv)
 
 
 if __name__ == "__main__":

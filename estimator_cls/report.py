@@ -1,10 +1,7 @@
 """`estimator-cls report`: a run's report, with an audit of its data and the export's checks."""
 
 import sys
-from collections.abc import Sequence
 from pathlib import Path
-
-from absl import flags
 
 from estimator_cls import atomic
 from estimator_cls.cli import Command
@@ -18,10 +15,10 @@ _command = Command(
     "report",
     "Write a run's report.html again, with an audit of its data and the checks of `validate`.",
 )
-_command.flag(flags.DEFINE_string, "model", None, "The run folder. Its best export is reported.")
-_command.flag(flags.DEFINE_string, "model_dir", None, "The same as --model.")
-_command.flag(flags.DEFINE_string, "output", None, "A .html file. Default: the run's report.html.")
-_command.flag(flags.DEFINE_bool, "audit", True, "Audit the data; --noaudit saves that time.")
+_command.flag("model", str, None, "The run folder. Its best export is reported.")
+_command.flag("model_dir", str, None, "The same as --model.")
+_command.flag("output", str, None, "A .html file. Default: the run's report.html.")
+_command.flag("audit", bool, True, "Audit the data; --noaudit saves that time.")
 for _name, _key, _help in (
     ("data", "data.path", "The run's data, if it has moved."),
     ("eval_data", "data.eval_path", "The run's validation data, if it has moved."),
@@ -32,7 +29,9 @@ for _name, _key, _help in (
 _command.gpu_flag()
 
 
-def _report() -> None:
+@_command.entry_point
+def main() -> None:
+    """Write the report."""
     from estimator_cls.data.outputs import check_outside_data
     from estimator_cls.predictors.opening import started_run
 
@@ -49,11 +48,6 @@ def _report() -> None:
 
     atomic.write_text(output, full_report(run, config, given.audit).html())
     print(f"Wrote {output}")
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command with `argv`, or the program's arguments, and return its exit status."""
-    return _command.run(_report, argv)
 
 
 if __name__ == "__main__":

@@ -13,11 +13,9 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
-
-from absl import flags
 
 from estimator_cls.cli import Command
 from estimator_cls.config import SessionConfig
@@ -32,50 +30,51 @@ __all__ = ["main"]
 
 _log = logging.getLogger("estimator_cls.serve")
 _command = Command("serve", __doc__)
-_FLAGS = _command.flags
-_text = functools.partial(_command.flag, flags.DEFINE_string)
-_number = functools.partial(_command.flag, flags.DEFINE_integer, lower_bound=0)
-_switch = functools.partial(_command.flag, flags.DEFINE_bool)
+_FLAGS, _flag = _command.flags, _command.flag
+_number = functools.partial(_flag, lower_bound=0)
 
-_text("model", None, "A run folder (its best export), an exporter's folder, or one version.")
-_text("model_name", "model", "The name that clients ask for.")
-_text("model_base_path", None, "A folder of numbered versions; the highest is served.")
-_text("model_config_file", None, "A ModelServerConfig text proto; overrides the two flags above.")
-_text("host", "127.0.0.1", "The address to listen on. There is no authentication.")
-_number("port", 8500, "The gRPC port; 0 turns gRPC off.", upper_bound=65535)
-_number("rest_api_port", 8501, "The REST port; 0 turns REST off.", upper_bound=65535)
-_switch(
+_flag("model", str, None, "A run folder (its best export), an exporter's folder, or one version.")
+_flag("model_name", str, "model", "The name that clients ask for.")
+_flag("model_base_path", str, None, "A folder of numbered versions; the highest is served.")
+_flag(
+    "model_config_file", str, None, "A ModelServerConfig text proto; overrides the two flags above."
+)
+_flag("host", str, "127.0.0.1", "The address to listen on. There is no authentication.")
+_number("port", int, 8500, "The gRPC port; 0 turns gRPC off.", upper_bound=65535)
+_number("rest_api_port", int, 8501, "The REST port; 0 turns REST off.", upper_bound=65535)
+_flag(
     "enable_batching",
+    bool,
     None,
     "Batch by TensorFlow Serving's rules. Left out, requests are merged where they can be; "
     "--enable_batching=false merges none.",
 )
-_text("batching_parameters_file", None, "A BatchingParameters text proto.")
-_text("monitoring_config_file", None, "A MonitoringConfig text proto, for Prometheus metrics.")
-_number("max_pending_requests", 256, "Requests beyond this many at once get a 503.", lower_bound=1)
-_number("rest_api_timeout_in_ms", 30000, "How long a REST request may wait.", lower_bound=1)
-_switch("rest_api_enable_cors_support", False, "Let pages on any origin call the REST API.")
-_number("file_system_poll_wait_seconds", 1, "How often to look for versions; 0 looks once.")
-_number("model_config_file_poll_wait_seconds", 0, "How often to read the model config again.")
-_number("max_num_load_retries", 5, "How many more times to try a version that failed to load.")
-_number("load_retry_interval_micros", 60_000_000, "The pause between those tries.")
-_switch("enable_model_warmup", True, "Replay a version's warm-up file before serving it.")
-_switch(
+_flag("batching_parameters_file", str, None, "A BatchingParameters text proto.")
+_flag("monitoring_config_file", str, None, "A MonitoringConfig text proto, for Prometheus metrics.")
+_number(
+    "max_pending_requests", int, 256, "Requests beyond this many at once get a 503.", lower_bound=1
+)
+_number("rest_api_timeout_in_ms", int, 30000, "How long a REST request may wait.", lower_bound=1)
+_flag("rest_api_enable_cors_support", bool, False, "Let pages on any origin call the REST API.")
+_number("file_system_poll_wait_seconds", int, 1, "How often to look for versions; 0 looks once.")
+_number("model_config_file_poll_wait_seconds", int, 0, "How often to read the model config again.")
+_number("max_num_load_retries", int, 5, "How many more times to try a version that failed to load.")
+_number("load_retry_interval_micros", int, 60_000_000, "The pause between those tries.")
+_flag("enable_model_warmup", bool, True, "Replay a version's warm-up file before serving it.")
+_flag(
     "allow_version_labels_for_unavailable_models",
+    bool,
     False,
     "Let a label in the model config point at a version that is not loaded yet.",
 )
-_number("tensorflow_intra_op_parallelism", 0, "Threads within one op; 0 is automatic.")
-_number("tensorflow_inter_op_parallelism", 0, "Ops that run at once; 0 is automatic.")
+_number("tensorflow_intra_op_parallelism", int, 0, "Threads within one op; 0 is automatic.")
+_number("tensorflow_inter_op_parallelism", int, 0, "Ops that run at once; 0 is automatic.")
 _command.config_flag("gpu", "session.gpu", "The GPU to serve on, such as 0, or none.")
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run the `serve` command, and return its exit status."""
-    return _command.run(_serve, argv)
-
-
-def _serve() -> None:
+@_command.entry_point
+def main() -> None:
+    """Serve until a signal comes."""
     _check_flags()
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Its failures reach us as exceptions.
     with _stop_signal() as stop:

@@ -2,7 +2,6 @@
 
 import shlex
 import sys
-from collections.abc import Sequence
 
 from estimator_cls import api
 from estimator_cls.cli import Command
@@ -48,7 +47,9 @@ _command.replacements = {
 }
 
 
-def _train() -> None:
+@_command.entry_point
+def main() -> None:
+    """Train, and print the results."""
     result = api.train(config=_command.load_config())
     summary = result.summary
 
@@ -68,11 +69,6 @@ def _train() -> None:
         "Next": f"estimator-cls serve --model {shlex.quote(str(result.model_dir))}",
     }
     print("\n".join(f"{name + ':':14}{value}" for name, value in rows.items() if value))
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command with `argv`, or the program's arguments, and return its exit status."""
-    return _command.run(_train, argv)
 
 
 if __name__ == "__main__":

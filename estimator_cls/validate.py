@@ -7,11 +7,8 @@ file is checked in its own runtime.
 import functools
 import math
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
-
-from absl import flags
 
 from estimator_cls import atomic
 from estimator_cls.cli import STDOUT, Command
@@ -26,32 +23,31 @@ if TYPE_CHECKING:
 __all__ = ["main"]
 
 _command = Command("validate", __doc__)
-_FLAGS = _command.flags
-_text = functools.partial(_command.flag, flags.DEFINE_string)
-_amount = functools.partial(_command.flag, flags.DEFINE_float, lower_bound=0, upper_bound=1e9)
+_FLAGS, _flag = _command.flags, _command.flag
+_amount = functools.partial(_flag, lower_bound=0, upper_bound=1e9)
 
-_text(
+_flag(
     "model",
+    str,
     None,
     "A run folder (its best export), an exporter's folder, one version, a .tflite or a .onnx.",
 )
-_text("serving_version", DEFAULT_SERVING_VERSION, "The server's version, or an op list's path.")
-_amount("tolerance", TOLERANCE, "How far two float answers may differ.")
-_command.flag(flags.DEFINE_list, "skip", [], "Checks to waive, separated by commas.")
-_command.data_flags()
-_text("split", None, "The split of --data to score: by default test, else val.")
-_command.flag(
-    flags.DEFINE_multi_string,
-    "min_metric",
-    [],
-    "NAME=VALUE, the worst acceptable result on --data; may be repeated.",
+_flag(
+    "serving_version", str, DEFAULT_SERVING_VERSION, "The server's version, or an op list's path."
 )
-_text("baseline", None, "The model in production: refuse worse metrics or other classes.")
-_amount("max_regression", 0.0, "How much worse than --baseline a metric may be.")
-_text("server", None, "Compare with a live server over REST: http://host:8501.")
-_text("grpc_server", None, "Compare with a live server over gRPC: host:8500.")
-_text("model_name", "model", "The model's name on that server.")
-_text("push_to", None, "Publish a passing export as the next version in this folder.")
+_amount("tolerance", float, TOLERANCE, "How far two float answers may differ.")
+_flag("skip", list, [], "Checks to waive, separated by commas.")
+_command.data_flags()
+_flag("split", str, None, "The split of --data to score: by default test, else val.")
+_flag(
+    "min_metric", tuple, [], "NAME=VALUE, the worst acceptable result on --data; may be repeated."
+)
+_flag("baseline", str, None, "The model in production: refuse worse metrics or other classes.")
+_amount("max_regression", float, 0.0, "How much worse than --baseline a metric may be.")
+_flag("server", str, None, "Compare with a live server over REST: http://host:8501.")
+_flag("grpc_server", str, None, "Compare with a live server over gRPC: host:8500.")
+_flag("model_name", str, "model", "The model's name on that server.")
+_flag("push_to", str, None, "Publish a passing export as the next version in this folder.")
 _command.output_flag(
     "json", "Print JSON in place of the table, or with a value, write it to that file."
 )
@@ -59,12 +55,9 @@ _command.output_flag("junit", "The same, for JUnit XML.")
 _command.config_flag("gpu", "session.gpu", "The GPU to run the export on. By default, none.")
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run the `validate` command, and return its exit status."""
-    return _command.run(_validate, argv)
-
-
-def _validate() -> int:
+@_command.entry_point
+def main() -> int:
+    """Run the checks. The status is 1 if one fails."""
     if not _FLAGS.model:
         raise InputError("Give --model: a run folder, an exporter's folder, or one version.")
     if _FLAGS.json == _FLAGS.junit == STDOUT:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from estimator_cls.estimator.callbacks import Metrics
 from estimator_cls.estimator.checkpoints.directory import Checkpoints
 from estimator_cls.estimator.estimator import Estimator
 from estimator_cls.estimator.monitor import Mode, Monitor
@@ -59,13 +60,13 @@ class BestExporter(SavedModelExporter):
         # Commands take a run's best model to be its best export, which may be an earlier best.
         return [self.best_step, self._exported]
 
-    def _beats(self, metrics: Mapping[str, float], other: Mapping[str, float] | None) -> bool:
+    def _beats(self, metrics: Metrics, other: Metrics | None) -> bool:
         scores = [monitor.score(metrics) for monitor in self._monitors]
         if not other or any(monitor.metric not in other for monitor in self._monitors):
             return True
         return scores > [monitor.score(other) for monitor in self._monitors]
 
-    def after_evaluation(self, eval_result: Mapping[str, float]) -> None:
+    def after_evaluation(self, eval_result: Metrics) -> None:
         """Remember the evaluation if it is the best so far."""
         if self._beats(eval_result, self._best):
             self._best = dict(eval_result)
@@ -75,14 +76,13 @@ class BestExporter(SavedModelExporter):
         estimator: Estimator,
         export_path: Path,
         checkpoint_path: str,
-        eval_result: Mapping[str, float],
+        eval_result: Metrics,
         is_the_final_export: bool,
     ) -> Path | None:
         """Publish the best checkpoint, if it is due and beats the newest version."""
         step = int(eval_result["global_step"])
-        if self._best is None or not (
-            is_the_final_export or step >= self._exported_at + self._every_steps
-        ):
+        due = is_the_final_export or step >= self._exported_at + self._every_steps
+        if self._best is None or not due:
             return None
         # The disk can be ahead of this memory, after a fall back to an older checkpoint.
         published = self._published(export_path)

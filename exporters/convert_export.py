@@ -15,21 +15,15 @@ import numpy as np
 
 from estimator_cls.config import ExportConfig
 from estimator_cls.data.index import DataIndex, Example
-from estimator_cls.data.pattern import pattern
+from estimator_cls.data.pictures import pattern
 from estimator_cls.data.sources import read_encoded
 from estimator_cls.errors import RunError, one_line
-from estimator_cls.exporters.frozen_graph import (
-    WEIGHTS_ONLY,
-    FrozenGraph,
-    UnsupportedOpsError,
-    freeze_export,
-)
+from estimator_cls.exporters.frozen_graph import WEIGHTS_ONLY, FrozenGraph, freeze_export
 from estimator_cls.exporters.rounding import with_rounded_kernels
 from estimator_cls.metrics.registry import headline_metric, measure, score
 from estimator_cls.models.networks.catalogue import NETWORKS
 from estimator_cls.predictors.comparison import Comparison, Measurement, RefusedError
-from estimator_cls.predictors.edge_runtimes import RUNTIME_NAMES
-from estimator_cls.predictors.exported import EdgePredictor, SavedModelPredictor
+from estimator_cls.predictors.exported import RUNTIME_NAMES, EdgePredictor, SavedModelPredictor
 from estimator_cls.predictors.labelled import score_examples, targets_by_name
 from estimator_cls.runs.edge_files import INPUT, OUTPUT, Description, described
 from estimator_cls.runs.manifest import read_manifest
@@ -127,8 +121,8 @@ def _convert(
 
             return to_onnx(graph, quantize, calibration)
     except Exception as error:  # The converters raise many types, most of them private.
-        ops = set(re.findall(r"'tf\.(\w+)' op", str(error)))
-        reason = one_line(UnsupportedOpsError(ops) if ops else error, 400)
+        ops = ", ".join(sorted(set(re.findall(r"'tf\.(\w+)' op", str(error)))))
+        reason = one_line(f"it has no {ops}" if ops else error, 400)
         other = "onnx" if file_format == "tflite" else "tflite"
         raise RunError(
             f"The model cannot be converted to {file_format}: {reason}. Try --format {other}, or "

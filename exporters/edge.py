@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import ClassVar
 
@@ -10,7 +10,7 @@ from estimator_cls import atomic
 from estimator_cls.config import ExportConfig
 from estimator_cls.data.index import DataIndex
 from estimator_cls.errors import InputError, RunError
-from estimator_cls.estimator.callbacks import Exporter
+from estimator_cls.estimator.callbacks import Exporter, Metrics
 from estimator_cls.estimator.estimator import Estimator
 from estimator_cls.estimator.versions import latest_version, prune_versions, publish_version
 from estimator_cls.exporters.convert_export import convert_export
@@ -58,7 +58,7 @@ class _EdgeExporter(Exporter):
         estimator: Estimator,
         export_path: Path,
         checkpoint_path: str,
-        eval_result: Mapping[str, float],
+        eval_result: Metrics,
         is_the_final_export: bool,
     ) -> Path | None:
         source = latest_version(export_path.with_name(self._source))

@@ -1,6 +1,6 @@
 """A classifier as one graph from pixels to probabilities, with its weights as constants."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,17 +11,10 @@ from estimator_cls.errors import InputError
 from estimator_cls.estimator.checkpoints.tensor_files import without_wildcards
 from estimator_cls.runs.edge_files import INPUT, OUTPUT
 
-__all__ = ["WEIGHTS_ONLY", "FrozenGraph", "UnsupportedOpsError", "freeze", "freeze_export"]
+__all__ = ["WEIGHTS_ONLY", "FrozenGraph", "freeze", "freeze_export"]
 
 # The quantisation that an int8 ONNX file falls back on: 8-bit weights, and float32 arithmetic.
 WEIGHTS_ONLY = "int8 weights"
-
-
-class UnsupportedOpsError(Exception):
-    """A converter has no translation for some of a graph's ops."""
-
-    def __init__(self, ops: Iterable[str]) -> None:
-        super().__init__(f"it has no {', '.join(sorted(ops))}")
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,11 @@ import tensorflow as tf
 from PIL import Image
 
 from estimator_cls.config import ExportConfig
-from estimator_cls.data.pattern import pattern
+from estimator_cls.data.pictures import pattern
 from estimator_cls.data.preprocess import preprocess_batch
 from estimator_cls.data.spec import ImageSpec
 from estimator_cls.estimator.receiver import ServingInputReceiver
+from estimator_cls.serving.example_api import image_example
 
 __all__ = ["image_receivers"]
 
@@ -25,12 +26,6 @@ def _encoded(pixels: np.ndarray, kind: str) -> bytes:
     buffer = io.BytesIO()
     Image.fromarray(pixels).save(buffer, kind)
     return buffer.getvalue()
-
-
-def _as_example(file: bytes) -> bytes:
-    example = tf.train.Example()
-    example.features.feature[_FEATURE].bytes_list.value.append(file)
-    return bytes(example.SerializeToString())
 
 
 def image_receivers(
@@ -73,7 +68,7 @@ def image_receivers(
             {"inputs": _STRINGS},
             from_examples,
             classes_and_scores,
-            sample_inputs={"inputs": [_as_example(files[0])]},
+            sample_inputs={"inputs": [image_example(files[0]).SerializeToString()]},
         ),
         "inspect": ServingInputReceiver(
             {_FEATURE: _STRINGS},

@@ -1,8 +1,8 @@
 """Exporters that write the weights just evaluated."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
+from estimator_cls.estimator.callbacks import Metrics
 from estimator_cls.estimator.estimator import Estimator
 from estimator_cls.exporters.saved_model import SavedModelExporter
 
@@ -19,7 +19,7 @@ class LatestExporter(SavedModelExporter):
         estimator: Estimator,
         export_path: Path,
         checkpoint_path: str,
-        eval_result: Mapping[str, float],
+        eval_result: Metrics,
         is_the_final_export: bool,
     ) -> Path | None:
         """Publish the checkpoint, if it is due and has not been published."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from estimator_cls.errors import InputError
-from estimator_cls.estimator.callbacks import Exporter
+from estimator_cls.estimator.callbacks import Exporter, Metrics
 from estimator_cls.estimator.estimator import Estimator
 from estimator_cls.estimator.receiver import ReceiverFn
 from estimator_cls.estimator.signatures import Signatures
@@ -73,17 +73,13 @@ class SavedModelExporter(Exporter):
         self._verifier.close()
 
     def export_checkpoint(
-        self,
-        estimator: Estimator,
-        export_path: Path,
-        checkpoint_path: str,
-        metrics: Mapping[str, float],
+        self, estimator: Estimator, export_path: Path, checkpoint_path: str, metrics: Metrics
     ) -> Path:
         """Write a new version outside training, and delete none. `metrics` has `global_step`."""
         manifest = self._manifest(checkpoint_path, metrics)
         return self._write(estimator, export_path, checkpoint_path, manifest)
 
-    def _manifest(self, checkpoint_path: str, metrics: Mapping[str, float]) -> Manifest:
+    def _manifest(self, checkpoint_path: str, metrics: Metrics) -> Manifest:
         info = self._model_info
         return Manifest(
             step=int(metrics["global_step"]),
@@ -100,11 +96,7 @@ class SavedModelExporter(Exporter):
             return None
 
     def _publish(
-        self,
-        estimator: Estimator,
-        export_path: Path,
-        checkpoint_path: str,
-        metrics: Mapping[str, float],
+        self, estimator: Estimator, export_path: Path, checkpoint_path: str, metrics: Metrics
     ) -> Path | None:
         manifest = self._manifest(checkpoint_path, metrics)
         version = None

@@ -16,7 +16,7 @@ from onnxruntime import quantization
 from onnxruntime.transformers.float16 import convert_float_to_float16
 from onnxruntime.transformers.onnx_model import OnnxModel
 
-from estimator_cls.exporters.frozen_graph import WEIGHTS_ONLY, FrozenGraph, UnsupportedOpsError
+from estimator_cls.exporters.frozen_graph import WEIGHTS_ONLY, FrozenGraph
 from estimator_cls.runs.edge_files import INPUT, OUTPUT
 
 __all__ = ["to_onnx"]
@@ -51,7 +51,7 @@ def to_onnx(
     )
     # tf2onnx passes on the ops that it does not know.
     if unknown := {n.op_type for n in model.graph.node if not onnx.defs.has(n.op_type, n.domain)}:
-        raise UnsupportedOpsError(unknown)
+        raise ValueError(f"it has no {', '.join(sorted(unknown))}")
     for tensor in (*model.graph.input, *model.graph.output):
         tensor.type.tensor_type.shape.dim[0].dim_param = "batch"
     with tempfile.TemporaryDirectory(prefix="estimator-cls-") as folder:

@@ -50,9 +50,8 @@ class Verifier:
                     "non-finite values in PREDICT mode."
                 )
         write_warmup(folder, samples)
-        write_answers(
-            folder, {name: (samples[name], expected[at]) for at, name in enumerate(samples)}
-        )
+        recorded = {name: (samples[name], expected[at]) for at, name in enumerate(samples)}
+        write_answers(folder, recorded)
 
     def _serve(self, folder: Path, cases: Sequence[tuple[str, Tensors]]) -> list[Tensors]:
         graph_file = (folder / "saved_model.pb").read_bytes()

@@ -1,10 +1,9 @@
 """Hooks for `TrainSpec.hooks`. They work with any `model_fn`."""
 
-from estimator_cls.hooks.early_stopping import EarlyStoppingHook, GoodEnoughHook
+from estimator_cls.hooks.early_stopping import EarlyStoppingHook, GoodEnoughHook, TimeLimitHook
 from estimator_cls.hooks.nan_guard import NanGuardHook, NanLossDuringTrainingError
 from estimator_cls.hooks.progress import ProgressHook
 from estimator_cls.hooks.scalars import MetricsFileHook, TensorBoardHook
-from estimator_cls.hooks.time_limit import TimeLimitHook
 
 __all__ = [
     "EarlyStoppingHook",

@@ -1,13 +1,19 @@
-"""Hooks that end a stage or a run because of how evaluation is going."""
+"""Hooks that end a stage or a run, by how evaluation is going or by the clock."""
 
 import logging
-from collections.abc import Mapping
+import time
+from collections.abc import Collection
 from typing import Any
 
-from estimator_cls.estimator.callbacks import SessionRunContext, SessionRunHook
+from estimator_cls.estimator.callbacks import (
+    Metrics,
+    SessionRunContext,
+    SessionRunHook,
+    SessionRunValues,
+)
 from estimator_cls.estimator.monitor import Mode, Monitor
 
-__all__ = ["EarlyStoppingHook", "GoodEnoughHook"]
+__all__ = ["EarlyStoppingHook", "GoodEnoughHook", "TimeLimitHook"]
 
 _log = logging.getLogger(__name__)
 
@@ -53,9 +59,7 @@ class EarlyStoppingHook(SessionRunHook):
         if run_context.continued:
             self._waited = 0
 
-    def after_evaluation(
-        self, run_context: SessionRunContext, metrics: Mapping[str, float]
-    ) -> None:
+    def after_evaluation(self, run_context: SessionRunContext, metrics: Metrics) -> None:
         """Count an evaluation without a gain, and end the stage when the patience is spent."""
         if run_context.stage != self._stage:
             self._stage, self._waited = run_context.stage, 0
@@ -94,19 +98,36 @@ class GoodEnoughHook(SessionRunHook):
         """Take back what `get_state` gave."""
         self._reached = state.get("reached", False)
 
-    def after_evaluation(
-        self, run_context: SessionRunContext, metrics: Mapping[str, float]
-    ) -> None:
+    def after_evaluation(self, run_context: SessionRunContext, metrics: Metrics) -> None:
         """Stop the run at the stage's last evaluation, if any reached the threshold."""
         if run_context.stage != self._stage:
             return
         metric = self._monitor.metric
-        self._reached |= self._monitor.score(metrics) >= self._monitor.score(
-            {metric: self._threshold}
-        )
+        score = self._monitor.score
+        self._reached |= score(metrics) >= score({metric: self._threshold})
         ending = run_context.stage_end_requested or run_context.step == run_context.stage_end
         if ending and self._reached:
             _log.info(
                 "No further stage is needed: %s met the threshold of %g.", metric, self._threshold
             )
+            run_context.request_stop()
+
+
+class TimeLimitHook(SessionRunHook):
+    """Stops training `seconds` after the hook was made. The last evaluation and exports follow.
+
+    A stage named in `whole_stages` is let finish.
+    """
+
+    def __init__(self, seconds: float, whole_stages: Collection[str] = ()) -> None:
+        self._deadline = time.monotonic() + seconds
+        self._whole_stages = whole_stages
+
+    def after_run(self, run_context: SessionRunContext, run_values: SessionRunValues) -> None:
+        """Stop the run if the time is up."""
+        midway = run_context.step != run_context.stage_end
+        if midway and run_context.stage in self._whole_stages:
+            return
+        if time.monotonic() >= self._deadline:
+            _log.info("Stopping at step %d: the time is up.", run_context.step)
             run_context.request_stop()

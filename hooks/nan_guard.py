@@ -1,13 +1,17 @@
 """Fails a run whose numbers have blown up, before they can be saved or exported."""
 
 import math
-from collections.abc import Mapping
 from typing import NoReturn
 
 import numpy as np
 
 from estimator_cls.errors import RunError
-from estimator_cls.estimator.callbacks import SessionRunContext, SessionRunHook, SessionRunValues
+from estimator_cls.estimator.callbacks import (
+    Metrics,
+    SessionRunContext,
+    SessionRunHook,
+    SessionRunValues,
+)
 
 __all__ = ["NanGuardHook", "NanLossDuringTrainingError"]
 
@@ -34,9 +38,7 @@ class NanGuardHook(SessionRunHook):
         if not math.isfinite(run_values.results["loss"]):
             _fail("the loss", run_context)
 
-    def after_evaluation(
-        self, run_context: SessionRunContext, metrics: Mapping[str, float]
-    ) -> None:
+    def after_evaluation(self, run_context: SessionRunContext, metrics: Metrics) -> None:
         """Check the validation loss."""
         if not math.isfinite(metrics["loss"]):
             _fail("the validation loss", run_context)

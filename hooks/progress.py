@@ -4,12 +4,16 @@ import datetime
 import logging
 import sys
 import time
-from collections.abc import Mapping
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from estimator_cls.estimator.callbacks import SessionRunContext, SessionRunHook, SessionRunValues
+from estimator_cls.estimator.callbacks import (
+    Metrics,
+    SessionRunContext,
+    SessionRunHook,
+    SessionRunValues,
+)
 from estimator_cls.hooks.interval import Interval
 
 __all__ = ["ProgressHook", "format_metrics"]
@@ -18,7 +22,7 @@ _log = logging.getLogger(__name__)
 _BAR_SECS = 0.25
 
 
-def format_metrics(metrics: Mapping[str, float]) -> str:
+def format_metrics(metrics: Metrics) -> str:
     """Put metrics on one line, by name."""
     return "  ".join(f"{k} {v:.4f}" for k, v in sorted(metrics.items()) if k != "global_step")
 
@@ -89,9 +93,7 @@ class ProgressHook(SessionRunHook):
         )
         self._bar.start()
 
-    def after_evaluation(
-        self, run_context: SessionRunContext, metrics: Mapping[str, float]
-    ) -> None:
+    def after_evaluation(self, run_context: SessionRunContext, metrics: Metrics) -> None:
         """Log the metrics."""
         _log.info("Step %d validation: %s", run_context.step, format_metrics(metrics))
         for name, values in run_context.other_evaluations.items():
@@ -101,9 +103,8 @@ class ProgressHook(SessionRunHook):
         """Pause the timing, and take the bar down at the end of a stage."""
         if self._stage:
             self._interval.pause()
-        if self._bar and (
-            run_context.stage_end_requested or run_context.step == run_context.stage_end
-        ):
+        ending = run_context.stage_end_requested or run_context.step == run_context.stage_end
+        if self._bar and ending:
             self._bar.stop()  # The next stage's input may show a bar of its own.
 
     def close(self) -> None:

@@ -8,7 +8,12 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from estimator_cls import atomic
-from estimator_cls.estimator.callbacks import SessionRunContext, SessionRunHook, SessionRunValues
+from estimator_cls.estimator.callbacks import (
+    Metrics,
+    SessionRunContext,
+    SessionRunHook,
+    SessionRunValues,
+)
 from estimator_cls.hooks.interval import Interval
 from estimator_cls.runs.folder import RunFolder
 
@@ -30,7 +35,7 @@ class _ScalarsHook(SessionRunHook, abc.ABC):
         self._interval = Interval()
 
     @abc.abstractmethod
-    def _write(self, split: str, context: SessionRunContext, values: Mapping[str, float]) -> None:
+    def _write(self, split: str, context: SessionRunContext, values: Metrics) -> None:
         """Record the values of `split`, such as "train" or "val", at the context's step."""
 
     def before_run(self, run_context: SessionRunContext) -> None:
@@ -41,9 +46,7 @@ class _ScalarsHook(SessionRunHook, abc.ABC):
         if run_context.step % self._every_steps == 0 or run_context.step == run_context.stage_end:
             self._write("train", run_context, self._interval.take())
 
-    def after_evaluation(
-        self, run_context: SessionRunContext, metrics: Mapping[str, float]
-    ) -> None:
+    def after_evaluation(self, run_context: SessionRunContext, metrics: Metrics) -> None:
         for split, values in {"val": metrics, **run_context.other_evaluations}.items():
             self._write(split, run_context, {k: v for k, v in values.items() if k != "global_step"})
 
@@ -57,19 +60,13 @@ class MetricsFileHook(_ScalarsHook):
     def after_restore(self, run_context: SessionRunContext) -> None:
         """Drop the rows after the checkpoint, whose steps will be taken again."""
         run = RunFolder(run_context.model_dir)
-        self._path, trained, evaluated = (
-            run.metrics_file,
-            run_context.step,
-            run_context.evaluated_step,
-        )
+        self._path, last = run.metrics_file, {"train": run_context.step}
         if self._path.exists():
-            rows = run.read_history()
-            kept = [
-                r for r in rows if r["step"] <= (trained if r["split"] == "train" else evaluated)
-            ]
+            evaluated = run_context.evaluated_step
+            kept = [r for r in run.read_history() if r["step"] <= last.get(r["split"], evaluated)]
             atomic.write_text(self._path, "".join(json.dumps(row) + "\n" for row in kept))
 
-    def _write(self, split: str, context: SessionRunContext, values: Mapping[str, float]) -> None:
+    def _write(self, split: str, context: SessionRunContext, values: Metrics) -> None:
         row = {
             "format_version": _FORMAT_VERSION,
             "step": context.step,
@@ -107,13 +104,13 @@ class TensorBoardHook(_ScalarsHook):
         )
         write_event(self._writer, restart)
 
-    def _write(self, split: str, context: SessionRunContext, values: Mapping[str, float]) -> None:
+    def _write(self, split: str, context: SessionRunContext, values: Metrics) -> None:
         if context.step > self._saved_step:
             self._draw(context.step, split, values)
         else:  # No restart would forget this step, so it waits until it cannot come again.
             self._held.append((context.step, split, values))
 
-    def _draw(self, step: int, split: str, values: Mapping[str, float]) -> None:
+    def _draw(self, step: int, split: str, values: Metrics) -> None:
         with self._writer.as_default(step=step):
             for name, value in values.items():
                 self._summary.scalar(f"{split}/{name}", value)

@@ -10,6 +10,7 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 
 __all__ = [
     "OBJECT_GRAPH_KEY",
+    "PYTHON_OPS",
     "frozen_graph_def",
     "listed_variable_keys",
     "must_compile",
@@ -20,6 +21,8 @@ __all__ = [
 
 # The entry of a SavedModel's variables file that describes its Python objects.
 OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
+# The ops through which a graph calls back into Python.
+PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 # Of the variable creator that tf.function installs; strategies and users get 100.
 _TF_FUNCTION_PRIORITY = 50
 

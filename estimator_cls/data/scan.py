@@ -3,9 +3,8 @@
 import functools
 import logging
 import os
-import time
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from pathlib import Path
 
 from estimator_cls.config.data import DataConfig
@@ -13,6 +12,7 @@ from estimator_cls.data.convert import reads_heic
 from estimator_cls.data.index import Source
 from estimator_cls.data.memo import Memo, stamp_of
 from estimator_cls.data.probe import Probe, probe_all
+from estimator_cls.meter import metered
 
 __all__ = ["scan", "worker_count"]
 
@@ -20,7 +20,6 @@ _CHUNK = 64
 # Threads start at once, but take turns at Pillow's Python code, which is most of the work on a
 # small image. From this many images on, processes repay their start-up.
 _PROCESSES_FROM = 8000
-_REPORT_SECONDS = 10.0
 _log = logging.getLogger(__name__)
 
 
@@ -75,15 +74,11 @@ def _executor(count: int, workers: int) -> Executor:
 def _probe_in_parallel(sources: list[Source], config: DataConfig) -> Iterator[Probe]:
     workers = worker_count(config)
     chunks = [sources[start : start + _CHUNK] for start in range(0, len(sources), _CHUNK)]
-    reported = time.monotonic()
     with _executor(len(sources), workers) as pool:
         futures = [pool.submit(probe_all, chunk, config.max_megapixels) for chunk in chunks]
         try:
-            for number, future in enumerate(futures):
-                yield from future.result()
-                if time.monotonic() - reported > _REPORT_SECONDS:
-                    reported = time.monotonic()
-                    _log.info("Checked %d%% of the images.", 100 * (number + 1) // len(futures))
+            for probes in metered(map(Future.result, futures), len(sources), "Checking"):
+                yield from probes
         finally:
             for future in futures:
                 future.cancel()

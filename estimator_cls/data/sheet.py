@@ -1,25 +1,22 @@
 """Previews of original images beside their augmented forms, as PNG, HTML or in TensorBoard."""
 
-import base64
 import contextlib
 import importlib.util
-import io
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
-from typing import TypedDict, Unpack
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from estimator_cls import atomic
 from estimator_cls.config.data import DataConfig
-from estimator_cls.data.convert import open_image, upright_rgb
-from estimator_cls.data.index import Example
+from estimator_cls.data.convert import encode_png
+from estimator_cls.data.index import DataIndex
+from estimator_cls.data.pictures import data_url, picture_of
 from estimator_cls.data.sampling import Order
-from estimator_cls.data.sources import read_encoded
 from estimator_cls.data.spec import ImageSpec
 
 __all__ = ["Pair", "preview_pairs", "write_sheet", "write_tensorboard_pairs"]
@@ -30,7 +27,6 @@ _FONT_SIZE = 13
 _CAPTION = 40
 _PAIRS_PER_ROW = 4
 _BACKGROUND = "#eeeeee"
-_TENSORBOARD_PAIRS = 8
 
 
 @dataclass(frozen=True)
@@ -44,37 +40,26 @@ class Pair:
     augmented: Image.Image
 
 
-class _DatasetOptions(TypedDict):
-    """The keywords that a preview passes on to `train_dataset`."""
-
-    spec: ImageSpec
-    config: DataConfig
-    batch_size: int
-    seed: int
-
-
 def preview_pairs(
-    examples: Sequence[Example],
-    *,
-    class_names: Sequence[str],
-    count: int = 16,
-    **options: Unpack[_DatasetOptions],
+    index: DataIndex, spec: ImageSpec, config: DataConfig, batch_size: int, seed: int, count: int
 ) -> list[Pair]:
     """Pair the first `count` images that `train_dataset` gives with their originals."""
     from estimator_cls.data.inputs import train_dataset
 
-    num_classes, batch_size = len(class_names), options["batch_size"]
-    steps = math.ceil(count / batch_size)
-    order = Order(examples, num_classes, options["config"], batch_size, options["seed"])
-    dataset = train_dataset(examples, num_classes=num_classes, stop_step=steps, **options)
-    batches = list(dataset.as_numpy_iterator())
+    examples, steps = index.splits["train"], math.ceil(count / batch_size)
+    classes = len(index.class_names)
+    order = Order(examples, classes, config, batch_size, seed)
+    dataset = train_dataset(
+        examples, num_classes=classes, spec=spec, config=config, batch_size=batch_size, seed=seed
+    )
+    batches = list(dataset.take(steps).as_numpy_iterator())
     images = np.concatenate([features["image"] for features, _ in batches])[:count]
     targets = np.concatenate([labels["targets"] for _, labels in batches])
     return [
         Pair(
             examples[at].id,
-            _label(target, class_names),
-            _original(examples[at]),
+            _label(target, index.class_names),
+            picture_of(examples[at], 2 * _TILE),
             Image.fromarray(np.rint(image).astype(np.uint8)),
         )
         for at, image, target in zip(order.batches(0, steps).flat, images, targets, strict=False)
@@ -88,14 +73,6 @@ def _label(target: np.ndarray, class_names: Sequence[str]) -> str:
         for share, name in sorted(shares, key=lambda pair: -pair[0])
     ]
     return ", ".join(parts) or "(no class)"
-
-
-def _original(example: Example) -> Image.Image:
-    with open_image(read_encoded(example), example.megapixels) as image:
-        image.draft(None, (2 * _TILE, 2 * _TILE))
-        original = upright_rgb(image)
-    original.thumbnail((2 * _TILE, 2 * _TILE))
-    return original
 
 
 def _tile(image: Image.Image) -> Image.Image:
@@ -134,12 +111,6 @@ def _card(pair: Pair, font: ImageFont.FreeTypeFont) -> Image.Image:
     return card
 
 
-def _encode(image: Image.Image) -> bytes:
-    buffer = io.BytesIO()
-    image.save(buffer, "PNG", compress_level=3)
-    return buffer.getvalue()
-
-
 def _png_sheet(pairs: Sequence[Pair]) -> bytes:
     font = _font()
     cards = [_card(pair, font) for pair in pairs]
@@ -153,14 +124,11 @@ def _png_sheet(pairs: Sequence[Pair]) -> bytes:
         draw.text(((column + 1) * across - _TILE, _GAP), "augmented", fill="#555555", font=font)
     for at, card in enumerate(cards):
         sheet.paste(card, (_GAP + at % columns * across, top + at // columns * down))
-    return _encode(sheet)
+    return encode_png(sheet)
 
 
 def _html_sheet(pairs: Sequence[Pair], title: str) -> str:
     import jinja2
-
-    def data_url(image: Image.Image) -> str:
-        return f"data:image/png;base64,{base64.b64encode(_encode(image)).decode()}"
 
     source = resources.files("estimator_cls.data").joinpath("sheet.html").read_text("utf-8")
     template = jinja2.Environment(autoescape=True).from_string(source)
@@ -175,18 +143,10 @@ def write_sheet(pairs: Sequence[Pair], path: Path, title: str) -> None:
         atomic.write_text(path, _html_sheet(pairs, title))
 
 
-def write_tensorboard_pairs(
-    logdir: str | Path,
-    examples: Sequence[Example],
-    *,
-    class_names: Sequence[str],
-    **options: Unpack[_DatasetOptions],
-) -> None:
-    """Write the first pairs of `preview_pairs` as images under the tag `inputs`, at step 0."""
+def write_tensorboard_pairs(pairs: Sequence[Pair], logdir: Path) -> None:
+    """Write the pairs as images under the tag `inputs`, at step 0."""
     import tensorflow as tf
 
-    count = min(_TENSORBOARD_PAIRS, options["batch_size"])
-    pairs = preview_pairs(examples, class_names=class_names, count=count, **options)
     font = _font()
     cards = np.stack([np.asarray(_card(pair, font)) for pair in pairs])
     writer = tf.summary.create_file_writer(str(logdir), filename_suffix=".inputs")

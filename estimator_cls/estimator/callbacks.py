@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Exporter",
+    "Metrics",
     "SessionRunContext",
     "SessionRunHook",
     "SessionRunValues",
@@ -23,6 +24,9 @@ __all__ = [
     "by_state_key",
     "running",
 ]
+
+# An evaluation's results by name, with its `global_step`.
+Metrics = Mapping[str, float]
 
 
 class Stateful:
@@ -120,9 +124,7 @@ class SessionRunHook(Stateful):
     def after_run(self, run_context: SessionRunContext, run_values: SessionRunValues) -> None:
         """Called after each step."""
 
-    def after_evaluation(
-        self, run_context: SessionRunContext, metrics: Mapping[str, float]
-    ) -> None:
+    def after_evaluation(self, run_context: SessionRunContext, metrics: Metrics) -> None:
         """Called after each evaluation under `train_and_evaluate`, before its checkpoint.
 
         With an evaluator task the call comes later, and the context has the evaluated step.
@@ -157,7 +159,7 @@ class Exporter(Stateful, abc.ABC):
     def begin(self, exporters: Sequence["Exporter"]) -> None:
         """Called before training, with all of the run's exporters, whose files it may reuse."""
 
-    def after_evaluation(self, eval_result: Mapping[str, float]) -> None:
+    def after_evaluation(self, eval_result: Metrics) -> None:
         """Update what is remembered. The checkpoint, which saves that state, comes next."""
 
     @abc.abstractmethod
@@ -166,7 +168,7 @@ class Exporter(Stateful, abc.ABC):
         estimator: "Estimator",
         export_path: Path,
         checkpoint_path: str,
-        eval_result: Mapping[str, float],
+        eval_result: Metrics,
         is_the_final_export: bool,
     ) -> Path | None:
         """Export, or not. If the run dies in here, the restarted run makes the same call again.

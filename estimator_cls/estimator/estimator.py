@@ -26,7 +26,7 @@ from estimator_cls.estimator.graphs import TraceSettings, split_batch
 from estimator_cls.estimator.receiver import ReceiverFn, receivers_of
 from estimator_cls.estimator.runtime import Runtime, without_tf32
 from estimator_cls.estimator.signatures import Signatures
-from estimator_cls.estimator.stage_evaluator import Evaluator, LocalEvaluator
+from estimator_cls.estimator.stage_evaluator import LocalEvaluator
 from estimator_cls.estimator.stage_trainer import planned_steps
 from estimator_cls.estimator.versions import publish_version
 
@@ -218,12 +218,12 @@ def train_and_evaluate(
         KeyboardInterrupt: A signal stopped the run, after a checkpoint was saved.
     """
     runtime = estimator._runtime
-    evaluator: Evaluator = (local := LocalEvaluator(estimator, runtime, train_spec, eval_spec))
-    if runtime.group.task.is_evaluator:
+    local = LocalEvaluator(estimator, runtime, train_spec, eval_spec)
+    task = runtime.group.task
+    asks_the_task = task.has_evaluator and not task.is_evaluator
+    evaluator = RemoteEvaluator(runtime, eval_spec) if asks_the_task else local
+    if task.is_evaluator:
         state = EvaluatorTask(runtime, local, planned_steps(train_spec)).run()
     else:
-        evaluator = (
-            RemoteEvaluator(runtime, eval_spec) if runtime.group.task.has_evaluator else local
-        )
         state = run_training(runtime, train_spec, evaluator)
     return state.last_evaluation, list(evaluator.exported.values())

@@ -58,24 +58,16 @@ def _total_and_count(values: tf.Tensor, examples: tf.Tensor) -> tuple[tf.Tensor,
     return tf.math.multiply_no_nan(values, count), count  # A replica's share may be empty.
 
 
+@dataclass
 class Graphs:
     """Traces a `model_fn` once for each mode, stage and structure of input."""
 
-    def __init__(
-        self,
-        model_fn: Callable[..., EstimatorSpec],
-        params: Mapping[str, object],
-        config: RunConfig,
-        strategy: tf.distribute.Strategy,
-        store: Store,
-    ) -> None:
-        self._model_fn = model_fn
-        self._params = params
-        self._config = config
-        self._strategy = strategy
-        self._store = store
-        self._spans_workers = isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy)
-        self._traced: dict[tuple[ModeKeys, TraceSettings, str], Graph] = {}
+    _model_fn: Callable[..., EstimatorSpec]
+    _params: Mapping[str, object]
+    _config: RunConfig
+    _strategy: tf.distribute.Strategy
+    _store: Store
+    _traced: dict[tuple[ModeKeys, TraceSettings, str], Graph] = field(default_factory=dict)
 
     def params(self, stage: TraceSettings) -> EasyDict:
         """A fresh copy, so that a `model_fn` that changes it affects no other trace."""
@@ -150,7 +142,7 @@ class Graphs:
 
     def _over_workers(self, scalars: list[tf.Tensor]) -> list[tf.Tensor]:
         """The sums of each worker's own."""
-        if not self._spans_workers:
+        if not isinstance(self._strategy, tf.distribute.MultiWorkerMirroredStrategy):
             return scalars
         devices = len(self._strategy.extended.worker_devices)
         own = tf.stack([tf.reshape(scalar, ()) for scalar in scalars])

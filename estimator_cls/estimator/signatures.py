@@ -7,11 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from estimator_cls.compat.tf_internals import OBJECT_GRAPH_KEY, listed_variable_keys
-from estimator_cls.estimator.checkpoints.tensor_files import (
-    read_tensors,
-    without_wildcards,
-    write_tensors,
-)
+from estimator_cls.estimator.checkpoints import tensor_files
 from estimator_cls.estimator.contract import Nest
 from estimator_cls.estimator.receiver import ServingInputReceiver
 from estimator_cls.estimator.runtime import Runtime
@@ -74,7 +70,7 @@ class Signatures:
         (folder / _GRAPH).write_bytes(self._graph_file)
         (folder / "variables").mkdir()
         tensors = self._object_graph | listed_variable_keys("weights", self._variables)
-        write_tensors(folder / _VARIABLES, tensors)
+        tensor_files.write_tensors(folder / _VARIABLES, tensors)
 
     def _save_whole(self, folder: Path) -> None:
         # Saving the Keras objects themselves would trace every layer, and would still leave
@@ -85,8 +81,8 @@ class Signatures:
         resource = tf.saved_model.experimental.TrackableResource
         root.resources = [item for item in objects if isinstance(item, resource)]
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-        with without_wildcards(folder) as plain:
+        with tensor_files.without_wildcards(folder) as plain:
             tf.saved_model.save(root, str(plain), self._functions, options)
         if not root.resources:  # Tables bring files and values of their own.
-            self._object_graph = read_tensors(folder / _VARIABLES, OBJECT_GRAPH_KEY)
+            self._object_graph = tensor_files.read_tensors(folder / _VARIABLES, OBJECT_GRAPH_KEY)
             self._graph_file = (folder / _GRAPH).read_bytes()

@@ -15,11 +15,7 @@ import tensorflow as tf
 
 from estimator_cls.compat.tf_internals import unnoticed_by_tf_function
 from estimator_cls.errors import InputError
-from estimator_cls.estimator.checkpoints.tensor_files import (
-    amend_tensors,
-    read_tensors,
-    write_tensors,
-)
+from estimator_cls.estimator.checkpoints import tensor_files
 
 __all__ = ["Store", "get_global_step", "get_or_create", "get_stage_steps"]
 
@@ -168,21 +164,21 @@ class Store:
                     tensors[f"{name}/{position:05}/{_name_of(variable)}"] = variable
         for values in self._waiting.values():
             tensors.update(values)
-        write_tensors(prefix, tensors)
+        tensor_files.write_tensors(prefix, tensors)
         self._source, self._loaded_names = prefix, {*self.objects, *self._waiting}
 
     def save_fitted(self, prefix: str) -> None:
         """Add what an evaluation has assigned to the checkpoint that was evaluated."""
         changed = {}
         live = {name: _variables_of(item) for name, item in self.objects.items()}
-        for key, saved in read_tensors(prefix).items():
+        for key, saved in tensor_files.read_tensors(prefix).items():
             name, _, rest = key.partition("/")
             if name in live and name not in self._waiting:
                 value = live[name][int(rest.partition("/")[0])].numpy()
                 if np.asarray(value).tobytes() != np.asarray(saved).tobytes():
                     changed[key] = value
         if changed:
-            amend_tensors(prefix, changed)
+            tensor_files.amend_tensors(prefix, changed)
 
     def statistics(self) -> list[keras.Variable]:
         """The floats that no optimizer updates, so that each replica may have its own values."""
@@ -195,7 +191,7 @@ class Store:
 
     def load(self, prefix: str) -> None:
         """Load a checkpoint. If it is damaged, raise `tf.errors.OpError` and change nothing."""
-        tensors = read_tensors(prefix)
+        tensors = tensor_files.read_tensors(prefix)
         self.global_step.assign(tensors.pop("global_step"))
         waiting: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
         for key, value in tensors.items():

@@ -1,17 +1,26 @@
-"""Everything that `evaluate` reports."""
+"""What `evaluate` reports, and its forms: JSON, tables and TensorBoard summaries."""
 
 import dataclasses
 import json
 import math
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
 
-from estimator_cls.metrics.scores import ClassScores
+from estimator_cls.metrics.registry import METRICS
+from estimator_cls.metrics.scores import ClassScores, commonest_mistakes
 
-__all__ = ["Evaluation"]
+__all__ = ["Evaluation", "headline", "tables", "write_tensorboard"]
 
 _FORMAT_VERSION = 1
+# A larger matrix fits no screen, so its commonest mistakes stand for it.
+_MATRIX_CLASSES, _MISTAKES = 20, 15
 
 
 @dataclass(frozen=True)
@@ -57,3 +66,99 @@ def _plain(value: object) -> object:
     if isinstance(value, tuple):
         return [_plain(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _percent(value: float) -> str:
+    return f"{value:.2%}" if math.isfinite(value) else "-"
+
+
+def _literal(text: str) -> Text:
+    """Show text as it is, with neither rich's markup nor a terminal's control codes."""
+    return Text("".join(c if c.isprintable() else ascii(c)[1:-1] for c in text))
+
+
+def headline(result: Evaluation) -> str:
+    """One line with the main metric and its interval."""
+    low, high = map(_percent, result.interval)
+    title, value = METRICS[result.headline].title, result.metrics[result.headline]
+    return f"{title} {_percent(value)} (95% interval {low} to {high})"
+
+
+def _table(header: list[str], rows: list[list[str]]) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for position, name in enumerate(header):
+        table.add_column(_literal(name), justify="right" if position else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(_literal, row))
+    return table
+
+
+def _class_rows(result: Evaluation) -> tuple[list[str], list[list[str]]]:
+    figures = {name: dataclasses.astuple(scores) for name, scores in result.per_class.items()}
+    rows = [[name, f"{count:,}", *map(_percent, rest)] for name, (count, *rest) in figures.items()]
+    means = map(_percent, (result.precision, result.recall, result.f1, result.map))
+    return ["Class", "Images", "Precision", "Recall", "F1", "AP"], [*rows, ["Mean", "", *means]]
+
+
+def _confusion_rows(result: Evaluation) -> tuple[list[str], list[list[str]]]:
+    names, matrix = list(result.per_class), result.confusion_matrix
+    if result.multi_label:
+        header = ["Class", "Found", "Missed", "Wrongly found", "Rightly absent"]
+        matrix = matrix.reshape(-1, 4)[:, ::-1]
+    elif len(names) <= _MATRIX_CLASSES:
+        header = ["True \\ predicted", *names]
+    else:
+        rows = [[names[t], names[p], str(matrix[t, p])] for t, p in commonest_mistakes(matrix)]
+        return ["True", "Mistaken for", "Images"], rows[:_MISTAKES]
+    return header, [[name, *map(str, row)] for name, row in zip(names, matrix, strict=True)]
+
+
+def tables(result: Evaluation) -> Iterator[RenderableType]:
+    """Yield the lines and tables that `evaluate` prints."""
+    skipped = f"; {result.skipped:,} bad files in the data were skipped" if result.skipped else ""
+    unshown = [name for name in result.metrics if not hasattr(result, name)]
+    lines = [
+        f"{result.model}, step {result.step}",
+        f"{result.examples:,} images of {result.data} ({result.split}){skipped}",
+        "",
+        headline(result),
+        *([f"Every class right {_percent(result.accuracy)}"] if result.multi_label else []),
+        *(f"Top-{k} accuracy {_percent(value)}" for k, value in result.accuracy_at_k.items()),
+        *(f"{METRICS[n].title} {METRICS[n].shown(result.metrics[n])}" for n in unshown),
+        f"Loss {result.loss:.4f}",
+    ]
+    yield from map(_literal, lines)
+    for header, rows in (_class_rows(result), _confusion_rows(result)):
+        yield ""
+        yield _table(header, rows)
+
+
+def _markdown(header: list[str], rows: list[list[str]]) -> str:
+    def line(cells: list[str]) -> str:
+        return "|".join(re.sub(r"[^\w .%]|_", lambda c: f"&#{ord(c[0])};", cell) for cell in cells)
+
+    return "\n".join([line(header), "|".join(["---"] * len(header)), *map(line, rows)])
+
+
+def write_tensorboard(result: Evaluation, logdir: Path) -> None:
+    """Write the figures and tables at the model's step. Raise OSError if that fails."""
+    import tensorflow as tf
+
+    scalars = {
+        "loss": result.loss,
+        **result.metrics,
+        **{f"accuracy_at_{k}": value for k, value in result.accuracy_at_k.items()},
+        f"{result.headline}_low": result.interval[0],
+        f"{result.headline}_high": result.interval[1],
+    }
+    logdir.mkdir(parents=True, exist_ok=True)
+    try:
+        writer = tf.summary.create_file_writer(str(logdir))
+        with writer.as_default(step=result.step or 0):
+            for name, value in scalars.items():
+                tf.summary.scalar(f"evaluate/{name}", value)
+            tf.summary.text("evaluate/classes", _markdown(*_class_rows(result)))
+            tf.summary.text("evaluate/confusion_matrix", _markdown(*_confusion_rows(result)))
+        writer.close()
+    except tf.errors.OpError as error:
+        raise OSError(f"Cannot write to {logdir}") from error

@@ -9,7 +9,7 @@ from time import monotonic, sleep
 import numpy as np
 
 from estimator_cls.config import Config
-from estimator_cls.data.index import DataIndex, split_named
+from estimator_cls.data.index import DataIndex
 from estimator_cls.data.sampling import spread
 from estimator_cls.errors import InputError, RunError
 from estimator_cls.inference.evaluation_result import Evaluation
@@ -17,7 +17,7 @@ from estimator_cls.inference.labelled_data import labelled_data
 from estimator_cls.metrics.registry import headline_metric, measure
 from estimator_cls.metrics.scores import ranked_classes
 from estimator_cls.predictors.interface import Predictor
-from estimator_cls.predictors.labelled import score_examples
+from estimator_cls.predictors.labelled import score_examples, scored_split
 from estimator_cls.predictors.opening import open_predictor, start_for
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.model_paths import StoredModel, find_model
@@ -43,22 +43,9 @@ class EvaluationOptions:
 def evaluate_model(given: str | Path, config: Config, options: EvaluationOptions) -> Evaluation:
     """Score the model that a path stands for."""
     index = labelled_data(model := find_model(given), config)
-    split = _split(index, options.split)
+    split = scored_split(index, options.split)
     with open_predictor(model, config.session) as predictor:
         return _evaluation(predictor, index, split, options)
-
-
-def _split(index: DataIndex, asked: str | None) -> str:
-    index.select(asked)  # Refuses a split that is not there.
-    if asked:
-        return split_named(asked) or "all"
-    if not (held_out := [name for name in ("test", "val") if name in index.splits]):
-        _log.warning(
-            "%s has no validation or test split, so all of it is scored. If the model was trained "
-            "on these images, the scores flatter it.",
-            index.name,
-        )
-    return held_out[0] if held_out else "all"
 
 
 def _evaluation(
@@ -103,10 +90,9 @@ def watch_run(
     for checkpoint in _new_checkpoints(folder := RunFolder(run), timeout):
         if index is None:
             # Not `find_model`: the trainer may have deleted this checkpoint already.
-            index = labelled_data(
-                model := StoredModel("checkpoint", Path(checkpoint), folder), config
-            )
-            split = _split(index, options.split)
+            model = StoredModel("checkpoint", Path(checkpoint), folder)
+            index = labelled_data(model, config)
+            split = scored_split(index, options.split)
             start_for(model, config.session)
         from estimator_cls.predictors.from_checkpoint import CheckpointPredictor
 

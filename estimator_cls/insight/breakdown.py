@@ -1,6 +1,5 @@
 """Where a model goes wrong: by class, by pair of classes, and image by image."""
 
-import base64
 import itertools
 import math
 from collections.abc import Sequence
@@ -9,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from estimator_cls.data.convert import encode_png
 from estimator_cls.data.index import Example
+from estimator_cls.data.pictures import data_url
 from estimator_cls.metrics.intervals import wilson_interval
 from estimator_cls.metrics.scores import ClassScores, Scores, commonest_mistakes
 from estimator_cls.training.stored_answers import SplitAnswers
@@ -66,8 +65,7 @@ def _overview(counts: np.ndarray) -> str:
     # Even one mistake in a large class must show.
     ink = np.where(counts > 0, 0.3 + 0.7 * shares, 0)[..., None]
     colours = np.where(np.eye(len(counts), dtype=bool)[..., None], _RIGHT, _WRONG)
-    picture = Image.fromarray((255 + ink * (colours - 255)).astype(np.uint8))
-    return f"data:image/png;base64,{base64.b64encode(encode_png(picture)).decode()}"
+    return data_url(Image.fromarray((255 + ink * (colours - 255)).astype(np.uint8)), lossless=True)
 
 
 def confusion_of(scores: Scores, names: Sequence[str]) -> Confusion:

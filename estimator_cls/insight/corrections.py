@@ -70,14 +70,8 @@ def manifest_text(findings: Findings) -> str:
     text = io.StringIO()
     text.write("\ufeff")  # Without it, Excel does not take the file for UTF-8.
     writer = csv.writer(text, quoting=csv.QUOTE_ALL, lineterminator="\n")
-    header = [
-        "path",
-        "labels" if multi_label else "label",
-        "suggested",
-        "score",
-        "findings",
-        "split",
-    ]
+    label = "labels" if multi_label else "label"
+    header = ["path", label, "suggested", "score", "findings", "split"]
     writer.writerow(header + ["group"] * grouped + ["xmin", "ymin", "xmax", "ymax"] * boxed)
     for at in dict.fromkeys([*notes, *range(len(examples))]):
         example, issue = examples[at], issues.get(at)

@@ -69,9 +69,8 @@ def _cached_features(
         if len(positions := np.flatnonzero(chosen).tolist()):
             places[positions] = np.arange(len(positions))
             wanted = Pass(classifier.full_depth, 0, precision or "float32")
-            parts.append(
-                (chosen, extractor.rows([examples[at] for at in positions], wanted, "Features"))
-            )
+            rows = extractor.rows([examples[at] for at in positions], wanted, "Features")
+            parts.append((chosen, rows))
     *grid, width = classifier.shape_at(classifier.full_depth)
     # A WILDCAT head's features are whole maps, of which few fit in memory.
     step = max(2**24 // classifier.bytes_at(classifier.full_depth), 1)

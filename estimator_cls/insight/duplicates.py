@@ -104,9 +104,8 @@ def _close_pairs(coarse: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         end = np.searchsorted(means, means[rows][-1] + _COARSE_LIMIT, side="right")
         for left in range(top, end, _BLOCK):
             columns = slice(left, left + _BLOCK)
-            distances = (
-                squares[rows, None] + squares[columns] - 2 * points[rows] @ points[columns].T
-            )
+            products = points[rows] @ points[columns].T
+            distances = squares[rows, None] + squares[columns] - 2 * products
             if left == top:
                 distances[np.tril_indices(len(distances))] = np.inf
             if len(hits := np.flatnonzero(distances.min(axis=1) <= limit)):

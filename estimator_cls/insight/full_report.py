@@ -40,9 +40,8 @@ def _audit(run: SavedRun, config: Config, index: DataIndex) -> Findings:
 
     A network that has learnt the labels would vouch for the wrong ones too.
     """
-    if config.model.pretrained and not (
-        run.model.network.users_own or config.train.warm_start.path
-    ):
+    own_start = run.model.network.users_own or config.train.warm_start.path
+    if config.model.pretrained and not own_start:
         try:
             return audit_data(config, index, index, run.folder)
         except (InputError, RunError) as error:  # The latter, if they cannot be downloaded.
@@ -59,9 +58,8 @@ def full_report(run: SavedRun, config: Config, audit: bool) -> RunReport:
     answers = read_split_answers(run.folder, manifest, index)
     kept = {split: len(own.examples) for split, own in answers.items()}
     held_out = {split: own for split, own in index.splits.items() if split != "train"}
-    answers |= score_splits(
-        export, {s: own for s, own in held_out.items() if kept.get(s) != len(own)}
-    )
+    unscored = {split: own for split, own in held_out.items() if kept.get(split) != len(own)}
+    answers |= score_splits(export, unscored)
     findings = _audit(run, config, index) if audit else Findings(index)
     _log.info("Checking the export.")
     checks = validate_export(export).checks

@@ -12,10 +12,10 @@ from PIL import Image
 from estimator_cls import atomic
 from estimator_cls.data.index import Example
 from estimator_cls.data.inputs import view_dataset
+from estimator_cls.data.pictures import data_url, picture_of
 from estimator_cls.insight.heat_maps import logits_and_maps
 from estimator_cls.insight.overlays import heat_over, overlay, peak_of
 from estimator_cls.insight.pages import render
-from estimator_cls.insight.pictures import data_url, picture_of
 from estimator_cls.meter import metered
 from estimator_cls.models.saved_run import SavedRun
 
@@ -73,9 +73,8 @@ def write_heat_maps(
 ) -> None:
     """Draw the `wanted` class, or each image's top one, into the folder `output`."""
     lines, shown, taken = [], list[tuple[object, str, str]](), set[str]()
-    for example, (chosen, probability, grid) in zip(
-        examples, _maps(run, examples, wanted), strict=True
-    ):
+    maps = _maps(run, examples, wanted)
+    for example, (chosen, probability, grid) in zip(examples, maps, strict=True):
         picture = _picture(example)
         heat = heat_over(grid, picture.size, run.model.image)
         drawn, name = overlay(picture, heat), _file_name(example.id, taken)

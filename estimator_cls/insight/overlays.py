@@ -32,12 +32,8 @@ def _seen_box(size: tuple[int, int], spec: ImageSpec) -> tuple[int, int, int, in
 def heat_over(grid: np.ndarray, size: tuple[int, int], spec: ImageSpec) -> np.ndarray:
     """The grid at each pixel of a picture of (width, height). NaN where the model did not look."""
     left, top, width, height = _seen_box(size, spec)
-    x0, y0, x1, y1 = (
-        max(left, 0),
-        max(top, 0),
-        min(left + width, size[0]),
-        min(top + height, size[1]),
-    )
+    x0, x1 = max(left, 0), min(left + width, size[0])
+    y0, y1 = max(top, 0), min(top + height, size[1])
     across, down = grid.shape[1] / width, grid.shape[0] / height
     box = (x0 - left) * across, (y0 - top) * down, (x1 - left) * across, (y1 - top) * down
     cells = Image.fromarray(grid.astype(np.float32))

@@ -4,7 +4,7 @@ import functools
 
 import jinja2
 
-from estimator_cls.insight.pictures import thumbnail_url
+from estimator_cls.data.pictures import thumbnail_url
 
 __all__ = ["render"]
 

@@ -22,9 +22,7 @@ class MovingAverages:
             tf.Variable(weight.numpy(), trainable=False, name=name) for name, weight in weights
         ]
         self.names = [name for name, _ in weights]
-        self._pairs = [
-            (w, average) for (_, w), average in zip(weights, self.variables, strict=True)
-        ]
+        self._pairs = list(zip((weight for _, weight in weights), self.variables, strict=True))
 
     def update(self, decay: tf.Tensor) -> None:
         """Move each average towards its weight."""

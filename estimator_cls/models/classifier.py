@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from estimator_cls.compat.keras_internals import intercepted, own_variables, sublayers
-from estimator_cls.compat.tf_internals import must_compile
+from estimator_cls.compat.tf_internals import PYTHON_OPS, must_compile
 from estimator_cls.errors import InputError, did_you_mean
 from estimator_cls.models.heads import LinearHead, WildcatHead
 from estimator_cls.models.networks.backbones import build_blocks
@@ -22,7 +22,6 @@ from estimator_cls.models.weight_files import numbered
 __all__ = ["Classifier"]
 
 _NAMES_SHOWN = 40
-_PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 
 
 def _some(names: Sequence[str]) -> str:
@@ -143,9 +142,7 @@ class Classifier:
 
     def changing_weights(self, depth: int) -> list[tuple[str, keras.Variable]]:
         """The weights that training from `depth` on may change, BatchNorm's statistics included."""
-        ids = {
-            id(v) for block in self.blocks[depth:] for v in block.weights if v.dtype == "float32"
-        }
+        ids = {id(v) for part in self.blocks[depth:] for v in part.weights if v.dtype == "float32"}
         ids |= {id(self.head.kernel), id(self.head.bias)}
         return [(name, v) for name, v in self.named_weights().items() if id(v) in ids]
 
@@ -206,10 +203,8 @@ class Classifier:
                 if isinstance(layer, keras.layers.BatchNormalization):
                     own = {id(variable) for variable in layer.weights}
                     layer.trainable = batch_norm and not own.isdisjoint(wanted)
-                    if not layer.trainable:
-                        wanted = {
-                            key: variable for key, variable in wanted.items() if key not in own
-                        }
+                    for key in () if layer.trainable else own:
+                        wanted.pop(key, None)
             chosen += [(variable, position) for variable in wanted.values()]
         return chosen
 
@@ -241,7 +236,7 @@ def _refuse_unservable(name: str, forward: Callable[..., tf.Tensor], size: tuple
                 "CPU. Keras compiles grouped convolutions so. Replace that layer, or choose "
                 "another network."
             )
-        if node.op in _PYTHON_OPS:
+        if node.op in PYTHON_OPS:
             raise InputError(
                 f"{name} calls Python at {node.name}, which a server cannot. Write that layer in "
                 "TensorFlow or Keras ops."

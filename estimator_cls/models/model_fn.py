@@ -9,14 +9,8 @@ from easydict import EasyDict
 from estimator_cls.estimator.contract import EstimatorSpec, GatheredMetric, ModeKeys
 from estimator_cls.metrics.registry import measure, tracked_metrics
 from estimator_cls.metrics.scores import Scores
+from estimator_cls.models import parts
 from estimator_cls.models.objectives import objective
-from estimator_cls.models.parts import (
-    as_exported,
-    get_averages,
-    get_classifier,
-    get_decisions,
-    get_simulation,
-)
 from estimator_cls.models.recipe import HeadStage, ModelSpec
 from estimator_cls.models.train_mode import fit_head, tune
 
@@ -39,8 +33,8 @@ def model_fn(
     """
     model: ModelSpec = params.model
     fresh, stage = params.get("fresh", False), params.get("stage")
-    classifier, decisions = get_classifier(model, fresh), get_decisions(model)
-    averages, cached = get_averages(model, fresh), "activations" in features
+    classifier, decisions = parts.get_classifier(model, fresh), parts.get_decisions(model)
+    averages, cached = parts.get_averages(model, fresh), "activations" in features
     start = classifier.frozen_depth(stage) if cached else 0
     inputs = features["activations" if cached else "image"]
     if mode == ModeKeys.TRAIN:
@@ -51,8 +45,8 @@ def model_fn(
     count = tf.shape(inputs)[0]
     padding = [[0, tf.maximum(1 - count, 0)]] + [[0, 0]] * (inputs.shape.rank - 1)
     padded = tf.ensure_shape(tf.pad(inputs, padding), [None, *inputs.shape[1:]])
-    int8 = get_simulation(model) if mode == ModeKeys.EVAL else None
-    with as_exported(averages, int8), classifier.recording(params.get("layers", ())) as inner:
+    int8 = parts.get_simulation(model) if mode == ModeKeys.EVAL else None
+    with parts.as_exported(averages, int8), classifier.recording(params.get("layers", ())) as inner:
         outputs = classifier.head.outputs(classifier.run(padded, start, classifier.full_depth))
     outputs |= {f"layer/{name}": tensor for name, tensor in inner.items()}
     predictions = {name: tensor[:count] for name, tensor in outputs.items()}

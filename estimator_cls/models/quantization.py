@@ -151,9 +151,8 @@ class Int8Simulation:
                 kernel *= tf.reshape(scale, kernel.shape[2:]) if depthwise else scale
                 bias = ((0 if bias is None else bias) - norm.moving_mean.value) * scale
                 bias = bias + norm.beta.value if norm.center else bias
-            outputs = _convolve(
-                layer, inputs, if_active(_rounded_kernel(kernel, depthwise), kernel)
-            )
+            kernel = if_active(_rounded_kernel(kernel, depthwise), kernel)
+            outputs = _convolve(layer, inputs, kernel)
             return layer.activation(outputs if bias is None else tf.nn.bias_add(outputs, bias))
 
         def on_output(row: int, call: _Call, *args: object, **kwargs: object) -> tf.Tensor:

@@ -15,17 +15,11 @@ from estimator_cls.estimator.checkpoints.tensor_files import DAMAGE
 from estimator_cls.estimator.contract import RunConfig
 from estimator_cls.estimator.estimator import Estimator
 from estimator_cls.estimator.store import Store
+from estimator_cls.models import parts
 from estimator_cls.models.classifier import Classifier
 from estimator_cls.models.decisions import DecisionVariables, read_rule
 from estimator_cls.models.model_fn import model_fn
 from estimator_cls.models.networks.lookup import network_of
-from estimator_cls.models.parts import (
-    as_exported,
-    get_averages,
-    get_classifier,
-    get_decisions,
-    get_simulation,
-)
 from estimator_cls.models.recipe import ModelSpec
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import ModelInfo
@@ -59,10 +53,12 @@ class SavedRun:
         with explaining_damage(self.checkpoint):
             store.load(self.checkpoint)
         with store.tracing():
-            parts = get_classifier(model), get_decisions(model)
-            exported = as_exported(get_averages(model), get_simulation(model) if int8 else None)
+            objects = parts.get_classifier(model), parts.get_decisions(model)
+            exported = parts.as_exported(
+                parts.get_averages(model), parts.get_simulation(model) if int8 else None
+            )
         with exported:
-            yield parts
+            yield objects
 
 
 def open_run(path: str | Path) -> SavedRun:

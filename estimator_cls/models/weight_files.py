@@ -60,10 +60,8 @@ def _run_checkpoint(run: RunFolder, prefix: str) -> Weights:
         if owner in found:
             found[owner].append((place[1].removesuffix(":0"), value))
     names, values = zip(*found["classifier"], strict=True)
-    classes = list(run.read_labels())
-    return Weights(
-        dict(zip(numbered(names), values, strict=True)), dict(found["averages"]), classes
-    )
+    named = dict(zip(numbered(names), values, strict=True))
+    return Weights(named, dict(found["averages"]), list(run.read_labels()))
 
 
 def _tf1_checkpoint(path: Path) -> Weights:

@@ -6,9 +6,8 @@ This follows the steps of the C++ loader: import the graph, restore, run the ini
 
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 import tensorflow as tf
@@ -80,7 +79,7 @@ def init_op_name(meta_graph: meta_graph_pb2.MetaGraphDef) -> str:
     return ""
 
 
-class GraphModel:
+class GraphModel(AbstractContextManager["GraphModel"]):
     """One version of an export in a graph-mode session. `run` is safe to call from many threads.
 
     Every failure, of the load or of a request, is a `ServingError`.
@@ -148,9 +147,6 @@ class GraphModel:
         """Close the session and free its memory."""
         self._callables.clear()
         self._session.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()

@@ -1,11 +1,12 @@
 """A classifier's answers on labelled examples, beside the right ones."""
 
+import logging
 from collections.abc import Sequence
 
 import numpy as np
 
 from estimator_cls.data.classes import some
-from estimator_cls.data.index import Example
+from estimator_cls.data.index import DataIndex, Example, split_named
 from estimator_cls.data.sources import read_encoded
 from estimator_cls.errors import InputError, RunError, did_you_mean
 from estimator_cls.meter import metered
@@ -13,7 +14,23 @@ from estimator_cls.metrics.scores import Scores
 from estimator_cls.predictors.interface import Predictor
 from estimator_cls.predictors.status import ServingError, StatusCode
 
-__all__ = ["score_examples", "targets_by_name"]
+__all__ = ["score_examples", "scored_split", "targets_by_name"]
+
+_log = logging.getLogger(__name__)
+
+
+def scored_split(index: DataIndex, asked: str | None) -> str:
+    """Name the split to score: the one asked for, else test, else val, else all with a warning."""
+    index.select(asked)  # Refuses a split that is not there.
+    if asked:
+        return split_named(asked) or "all"
+    if not (held_out := [name for name in ("test", "val") if name in index.splits]):
+        _log.warning(
+            "%s has no validation or test split, so all of it is scored. If the model was trained "
+            "on these images, the scores flatter it.",
+            index.name,
+        )
+    return held_out[0] if held_out else "all"
 
 
 def targets_by_name(
@@ -54,9 +71,8 @@ def score_examples(
             if error.code != StatusCode.INVALID_ARGUMENT:
                 raise
             if len(batch) == 1:
-                raise ServingError(
-                    error.code, f"The model rejects {batch[0].id}: {error}"
-                ) from None
+                message = f"The model rejects {batch[0].id}: {error}"
+                raise ServingError(error.code, message) from None
             return np.concatenate([answer([example]) for example in batch])
 
     batches = (examples[at : at + batch_size] for at in range(0, len(examples), batch_size))

@@ -131,10 +131,8 @@ class RunFolder:
 
     def read_history(self) -> list[HistoryRow]:
         """Read the rows of the metrics file, without any that a kill cut short."""
-        rows = []
-        for line in (
-            self.metrics_file.read_bytes().splitlines() if self.metrics_file.exists() else ()
-        ):
+        rows, file = [], self.metrics_file
+        for line in file.read_bytes().splitlines() if file.exists() else ():
             with contextlib.suppress(ValueError, TypeError):
                 if {"step", "stage", "split"} <= (row := dict(json.loads(line))).keys():
                     rows.append(row)

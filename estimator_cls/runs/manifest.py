@@ -13,7 +13,6 @@ from estimator_cls import atomic
 from estimator_cls.errors import InputError, check_format_version
 
 __all__ = [
-    "FORMAT_VERSION",
     "LABELS_FILE",
     "MANIFEST_FILE",
     "Manifest",
@@ -28,7 +27,7 @@ __all__ = [
     "write_manifest",
 ]
 
-FORMAT_VERSION = 1
+_FORMAT_VERSION = 1
 MANIFEST_FILE = Path("assets.extra/manifest.json")
 LABELS_FILE = Path("assets.extra/labels.txt")
 _EXPORT_AGAIN = "Export the model again with estimator-cls."
@@ -66,7 +65,7 @@ class Manifest(BaseModel):
 
     model_config = ConfigDict(ser_json_inf_nan="constants")
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = _FORMAT_VERSION
     step: int = 0
     metrics: dict[str, float] = Field(default_factory=dict)
     versions: dict[str, str] = Field(default_factory=installed_versions)
@@ -96,8 +95,9 @@ def parse_manifest(text: str, path: Path, kind: type[_Kind]) -> _Kind:
     """Check and parse a manifest of some `kind`. `path` names it in errors."""
     try:
         fields = json.loads(text)
-        if isinstance(fields, dict):  # First, as a newer format may have changed any other field.
-            check_format_version(path, fields.get("format_version", FORMAT_VERSION), FORMAT_VERSION)
+        if isinstance(fields, dict) and "format_version" in fields:
+            # First, as a newer format may have changed any other field.
+            check_format_version(path, fields["format_version"], _FORMAT_VERSION)
         return kind.model_validate(fields)
     except ValidationError as error:
         first = error.errors()[0]

@@ -50,9 +50,7 @@ def write_answers(export_dir: str | Path, answers: Mapping[str, tuple[Tensors, T
     }
     buffer = io.BytesIO()
     np.savez_compressed(buffer, index=np.frombuffer(json.dumps(index).encode(), np.uint8), **arrays)
-    path = Path(export_dir) / ANSWERS_FILE
-    path.parent.mkdir(parents=True, exist_ok=True)
-    atomic.write_bytes(path, buffer.getvalue())
+    atomic.write_bytes(Path(export_dir) / ANSWERS_FILE, buffer.getvalue())
 
 
 def read_answers(export_dir: str | Path) -> dict[str, tuple[Tensors, Tensors]]:

@@ -3,8 +3,9 @@
 import random
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -27,7 +28,7 @@ _MAX_BATCH_BYTES = 64 * 2**20  # Still under the server's 100 MiB once it is bas
 _MAX_PAUSE_SECONDS = 5.0
 
 
-class Client:
+class Client(AbstractContextManager["Client"]):
     """A client for one model on TensorFlow Serving or the built-in server.
 
     Threads may share a client. A busy, slow or unreachable server is tried again; any other
@@ -155,9 +156,6 @@ class Client:
     def close(self) -> None:
         """Close the connections to the server."""
         self._transport.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()

@@ -25,7 +25,6 @@ _MAX_RECORDS = 1000
 def write_warmup(export_dir: str | Path, requests: Mapping[str, Tensors]) -> None:
     """Write one Predict request for each signature name, with its inputs."""
     path = Path(export_dir) / WARMUP_FILE
-    path.parent.mkdir(parents=True, exist_ok=True)
     with atomic.replacing(path) as staged, tf.io.TFRecordWriter(str(staged)) as writer:
         for signature, inputs in requests.items():
             protos = {name: to_proto(value) for name, value in inputs.items()}

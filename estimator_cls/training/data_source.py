@@ -113,11 +113,8 @@ def _encoded(image: object, where: str) -> bytes:
     if isinstance(image, bytes):
         return image
     pixels = np.asarray(image.convert("RGBA") if isinstance(image, Image.Image) else image)
-    if (
-        pixels.dtype != np.uint8
-        or pixels.shape[2:] not in ((), (1,), (3,), (4,))
-        or pixels.ndim < 2
-    ):
+    is_image = pixels.ndim >= 2 and pixels.shape[2:] in ((), (1,), (3,), (4,))
+    if pixels.dtype != np.uint8 or not is_image:
         raise InputError(
             f"{where}: the image is {pixels.dtype} of shape {pixels.shape}. Give a file's bytes, "
             "or uint8 pixels of shape [height, width] or [height, width, 3]."

@@ -12,7 +12,7 @@ import tensorflow as tf
 from estimator_cls import hooks
 from estimator_cls.config import TrainConfig
 from estimator_cls.data.index import DataIndex
-from estimator_cls.data.sheet import write_tensorboard_pairs
+from estimator_cls.data.sheet import preview_pairs, write_tensorboard_pairs
 from estimator_cls.errors import InputError, RunError
 from estimator_cls.estimator.callbacks import SessionRunHook
 from estimator_cls.estimator.contract import EvalSpec, RunConfig, Stage, TrainSpec
@@ -75,10 +75,9 @@ def _hooks(plan: Plan, started_at: float) -> list[SessionRunHook]:
     if train.time_budget:
         left = train.time_budget - (time.monotonic() - started_at)
         chosen.append(hooks.TimeLimitHook(left, whole_stages=["head"]))
-    own = [
-        build_plugin(name, SessionRunHook, plugins, config=plan.config) for name in plugins.hooks
-    ]
-    return chosen + own
+    for name in plugins.hooks:
+        chosen.append(build_plugin(name, SessionRunHook, plugins, config=plan.config))
+    return chosen
 
 
 def _explained(
@@ -117,15 +116,9 @@ def run_estimator(
         for position, stage in enumerate(plan.stages)
     ]
     if current_group().is_chief and not run.tensorboard.exists():
-        write_tensorboard_pairs(
-            run.tensorboard,
-            index.splits["train"],
-            class_names=index.class_names,
-            spec=plan.model.image,
-            config=plan.config.data,
-            batch_size=_SHOWN_PAIRS,
-            seed=train.seed,
-        )
+        data, image = plan.config.data, plan.model.image
+        pairs = preview_pairs(index, image, data, _SHOWN_PAIRS, train.seed, _SHOWN_PAIRS)
+        write_tensorboard_pairs(pairs, run.tensorboard)
     all_hooks = [*_hooks(plan, started_at), *extra]
     train_spec = TrainSpec(inputs.train, train.max_steps, all_hooks, stages=stages)
     eval_spec = EvalSpec(

@@ -21,22 +21,11 @@ from estimator_cls.estimator.distributed.worker_group import current_group
 from estimator_cls.estimator.interrupts import terminating_as_interrupt
 from estimator_cls.plugins import load_plugin, plugin_errors
 from estimator_cls.runs.folder import RunFolder, Summary
-from estimator_cls.training.cluster_checks import (
-    await_first_checkpoint,
-    check_same_run,
-    cluster_devices,
-)
+from estimator_cls.training import cluster_checks, resume
 from estimator_cls.training.data_source import is_demo, load_index, run_name
 from estimator_cls.training.plan import Plan, total_steps
 from estimator_cls.training.plan_builder import PlanBuilder, needs_convolutions
-from estimator_cls.training.resume import (
-    begin_run,
-    check_ours,
-    is_finished,
-    resumed_config,
-    resumed_data,
-)
-from estimator_cls.training.run_log import RunLog
+from estimator_cls.training.run_log import run_log
 from estimator_cls.training.stats import dataset_stats
 
 __all__ = ["train_run"]
@@ -52,27 +41,27 @@ def train_run(
     """Start or resume the run that `config` describes, and return its folder and its summary."""
     started_at = time.monotonic()
     run = RunFolder(config.project.model_dir or Path("runs") / run_name(config))
-    check_ours(run, config.data.path)
+    resume.check_ours(run, config.data.path)
     task = task_from_environment()
     with (
         terminating_as_interrupt(),
-        RunLog() as log,
+        run_log() as log_to,
         explaining_disk_errors(run.path),
         plugin_errors(),
         # From the start: the chief's first checkpoint may be a long time coming.
         beating(run.path, "evaluator") if task.is_evaluator else contextlib.nullcontext(),
     ):
         if task.is_evaluator:
-            await_first_checkpoint(run, config.session)
+            cluster_checks.await_first_checkpoint(run, config.session)
         config = load_config(overrides={"project.model_dir": run.path}, base=config)
-        config, changes = resumed_config(run, config)
+        config, changes = resume.resumed_config(run, config)
         config = _as_demo(config)
         if references := plugin_references(config.plugins):
             start_tensorflow(config.session, cluster=True)  # Before a plug-in can import it.
             for reference in references:
                 load_plugin(reference)
-        index = resumed_data(run, _load_index(config, run, task.is_chief))
-        if is_finished(run, config, len(index.splits["train"]), changes):
+        index = resume.resumed_data(run, _load_index(config, run, task.is_chief))
+        if resume.is_finished(run, config, len(index.splits["train"]), changes):
             return run.path, _finished_before(run, changes)
 
         stats = dataset_stats(index)
@@ -80,16 +69,16 @@ def train_run(
             convolutions = needs_convolutions(config, stats)
             start_tensorflow(config.session, convolutions=convolutions, cluster=True)
         with (group := current_group()).together():
-            plan = PlanBuilder(config, stats, cluster_devices(group), run).build()
-            check_same_run(group, plan.config, index)
+            plan = PlanBuilder(config, stats, cluster_checks.cluster_devices(group), run).build()
+            cluster_checks.check_same_run(group, plan.config, index)
             if not task.is_chief:
                 return run.path, _assist(plan, index, run, hooks, started_at)
             with locked(run.path):
                 _announce(plan, index, run, changes)
                 # First, because it marks the folder as ours.
                 _write_summary(run, index, {"status": "running"})
-                begin_run(run, plan, index)
-                log.write_to(run.log_file)
+                resume.begin_run(run, plan, index)
+                log_to(run.log_file)
                 summary = _train(plan, index, run, hooks, started_at)
                 on_finished(run, plan.config, index)
                 _log.info("Finished in %.1f s.", time.monotonic() - started_at)
@@ -112,9 +101,8 @@ def _load_index(config: Config, run: RunFolder, is_chief: bool) -> DataIndex:
         if not is_chief:
             raise
         error.index.write_skipped(run.skipped_file)
-        raise BadDataError(
-            f"{error}\nAll are listed in {run.skipped_file}.", error.index
-        ) from error
+        message = f"{error}\nAll are listed in {run.skipped_file}."
+        raise BadDataError(message, error.index) from error
 
 
 def _finished_before(run: RunFolder, changes: Mapping[str, str]) -> Summary:

@@ -110,9 +110,7 @@ def resumed_data(run: RunFolder, index: DataIndex) -> DataIndex:
         return index
     if (saved := run.read_labels()) != (names := tuple(index.class_names)):
         extras = {"the run": set(saved) - set(names), "the data": set(names) - set(saved)}
-        differences = [
-            f"only {side} has {some(sorted(own))}" for side, own in extras.items() if own
-        ]
+        differences = [f"only {who} has {some(sorted(own))}" for who, own in extras.items() if own]
         detail = "; ".join(differences) or "their order differs"
         raise InputError(f"{run.path} was trained on other classes: {detail}. {_START_AGAIN}")
     # Its best score would be compared with scores on other images, or on its training images.

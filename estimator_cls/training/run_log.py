@@ -4,13 +4,12 @@ import contextlib
 import logging
 import logging.handlers
 import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import TracebackType
-from typing import Self
 
 from estimator_cls.terminal import log_to_stderr
 
-__all__ = ["RunLog"]
+__all__ = ["run_log"]
 
 
 class _LogFile(logging.FileHandler):
@@ -25,40 +24,29 @@ class _LogFile(logging.FileHandler):
             super().close()
 
 
-class RunLog:
-    """A context that holds the package's messages back until `write_to` names their file."""
+@contextlib.contextmanager
+def run_log() -> Iterator[Callable[[Path], None]]:
+    """Hold the package's messages back. Yield a function that sends them all to a file."""
+    logger = logging.getLogger("estimator_cls")
+    held = logging.handlers.MemoryHandler(sys.maxsize, flushLevel=sys.maxsize)
+    with contextlib.closing(held), contextlib.ExitStack() as stack:
 
-    def __init__(self) -> None:
-        self._logger = logging.getLogger("estimator_cls")
-        self._held = logging.handlers.MemoryHandler(sys.maxsize, flushLevel=sys.maxsize)
-        self._file: logging.Handler | None = None
+        def write_to(path: Path) -> None:
+            file = _LogFile(path, encoding="utf-8", errors="backslashreplace")
+            file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+            stack.callback(file.close)
+            held.target, held.flushLevel = file, logging.NOTSET
+            held.flush()
 
-    def __enter__(self) -> Self:
-        self._level, self._propagate = self._logger.level, self._logger.propagate
+        stack.callback(setattr, logger, "propagate", logger.propagate)
+        stack.callback(logger.setLevel, logger.level)
         # Progress reads the same from Python as from the command, which has added this already.
-        self._shown = log_to_stderr()
-        self._logger.setLevel(logging.DEBUG)
-        self._logger.addHandler(self._held)
-        return self
-
-    def write_to(self, path: Path) -> None:
-        """Append the messages so far, and all later ones, to a file."""
-        self._file = _LogFile(path, encoding="utf-8", errors="backslashreplace")
-        self._file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-        self._held.setTarget(self._file)
-        self._held.flushLevel = logging.NOTSET
-        self._held.flush()
-
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        self._logger.removeHandler(self._held)
-        if self._shown:
-            self._logger.removeHandler(self._shown)
-        self._logger.setLevel(self._level)
-        self._logger.propagate = self._propagate
-        if self._file:
-            if error:  # To the file alone: the caller reports it to the user.
-                self._file.handle(logging.makeLogRecord({"levelname": "ERROR", "msg": repr(error)}))
-            self._file.close()
-        self._held.close()
+        for handler in filter(None, [log_to_stderr(), held]):
+            stack.callback(logger.removeHandler, handler)
+        logger.setLevel(logging.DEBUG)
+        logger.addHandler(held)
+        try:
+            yield write_to
+        except BaseException as error:  # To the file alone: the caller reports it to the user.
+            held.handle(logger.makeRecord(logger.name, logging.ERROR, "", 0, repr(error), (), None))
+            raise

@@ -58,9 +58,7 @@ class StageChooser:
         span = max(_STEPS_PER_PENALTY, 3 * math.ceil(count / batch))
         steps = span * len(train.head_penalties)
         # Settings that only `tune` uses must not be left without a step.
-        limit = train.max_steps and math.ceil(
-            train.max_steps / (2 if tuned_by_hand(self._config) else 1)
-        )
+        limit = math.ceil((train.max_steps or 0) / (2 if tuned_by_hand(self._config) else 1))
         self._choose("train.head_steps", min(steps, limit or steps))
         if train.trainable == ("head",):
             # Whoever counts in epochs expects many steps in each.
@@ -91,9 +89,8 @@ class StageChooser:
     def _plan_tuning(self) -> None:
         count, device = self._data.train_count, self._device
         pretrained, transformer = self._config.model.pretrained, self._network.transformer
-        batch = (32 if pretrained else 64) * (
-            2 * device.gpus if device.gpus and count > 5000 else 1
-        )
+        batch = 32 if pretrained else 64
+        batch *= 2 * device.gpus if device.gpus and count > 5000 else 1
         self._choose("train.batch_size", min(batch, count))
         train = self._config.train
         rate = _RATES.get(train.optimizer.name or "", 1e-3 if pretrained or transformer else 4e-3)
@@ -128,11 +125,9 @@ class StageChooser:
         if train.max_steps:
             return
         wanted = preset.tune_epochs if self._config.model.pretrained else preset.scratch_epochs
-        affordable = max(self._affordable_epochs(), 1)
-        if wanted * stretch <= affordable:
-            self._choose(
-                "train.epochs", wanted * stretch, "the preset's length for this many images"
-            )
+        wanted, affordable = wanted * stretch, max(self._affordable_epochs(), 1)
+        if wanted <= affordable:
+            self._choose("train.epochs", wanted, "the preset's length for this many images")
         else:
             seconds = train.time_budget or preset.seconds
             self._choose("train.epochs", affordable, f"to stay near an estimated {seconds:g} s")

@@ -2,15 +2,15 @@
 
 import io
 import os
-import statistics
 from dataclasses import dataclass
+from statistics import mean, median_low
 
 import numpy as np
 from PIL import Image
 
 from estimator_cls.data.index import DataIndex, Example
 from estimator_cls.data.sources import read_encoded
-from estimator_cls.estimator.devices.cpu import cpu_features
+from estimator_cls.estimator.devices.hardware import cpu_features
 
 __all__ = ["DatasetStats", "DeviceStats", "dataset_stats", "device_stats"]
 
@@ -65,11 +65,8 @@ def _is_colour_photo(example: Example) -> bool:
 def dataset_stats(index: DataIndex) -> DatasetStats:
     """Count and measure the images, and look at a few of them."""
     train = index.splits["train"]
-    size = (
-        statistics.median_low(e.height for e in train),
-        statistics.median_low(e.width for e in train),
-    )
-    photos = statistics.mean(map(_is_colour_photo, train[:: max(len(train) // _SAMPLED, 1)])) > 0.5
+    size = median_low(e.height for e in train), median_low(e.width for e in train)
+    photos = mean(map(_is_colour_photo, train[:: max(len(train) // _SAMPLED, 1)])) > 0.5
     counts = len(train), len(index.splits["val"])
     return DatasetStats(*counts, size, photos, index.multi_label, index.class_names)
 

@@ -22,7 +22,7 @@ def index(put, load):
 
 def test_the_pairs_are_what_training_gets(index):
     examples = index.select("all")
-    pairs = preview_pairs(examples, class_names=index.class_names, count=5, **ARGUMENTS)
+    pairs = preview_pairs(index, count=5, **ARGUMENTS)
     trained = train_dataset(examples, num_classes=2, **ARGUMENTS).take(2).unbatch().take(5)
     sources = {example.id: example.source.path for example in examples}
     for pair, (features, labels) in zip(pairs, trained.as_numpy_iterator(), strict=True):
@@ -34,7 +34,7 @@ def test_the_pairs_are_what_training_gets(index):
 
 def test_the_pairs_go_to_tensorboard(index, tmp_path):
     logdir = tmp_path / "events"
-    write_tensorboard_pairs(logdir, index.select("all"), class_names=index.class_names, **ARGUMENTS)
+    write_tensorboard_pairs(preview_pairs(index, count=3, **ARGUMENTS), logdir)
     (event,) = EventAccumulator(str(logdir)).Reload().Tensors("inputs/original_and_augmented")
     cards = [Image.open(io.BytesIO(png)) for png in event.tensor_proto.string_val[2:]]
     assert len({card.tobytes() for card in cards}) == 3

@@ -5,10 +5,9 @@ import functools
 import tensorflow as tf
 
 from estimator_cls.data.graph.binary import big_endian, little_endian, matches, read, stretch
-from estimator_cls.data.graph.canvas import on_white
 from estimator_cls.data.graph.exif import turn_upright
 from estimator_cls.data.graph.gif import decode_gif
-from estimator_cls.data.graph.guards import UNKNOWN_FORMAT, checked, within_limit
+from estimator_cls.data.graph.guards import UNKNOWN_FORMAT, checked, on_white, within_limit
 from estimator_cls.data.graph.webp import decode_webp
 
 __all__ = ["decode"]

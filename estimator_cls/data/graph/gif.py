@@ -8,8 +8,7 @@ gives back the colour indices, and the colours are looked up here.
 import tensorflow as tf
 
 from estimator_cls.data.graph.binary import little_endian, matches, read, stretch
-from estimator_cls.data.graph.canvas import on_canvas
-from estimator_cls.data.graph.guards import UNKNOWN_FORMAT, checked, within_limit
+from estimator_cls.data.graph.guards import UNKNOWN_FORMAT, checked, on_canvas, within_limit
 
 __all__ = ["decode_gif"]
 

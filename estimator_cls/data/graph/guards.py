@@ -1,8 +1,8 @@
-"""The checks that every format's decoder makes before it touches any pixels."""
+"""What the formats' decoders share: checks before any pixel is touched, and a white canvas."""
 
 import tensorflow as tf
 
-__all__ = ["UNKNOWN_FORMAT", "checked", "within_limit"]
+__all__ = ["UNKNOWN_FORMAT", "checked", "on_canvas", "on_white", "within_limit"]
 
 # `convert.graph_decodes` recognises the same formats outside the graph.
 _FORMATS = "JPEG, PNG, GIF, WebP and uncompressed 8-, 24- or 32-bit BMP"
@@ -23,3 +23,15 @@ def within_limit(encoded: tf.Tensor, size: tf.Tensor, max_megapixels: float) -> 
         f"The image is over {max_megapixels:g} megapixels, the most that this model takes. "
         "Send a smaller one.",
     )
+
+
+def on_white(color: tf.Tensor, alpha: tf.Tensor) -> tf.Tensor:
+    """Composite uint8 pixels over white, in 16 bits so that a large image needs little memory."""
+    ink = tf.cast(tf.bitwise.invert(color), tf.uint16) * tf.cast(alpha, tf.uint16)
+    return tf.bitwise.invert(tf.cast((ink + 127) // 255, tf.uint8))
+
+
+def on_canvas(frame: tf.Tensor, corner: tf.Tensor, size: tf.Tensor, canvas: tf.Tensor) -> tf.Tensor:
+    """Put an animation's frame in its place. The three pairs are (x, y), as files have them."""
+    margins = tf.reverse(tf.stack([corner, canvas - corner - size], axis=1), [0])
+    return tf.pad(frame, tf.concat([margins, [[0, 0]]], axis=0), constant_values=255)

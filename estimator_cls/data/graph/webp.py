@@ -7,8 +7,13 @@ corrupts memory and ends the process. So its first frame is rewrapped as a still
 import tensorflow as tf
 
 from estimator_cls.data.graph.binary import little_endian, matches, read, stretch
-from estimator_cls.data.graph.canvas import on_canvas, on_white
-from estimator_cls.data.graph.guards import UNKNOWN_FORMAT, checked, within_limit
+from estimator_cls.data.graph.guards import (
+    UNKNOWN_FORMAT,
+    checked,
+    on_canvas,
+    on_white,
+    within_limit,
+)
 
 __all__ = ["decode_webp"]
 

@@ -83,11 +83,8 @@ class Checkpoints:
         if not keep_max:
             return
         steps = self.steps()
-        kept = {
-            *steps[-keep_max:],
-            *best,
-            *(self._spaced(steps, every_hours) if every_hours else ()),
-        }
+        spaced = self._spaced(steps, every_hours) if every_hours else []
+        kept = {*steps[-keep_max:], *best, *spaced}
         for step in steps:
             if step not in kept:
                 atomic.discard(self.folder / str(step))

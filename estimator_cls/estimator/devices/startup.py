@@ -12,14 +12,9 @@ from typing import TYPE_CHECKING
 
 from estimator_cls.config import SessionConfig
 from estimator_cls.errors import InputError
-from estimator_cls.estimator.devices.cpu import choose_kernels
-from estimator_cls.estimator.devices.gpus import Gpu, pick_gpus, select_gpus
+from estimator_cls.estimator.devices.hardware import Gpu, choose_kernels, pick_gpus, select_gpus
+from estimator_cls.estimator.distributed import worker_group
 from estimator_cls.estimator.distributed.cluster import Task, task_from_environment
-from estimator_cls.estimator.distributed.worker_group import (
-    WorkerGroup,
-    current_group,
-    set_current_group,
-)
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -106,11 +101,11 @@ def _configure(
 
 def _join(task: Task, config: SessionConfig) -> None:
     if len(task.members) == 1 or task.is_evaluator:
-        set_current_group(WorkerGroup(task, config))
-    elif current_group().task != task:
+        worker_group.set_current_group(worker_group.WorkerGroup(task, config))
+    elif worker_group.current_group().task != task:
         from estimator_cls.estimator.distributed.collective import CollectiveGroup
 
-        set_current_group(CollectiveGroup(task, config))
+        worker_group.set_current_group(CollectiveGroup(task, config))
 
 
 def start_tensorflow(
@@ -187,7 +182,7 @@ def distribution_strategy(config: SessionConfig | None = None) -> "tf.distribute
     """The strategy for the devices that TensorFlow was started on. One CPU needs none."""
     import tensorflow as tf
 
-    if (group := current_group()).strategy:
+    if (group := worker_group.current_group()).strategy:
         return group.strategy
     config = config or group.session
     gpus = tf.config.list_logical_devices("GPU")

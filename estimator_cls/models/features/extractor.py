@@ -23,10 +23,9 @@ from estimator_cls import cache
 from estimator_cls.config import DataConfig
 from estimator_cls.data.index import Example
 from estimator_cls.data.inputs import view_dataset
-from estimator_cls.estimator.distributed.worker_group import current_group, share_of
+from estimator_cls.estimator.distributed.worker_group import WorkerGroup, current_group, share_of
 from estimator_cls.meter import metered
 from estimator_cls.models.classifier import Classifier
-from estimator_cls.models.features.exchange import exchange_rows, held_by_none
 from estimator_cls.models.features.shards import FeatureStore, Rows
 
 __all__ = ["Extractor", "Pass"]
@@ -35,6 +34,8 @@ _log = logging.getLogger(__name__)
 # Raise it when the same weights and settings come to give other activations.
 _FORMAT_VERSION = 1
 _CPU_BATCH, _GPU_BATCH = 16, 64
+# From all workers together.
+_BYTES_PER_ROUND = 64 * 2**20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,12 +83,12 @@ class Extractor:
         store, group = self._store(wanted), current_group()
         distinct = list({example.digest: example for example in examples}.values())
         depths = (via, wanted.depth) if via else (wanted.depth,)
-        missing = [distinct[at] for at in held_by_none(group, store, distinct)]
+        missing = [distinct[at] for at in _held_by_none(group, store, distinct)]
         if own := missing[share_of(len(missing), group.rank, group.size)]:
             started = time.monotonic()
             self._extract(own, wanted, title, depths)
             _log.info("%s: %d computed in %.1f s.", title, len(own), time.monotonic() - started)
-        exchange_rows(group, store, distinct)
+        _exchange_rows(group, store, distinct)
         return store.rows([example.digest for example in examples])
 
     def _extract(
@@ -155,3 +156,36 @@ class Extractor:
         key = hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
         folder = cache.entry(self._cache_dir, "features", key)
         return FeatureStore(folder, self._classifier.shape_at(wanted.depth))
+
+
+def _holdings(group: WorkerGroup, store: FeatureStore, examples: Sequence[Example]) -> np.ndarray:
+    """Find which worker has which example, as bool [workers, examples]."""
+    own = np.array([example.digest in store for example in examples], bool)
+    return np.stack([held for (held,) in group.gather_arrays([own])])
+
+
+def _held_by_none(
+    group: WorkerGroup, store: FeatureStore, examples: Sequence[Example]
+) -> np.ndarray:
+    """The positions of the examples that are in no worker's cache."""
+    return np.flatnonzero(~_holdings(group, store, examples).any(axis=0))
+
+
+def _exchange_rows(group: WorkerGroup, store: FeatureStore, examples: Sequence[Example]) -> None:
+    """Send over the network only what a shared cache folder has not delivered."""
+    if group.size == 1:
+        return
+    group.meet()
+    store.refresh()
+    held = _holdings(group, store, examples)
+    lacked, senders = ~held.all(axis=0), held.argmax(axis=0)
+    queues = [np.flatnonzero(lacked & (senders == rank)) for rank in range(group.size)]
+    count = max(_BYTES_PER_ROUND // (group.size * 4 * int(np.prod(store.shape))), 1)
+    with store.adding(int(lacked.sum())) as add:
+        for start in range(0, max(map(len, queues)), count):
+            parts = [queue[start : start + count] for queue in queues]
+            own = [examples[at].digest for at in parts[group.rank]]
+            sent = group.gather_arrays([store.rows(own)[np.arange(len(own))]] if own else [])
+            for part, arrays in zip(parts, sent, strict=True):
+                if (new := ~held[group.rank, part]).any():
+                    add([examples[at].digest for at in part[new]], arrays[0][new])

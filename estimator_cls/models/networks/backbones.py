@@ -13,18 +13,24 @@ import tensorflow as tf
 
 from estimator_cls.compat.keras_internals import numbering_layers_afresh
 from estimator_cls.errors import InputError, RunError, one_line
-from estimator_cls.models.networks.batch_norm import configure_batch_norm, with_fused_batch_norm
+from estimator_cls.models.networks.batch_norm import (
+    FusedBatchNormalization,
+    configure_batch_norm,
+    with_fused_batch_norm,
+)
 from estimator_cls.models.networks.blocks import patches_by_matrix_product, split_into_blocks
 from estimator_cls.models.networks.catalogue import Network
 from estimator_cls.models.networks.dinov2 import correct_positions, dinov2_blocks
 from estimator_cls.models.networks.hub import download_failed, weights_folder
-from estimator_cls.models.networks.small_cnn import build_small_cnn
 from estimator_cls.models.recipe import ModelSpec
 from estimator_cls.plugins import call_plugin
 
 __all__ = ["build_blocks"]
 
 _Size = tuple[int, int]
+# Larger inputs are strided down to this first, which keeps the cost nearly the same at any size.
+_WORKING_SIDE = 48
+_STAGES = ((32,), (64, 64), (128, 128))
 
 
 def build_blocks(spec: ModelSpec, load_weights: bool) -> list[keras.Layer]:
@@ -41,14 +47,13 @@ def build_blocks(spec: ModelSpec, load_weights: bool) -> list[keras.Layer]:
             if network.kind == "application":
                 built = _application(network, size, download=published and not weights)
             elif network.kind == "small_cnn":
-                built = build_small_cnn(size)
+                built = _small_cnn(size)
             else:
                 built = _users_model(network, size, spec.plugins.options)
             if weights:
                 _load_file(built, weights, network)
-            blocks = split_into_blocks(
-                with_fused_batch_norm(_image_to_features(built, size, network))
-            )
+            features = _image_to_features(built, size, network)
+            blocks = split_into_blocks(with_fused_batch_norm(features))
     configure_batch_norm(blocks, model, spec.sync_batch_norm, spec.deterministic)
     return blocks
 
@@ -161,12 +166,31 @@ def _image_to_features(model: keras.Model, size: _Size, network: Network) -> ker
             "--image_size to its size, and give it three channels."
         )
     last = model.layers[-1]
-    if (
-        isinstance(last, keras.layers.Softmax)
-        or getattr(last, "activation", None) is keras.activations.softmax
-    ):
+    activation = getattr(last, "activation", None)
+    if isinstance(last, keras.layers.Softmax) or activation is keras.activations.softmax:
         raise InputError(
             f"{network.name} ends in the softmax layer {last.name}. The trainer adds the head, "
             "so end the model at its features, as include_top=False does."
         )
     return keras.Model(model.inputs[0], model.outputs[0])
+
+
+def _unit(x: keras.KerasTensor, filters: int, name: str, stride: int = 1) -> keras.KerasTensor:
+    x = keras.layers.Conv2D(filters, 3, stride, "same", use_bias=False, name=f"{name}_conv")(x)
+    x = FusedBatchNormalization(momentum=0.9, name=f"{name}_bn")(x)
+    return keras.layers.ReLU(name=f"{name}_relu")(x)
+
+
+def _small_cnn(size: tuple[int, int]) -> keras.Model:
+    """Build five convolutions for images of a size, behind a stem if they are large."""
+    x = images = keras.Input((*size, 3))
+    stems = 0
+    while min(x.shape[1:3]) > _WORKING_SIDE:
+        x = _unit(x, _STAGES[0][0], f"stem{stems}", stride=2)
+        stems += 1
+    for stage, widths in enumerate(_STAGES):
+        if stage and min(x.shape[1:3]) >= 8:
+            x = keras.layers.MaxPooling2D(name=f"stage{stage}_pool")(x)
+        for position, filters in enumerate(widths):
+            x = _unit(x, filters, f"stage{stage}_{position}")
+    return keras.Model(images, x, name="small_cnn")

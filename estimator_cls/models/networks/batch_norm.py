@@ -67,18 +67,15 @@ class FusedBatchNormalization(keras.layers.BatchNormalization):
                 batch_mean = tf.where(tf.size(inputs) > 0, batch_mean, mean)
                 batch_variance = tf.where(tf.size(inputs) > 0, batch_variance, variance)
         if learning:
-            self.moving_mean.assign(mean + (batch_mean - mean) * (1 - self.momentum))
-            self.moving_variance.assign(
-                variance + (batch_variance - variance) * (1 - self.momentum)
-            )
+            rate = 1 - self.momentum
+            self.moving_mean.assign(mean + (batch_mean - mean) * rate)
+            self.moving_variance.assign(variance + (batch_variance - variance) * rate)
         return outputs
 
 
 def _fused(layer: keras.Layer) -> keras.Layer:
     plain = type(layer) is keras.layers.BatchNormalization and not getattr(layer, "renorm", False)
-    if not (plain and layer.axis in (-1, 3)):
-        return layer
-    if len(layer.input.shape) != 4:
+    if not (plain and layer.axis in (-1, 3) and len(layer.input.shape) == 4):
         return layer
     fused = FusedBatchNormalization.from_config(layer.get_config())
     fused.build(layer.input.shape)

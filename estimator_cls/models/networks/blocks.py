@@ -46,8 +46,6 @@ def patches_by_matrix_product(embedding: keras.Layer) -> None:
         return tf.reshape(layer.activation(outputs), [-1, *patches.shape[1:3], layer.filters])
 
     for layer in sublayers(embedding):
-        if (
-            isinstance(layer, keras.layers.Conv2D)
-            and len({*layer.kernel_size, *layer.strides}) == 1
-        ):
+        is_convolution = isinstance(layer, keras.layers.Conv2D)
+        if is_convolution and len({*layer.kernel_size, *layer.strides}) == 1:
             replace_call(layer, functools.partial(product, layer))

@@ -19,11 +19,8 @@ def _bicubic_weights(source: int, target: int) -> np.ndarray:
         distance = np.abs(centres - taps)
         near = ((_CUBIC + 2) * distance - (_CUBIC + 3)) * distance**2 + 1
         far = (((distance - 5) * distance + 8) * distance - 4) * _CUBIC
-        np.add.at(
-            weights,
-            (np.arange(target), taps.clip(0, source - 1)),
-            np.where(distance <= 1, near, far),
-        )
+        places = np.arange(target), taps.clip(0, source - 1)
+        np.add.at(weights, places, np.where(distance <= 1, near, far))
     return weights
 
 

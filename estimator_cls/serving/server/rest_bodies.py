@@ -9,15 +9,8 @@ from tensorflow_serving.apis import classification_pb2, input_pb2, regression_pb
 
 from estimator_cls.compat.protos import example_pb2, meta_graph_pb2, types_pb2
 from estimator_cls.predictors.status import ServingError, invalid
+from estimator_cls.serving import json_tensors
 from estimator_cls.serving.answers import Tensors
-from estimator_cls.serving.json_tensors import (
-    brief,
-    decode_string,
-    is_base64,
-    json_rows,
-    to_array,
-    to_json,
-)
 
 __all__ = [
     "classify_reply",
@@ -41,11 +34,11 @@ def parse(body: bytes) -> tuple[dict[str, object], str]:
     except ValueError as error:
         raise invalid(f"JSON Parse error: {error}") from None
     if not isinstance(document, dict):
-        raise invalid(f"{brief(document)} Is not object")
+        raise invalid(f"{json_tensors.brief(document)} Is not object")
     signature = document.get("signature_name", "")
     if not isinstance(signature, str):
         raise invalid(
-            f"{brief(signature)} not formatted correctly. "
+            f"{json_tensors.brief(signature)} not formatted correctly. "
             "'signature_name' key must be a string value."
         )
     return document, signature
@@ -72,7 +65,10 @@ def predict_inputs(
 def predict_reply(outputs: Tensors, *, row_format: bool) -> str:
     """Write a predict reply: `predictions` in row format, or else `outputs` by column."""
     if not row_format:
-        texts = {n: to_json(array, binary=n.endswith("_bytes")) for n, array in outputs.items()}
+        texts = {
+            n: json_tensors.to_json(array, binary=n.endswith("_bytes"))
+            for n, array in outputs.items()
+        }
         return f'{{"outputs": {_named(texts)}}}'
     for name, array in outputs.items():
         if array.ndim == 0:
@@ -80,7 +76,10 @@ def predict_reply(outputs: Tensors, *, row_format: bool) -> str:
     if len({len(array) for array in outputs.values()}) > 1:
         sizes = ", ".join(f"{name}: {len(array)}" for name, array in outputs.items())
         raise invalid(f"The outputs have inconsistent batch size: {sizes}")
-    columns = [json_rows(array, binary=name.endswith("_bytes")) for name, array in outputs.items()]
+    columns = [
+        json_tensors.json_rows(array, binary=name.endswith("_bytes"))
+        for name, array in outputs.items()
+    ]
     rows = [_named(dict(zip(outputs, row, strict=True))) for row in zip(*columns, strict=True)]
     return f'{{"predictions": [{", ".join(rows)}]}}'
 
@@ -106,7 +105,9 @@ def classify_reply(result: classification_pb2.ClassificationResult) -> str:
     """Write a classify reply, with [class, score] pairs for each example."""
     rows = []
     for classification in result.classifications:
-        scores = json_rows(np.array([entry.score for entry in classification.classes], np.float32))
+        scores = json_tensors.json_rows(
+            np.array([entry.score for entry in classification.classes], np.float32)
+        )
         pairs = (
             f"[{json.dumps(entry.label, ensure_ascii=False)}, {score}]"
             for entry, score in zip(classification.classes, scores, strict=True)
@@ -118,7 +119,7 @@ def classify_reply(result: classification_pb2.ClassificationResult) -> str:
 def regress_reply(result: regression_pb2.RegressionResult) -> str:
     """Write a regress reply, with one value for each example."""
     values = np.array([regression.value for regression in result.regressions], np.float32)
-    return f'{{"results": {to_json(values)}}}'
+    return f'{{"results": {json_tensors.to_json(values)}}}'
 
 
 def _named(texts: Mapping[str, str]) -> str:
@@ -128,7 +129,7 @@ def _named(texts: Mapping[str, str]) -> str:
 
 
 def _is_named(value: object) -> TypeGuard[dict[str, object]]:
-    return isinstance(value, dict) and not is_base64(value)
+    return isinstance(value, dict) and not json_tensors.is_base64(value)
 
 
 def _row_inputs(instances: object, types: Mapping[str, str]) -> Tensors:
@@ -155,7 +156,9 @@ def _row_inputs(instances: object, types: Mapping[str, str]) -> Tensors:
             )
     try:
         return {
-            name: to_array([row[name] for row in instances] if named else instances, type_name)
+            name: json_tensors.to_array(
+                [row[name] for row in instances] if named else instances, type_name
+            )
             for name, type_name in types.items()
         }
     except ServingError as error:  # In this format even an unsupported type is a 400.
@@ -175,12 +178,14 @@ def _columnar_inputs(inputs: object, types: Mapping[str, str]) -> Tensors:
     for name in types:
         if name not in columns:
             raise invalid(f"Missing named input: {name} in 'inputs' object.")
-    return {name: to_array(columns[name], type_name) for name, type_name in types.items()}
+    return {
+        name: json_tensors.to_array(columns[name], type_name) for name, type_name in types.items()
+    }
 
 
 def _example(features: object) -> example_pb2.Example:
     if not isinstance(features, dict):
-        raise invalid(f"Example must be JSON object but got {brief(features)}")
+        raise invalid(f"Example must be JSON object but got {json_tensors.brief(features)}")
     example = example_pb2.Example()
     for name, content in features.items():
         values = content if isinstance(content, list) else [content]
@@ -190,7 +195,7 @@ def _example(features: object) -> example_pb2.Example:
         try:
             feature = example.features.feature[name]
             if kinds == {"bytes"}:
-                feature.bytes_list.value.extend(map(decode_string, values))
+                feature.bytes_list.value.extend(map(json_tensors.decode_string, values))
             elif kinds == {"int64"}:
                 feature.int64_list.value.extend(map(int, values))
             elif kinds == {"float"}:
@@ -201,8 +206,10 @@ def _example(features: object) -> example_pb2.Example:
 
 
 def _feature_kind(name: str, value: object) -> str:
-    if isinstance(value, str) or is_base64(value):
+    if isinstance(value, str) or json_tensors.is_base64(value):
         return "bytes"
     if isinstance(value, int | float):
         return "float" if isinstance(value, float) else "int64"
-    raise invalid(f"Feature: {name} has element with unexpected JSON type: {brief(value)}")
+    raise invalid(
+        f"Feature: {name} has element with unexpected JSON type: {json_tensors.brief(value)}"
+    )

@@ -5,10 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from estimator_cls.data.pattern import pattern
+from estimator_cls.data.pictures import pattern
 from estimator_cls.errors import InputError
-from estimator_cls.predictors.edge_runtimes import RUNTIME_NAMES
-from estimator_cls.predictors.exported import EdgePredictor
+from estimator_cls.predictors.exported import RUNTIME_NAMES, EdgePredictor
 from estimator_cls.runs.edge_files import Description, format_of, read_description
 from estimator_cls.serving.validation.options import ValidationOptions
 from estimator_cls.serving.validation.outcomes import Failed, Skipped

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from estimator_cls.compat.protos import meta_graph_pb2, node_def_pb2, types_pb2
-from estimator_cls.compat.tf_internals import must_compile
+from estimator_cls.compat.tf_internals import PYTHON_OPS, must_compile
 from estimator_cls.estimator.receiver import DEFAULT_SIGNATURE
 from estimator_cls.serving.json_tensors import REST_TYPES
 from estimator_cls.serving.op_lists import Attribute, read_op_list
@@ -23,7 +23,6 @@ __all__ = [
     "xla",
 ]
 
-_PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 _VARIABLE_OPS = {"VarHandleOp", "VariableV2", "Variable"}
 _TABLE_OPS = {"HashTable", "HashTableV2"}  # The mutable kinds work while empty.
 
@@ -71,7 +70,7 @@ def xla(export: Export) -> str:
 
 def python_callbacks(export: Export) -> str:
     """Check that nothing the server runs calls back into Python."""
-    calls = [f"{node.name} ({node.op})" for node in export.executed.nodes if node.op in _PYTHON_OPS]
+    calls = [f"{node.name} ({node.op})" for node in export.executed.nodes if node.op in PYTHON_OPS]
     if calls:
         raise Failed(f"the server has no Python to run {listed(calls)}")
     return "none"

@@ -1,6 +1,5 @@
 """Runs the checks on one export, and publishes it if it passes."""
 
-import logging
 import os
 import re
 import shutil
@@ -12,6 +11,7 @@ from pathlib import Path
 from estimator_cls.errors import InputError, RunError, did_you_mean
 from estimator_cls.estimator.versions import latest_version, publish_version
 from estimator_cls.metrics.registry import METRICS
+from estimator_cls.predictors.labelled import scored_split
 from estimator_cls.predictors.status import ServingError
 from estimator_cls.runs.edge_files import FORMATS, format_of, require_packages
 from estimator_cls.runs.folder import RunFolder
@@ -25,7 +25,6 @@ from estimator_cls.serving.validation.report import CheckResult, Report
 
 __all__ = ["CHECK_NAMES", "validate_export"]
 
-_log = logging.getLogger(__name__)
 CHECK_NAMES = tuple(check.name for check in CHECKS)
 # The others depend on these, so waiving one would let anything pass.
 _ESSENTIAL = {"serve_tag", "load", "data"}
@@ -100,16 +99,11 @@ def _check_options(options: ValidationOptions, path: Path) -> None:
             raise InputError(f"--skip: {name} cannot be waived, as other checks depend on it.")
     if options.min_metrics and options.data is None:
         raise InputError("--min_metric needs --data, the labelled images to score the export on.")
-    if options.data is not None and not options.data.select(options.split):
+    if (data := options.data) is not None and not data.select(scored_split(data, options.split)):
         raise InputError("--data has no images in that split. Choose another with --split.")
     for name, bound in options.min_metrics.items():
         if name in METRICS and METRICS[name].is_share and bound >= 2:  # A percentage.
             raise InputError(f"--min_metric {name}={bound:g}: write it from 0 to 1, such as 0.9.")
-    if options.data is not None and not options.split and set(options.data.splits) == {"train"}:
-        _log.warning(
-            "--data has no validation or test split, so all of it is scored. "
-            "If the model was trained on these images, the scores flatter it."
-        )
     if path.is_file() and (options.server or options.grpc_server):
         raise InputError(f"The server runs SavedModels, so it cannot be compared with {path}.")
     if options.server and not options.server.startswith(("http://", "https://")):

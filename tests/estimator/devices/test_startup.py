@@ -9,14 +9,14 @@ import tensorflow as tf
 
 from estimator_cls.config import SessionConfig
 from estimator_cls.errors import InputError
-from estimator_cls.estimator.devices import gpus, startup
+from estimator_cls.estimator.devices import hardware, startup
 from estimator_cls.estimator.distributed.cluster import Task
 from scripts.check_platform import problem
 
 
 @pytest.fixture(autouse=True)
 def _own_environment():
-    with mock.patch.dict(os.environ), mock.patch.dict(gpus._users_visible, clear=True):
+    with mock.patch.dict(os.environ), mock.patch.dict(hardware._users_visible, clear=True):
         os.environ.pop("CUDA_VISIBLE_DEVICES", None)
         yield
 
@@ -46,7 +46,7 @@ def test_indices_count_within_the_visible_gpus(three_gpus, visible, request_, re
     if visible is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = visible
     for _ in range(2):  # A second start in one process must not count within its own choice.
-        gpus.select_gpus(request_)
+        hardware.select_gpus(request_)
         assert os.environ["CUDA_VISIBLE_DEVICES"] == result
 
 
@@ -70,7 +70,7 @@ def test_no_gpu_is_one_warning_or_an_error(tmp_path, caplog):
 
 
 def test_memory_and_thread_settings_reach_tensorflow(monkeypatch):
-    tf, chosen = mock.Mock(), [gpus.Gpu("0", memory_mb=1000)]
+    tf, chosen = mock.Mock(), [hardware.Gpu("0", memory_mb=1000)]
     monkeypatch.setitem(sys.modules, "tensorflow", tf)
     startup._configure(SessionConfig(intra_op_threads=3, inter_op_threads=4), ["gpu"], chosen)
     tf.config.experimental.set_memory_growth.assert_called_once_with("gpu", True)

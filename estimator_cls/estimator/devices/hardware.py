@@ -1,12 +1,13 @@
-"""Chooses GPUs from the driver's list, before TensorFlow starts."""
+"""Chooses the GPUs and the CPU kernels from what the machine has, before TensorFlow starts."""
 
 import os
 import subprocess
 from dataclasses import dataclass
+from pathlib import Path
 
 from estimator_cls.errors import InputError
 
-__all__ = ["Gpu", "pick_gpus", "select_gpus"]
+__all__ = ["Gpu", "choose_kernels", "cpu_features", "pick_gpus", "select_gpus"]
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 # What `select_gpus` last wrote to the variable, and what the user had there before.
@@ -83,3 +84,21 @@ def select_gpus(request: str | None) -> list[Gpu] | None:
     os.environ[_VISIBLE] = ",".join(gpu.index for gpu in chosen) or "-1"
     _users_visible[os.environ[_VISIBLE]] = users
     return chosen
+
+
+def cpu_features() -> set[str]:
+    """List the CPU's instruction sets. It is empty where the system does not tell."""
+    cpuinfo = Path("/proc/cpuinfo")
+    return set(cpuinfo.read_text().split()) if cpuinfo.exists() else set()
+
+
+def choose_kernels(convolutions: bool) -> None:
+    """Turn oneDNN on or off, unless the user has. Call it before TensorFlow is imported.
+
+    oneDNN is faster, and off by default on some CPUs. But without AVX-512, TensorFlow 2.22 runs
+    each convolution of a single image in oneDNN's reference kernel: 40 s for one ResNet-18 pass.
+    """
+    features = cpu_features()
+    if "avx2" in features:
+        safe = "avx512f" in features or not convolutions
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", str(int(safe)))
