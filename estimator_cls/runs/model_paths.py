@@ -59,7 +59,10 @@ def find_model(given: str | Path) -> StoredModel:
     if files and not (version / "saved_model.pb").exists():
         return StoredModel("edge_file", files[0], run)
     if version == path and run and run.path == path.absolute():
-        raise InputError(f"{path} has no export yet. For its newest weights: {path}/checkpoints.")
+        raise InputError(
+            f"{path} has no export yet. Let its training go on, or give `export`, `evaluate` or "
+            f"`predict` its newest weights: {path}/checkpoints."
+        )
     if not version.name.isdecimal():  # A numbered folder is a broken version; its loader says how.
         raise InputError(
             f"{path} holds no export. Give a run folder whose training has exported, "

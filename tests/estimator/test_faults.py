@@ -14,7 +14,7 @@ import tensorflow as tf
 import estimator_cls as ec
 from estimator_cls import cache
 from estimator_cls.config import SessionConfig
-from estimator_cls.estimator import store
+from estimator_cls.estimator.checkpoints import tensor_files
 from estimator_cls.estimator.checkpoints.tensor_files import read_tensors
 from estimator_cls.estimator.devices.startup import distribution_strategy
 from estimator_cls.estimator.disk import disk_problem
@@ -101,14 +101,14 @@ def test_a_fit_after_a_signal_still_reaches_the_checkpoint(toy):
 
 def test_a_full_disk_in_a_checkpoint_spoils_nothing(toy, monkeypatch):
     toy.run(toy.estimator(), 2)
-    write = store.write_tensors
+    write = tensor_files.write_tensors
 
     def fill(prefix, tensors):
         write(prefix, tensors)
         raise tf.errors.ResourceExhaustedError(None, None, f"{prefix}; No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(store, "write_tensors", fill)
+        patch.setattr(tensor_files, "write_tensors", fill)
         with pytest.raises(ec.RunError, match=r"No space left on device.*Free some space"):
             toy.run(toy.estimator(), 4)
     assert toy.steps() == [1, 2]

@@ -140,6 +140,6 @@ def test_losing_a_side_file_does_not_open_the_gate(run, classifier_copy, name):
 def test_a_wrong_folder_is_bad_usage(run, classifier_copy, tmp_path):
     (folder := tmp_path / "run").mkdir()
     (folder / "summary.json").write_text('{"format_version": 1, "examples": {}}')
-    for flag, message in {"--push_to": "is a run folder", "--baseline": "holds no export"}.items():
+    for flag, message in {"--push_to": "is a run folder", "--baseline": "no export yet"}.items():
         status, _, err = run("--model", classifier_copy, flag, folder)
         assert status == 2 and message in err
