@@ -16,9 +16,11 @@ from rich.text import Text
 from estimator_cls.metrics.registry import METRICS
 from estimator_cls.metrics.scores import ClassScores, commonest_mistakes
 
-__all__ = ["Evaluation", "headline", "tables", "write_tensorboard"]
+__all__ = ["OWN_FIELDS", "Evaluation", "headline", "tables", "write_tensorboard"]
 
 _FORMAT_VERSION = 1
+# The metrics that have a field in `Evaluation`, and a place of their own in its tables.
+OWN_FIELDS = ("accuracy", "map", "precision", "recall", "f1")
 # A larger matrix fits no screen, so its commonest mistakes stand for it.
 _MATRIX_CLASSES, _MISTAKES = 20, 15
 
@@ -116,7 +118,7 @@ def _confusion_rows(result: Evaluation) -> tuple[list[str], list[list[str]]]:
 def tables(result: Evaluation) -> Iterator[RenderableType]:
     """Yield the lines and tables that `evaluate` prints."""
     skipped = f"; {result.skipped:,} bad files in the data were skipped" if result.skipped else ""
-    unshown = [name for name in result.metrics if not hasattr(result, name)]
+    unshown = [name for name in result.metrics if name not in OWN_FIELDS]
     lines = [
         f"{result.model}, step {result.step}",
         f"{result.examples:,} images of {result.data} ({result.split}){skipped}",

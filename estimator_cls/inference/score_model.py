@@ -12,7 +12,7 @@ from estimator_cls.config import Config
 from estimator_cls.data.index import DataIndex
 from estimator_cls.data.sampling import spread
 from estimator_cls.errors import InputError, RunError
-from estimator_cls.inference.evaluation_result import Evaluation
+from estimator_cls.inference.evaluation_result import OWN_FIELDS, Evaluation
 from estimator_cls.inference.labelled_data import labelled_data
 from estimator_cls.metrics.registry import headline_metric, measure
 from estimator_cls.metrics.scores import ranked_classes
@@ -69,7 +69,7 @@ def _evaluation(
         skipped=sum(item.bad for item in index.skipped),
         multi_label=multi_label,
         loss=scores.loss(),
-        **{name: metrics[name] for name in ("accuracy", "map", "precision", "recall", "f1")},
+        **{name: metrics[name] for name in OWN_FIELDS},
         accuracy_at_k={k: float(found_at[:, :k].any(axis=1).mean()) for k in top_k},
         headline=headline_metric(multi_label),
         interval=scores.headline_interval(),

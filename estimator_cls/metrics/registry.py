@@ -17,10 +17,10 @@ class Metric(NamedTuple):
     # For people. Its key in `METRICS` is its name in files, flags and TensorBoard.
     title: str
     compute: Callable[[Scores], float]
-    # Whether it runs from 0 to 1, and so is shown as a percentage.
+    # Whether it runs from 0 to 1. Only then is it a percentage, and do the presets' levels apply.
     is_share: bool = True
-    # Whether training leaves it out for single-label data, where it says little beyond accuracy.
-    multi_label_only: bool = False
+    # False leaves it out of training on single-label data, where it says little beyond accuracy.
+    always_tracked: bool = True
 
     def shown(self, value: float) -> str:
         """Format a value for a table."""
@@ -28,7 +28,7 @@ class Metric(NamedTuple):
 
 
 def _class_mean(title: str, by_class: Callable[[Scores], np.ndarray]) -> Metric:
-    return Metric(title, lambda scores: scores.class_mean(by_class(scores)), multi_label_only=True)
+    return Metric(title, lambda scores: scores.class_mean(by_class(scores)), always_tracked=False)
 
 
 # Higher counts as better, unless a word of the name is `loss` or `error`, as in `top_5_error`.
@@ -48,7 +48,7 @@ def headline_metric(multi_label: bool) -> str:
 
 def tracked_metrics(multi_label: bool) -> list[str]:
     """The metrics that training computes at each evaluation, and that `train.monitor` can name."""
-    return [name for name, metric in METRICS.items() if multi_label or not metric.multi_label_only]
+    return [name for name, metric in METRICS.items() if multi_label or metric.always_tracked]
 
 
 def measure(scores: Scores, names: Iterable[str] = METRICS) -> dict[str, float]:
