@@ -75,6 +75,8 @@ def _write(findings: "Findings", output: Path) -> None:
 def _print(findings: "Findings") -> None:
     for title, count in {"Images": len(findings.examples), **findings.counts()}.items():
         print(f"{title + ':':22}{count:,}")
+    if findings.label_issues:
+        print("The likeliest label errors (doubt, image: label -> suggestion):")
     for at, suggested, score in (findings.label_issues or [])[:_SHOWN_ISSUES]:
         example = findings.examples[at]
         given, better = (some(names) or "none" for names in (example.label_names, suggested))

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable
 
-__all__ = ["InputError", "RunError", "check_format_version", "did_you_mean", "one_line"]
+__all__ = ["InputError", "RunError", "check_format_version", "counted", "did_you_mean", "one_line"]
 
 
 class InputError(ValueError):
@@ -18,6 +18,11 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence, with a leading space, that offers the nearest choice; empty if none is near."""
     nearest = difflib.get_close_matches(word.lower(), list(choices), n=1)
     return f" Did you mean {nearest[0]}?" if nearest else ""
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    """Word a count for a message: "1 image", or "1,250 images"."""
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def one_line(error: object, length: int = 300) -> str:

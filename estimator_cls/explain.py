@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from estimator_cls.cli import Command
-from estimator_cls.errors import InputError, did_you_mean
+from estimator_cls.errors import InputError, counted, did_you_mean
 
 __all__ = ["main"]
 
@@ -51,7 +51,7 @@ def main() -> None:
     from estimator_cls.insight.heat_map_pages import write_heat_maps
 
     write_heat_maps(run, examples, None if name is None else names.index(name), output)
-    print(f"Wrote {len(examples):,} heat maps. Open {output / 'index.html'}")
+    print(f"Wrote {counted(len(examples), 'heat map')}. Open {output / 'index.html'}")
 
 
 if __name__ == "__main__":

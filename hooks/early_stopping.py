@@ -5,6 +5,7 @@ import time
 from collections.abc import Collection
 from typing import Any
 
+from estimator_cls.errors import counted
 from estimator_cls.estimator.callbacks import (
     Metrics,
     SessionRunContext,
@@ -68,13 +69,8 @@ class EarlyStoppingHook(SessionRunHook):
             return
         self._waited += 1
         if 0 < self._patience <= self._waited and run_context.step != run_context.stage_end:
-            _log.info(
-                "Stopping early at step %d: no gain in %s for %d evaluation%s.",
-                run_context.step,
-                self._monitor.metric,
-                self._waited,
-                "" if self._waited == 1 else "s",
-            )
+            wait = f"no gain in {self._monitor.metric} for {counted(self._waited, 'evaluation')}"
+            _log.info("Stopping early at step %d: %s.", run_context.step, wait)
             run_context.request_stage_end()
 
 

@@ -12,6 +12,7 @@ from estimator_cls.data.convert import reads_heic
 from estimator_cls.data.index import Source
 from estimator_cls.data.memo import Memo, stamp_of
 from estimator_cls.data.probe import Probe, probe_all
+from estimator_cls.errors import counted
 from estimator_cls.meter import metered
 
 __all__ = ["scan", "worker_count"]
@@ -52,7 +53,7 @@ def scan(
 
     fresh = [source for source in keys if source not in found]
     if fresh:
-        _log.info("Checking %s images.", f"{len(fresh):,}")
+        _log.info("Checking %s.", counted(len(fresh), "image"))
         try:
             found.update(zip(fresh, _probe_in_parallel(fresh, config), strict=True))
         finally:  # Even an interrupted scan shortens the next one.

@@ -69,7 +69,7 @@ def _cached_features(
         if len(positions := np.flatnonzero(chosen).tolist()):
             places[positions] = np.arange(len(positions))
             wanted = Pass(classifier.full_depth, 0, precision or "float32")
-            rows = extractor.rows([examples[at] for at in positions], wanted, "Features")
+            rows = extractor.rows([examples[at] for at in positions], wanted, "New features")
             parts.append((chosen, rows))
     *grid, width = classifier.shape_at(classifier.full_depth)
     # A WILDCAT head's features are whole maps, of which few fit in memory.

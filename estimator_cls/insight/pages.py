@@ -5,16 +5,13 @@ import functools
 import jinja2
 
 from estimator_cls.data.pictures import thumbnail_url
+from estimator_cls.errors import counted
 
 __all__ = ["render"]
 
 
 def _percent(share: float | None) -> str:
     return "\N{EN DASH}" if share is None or share != share else f"{share:.1%}"
-
-
-def _counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 @functools.cache
@@ -28,7 +25,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters |= {
         "percent": _percent,
-        "counted": _counted,
+        "counted": counted,
         "number": "{:,}".format,
         "thumbnail": thumbnail_url,
     }
