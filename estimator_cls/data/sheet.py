@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
@@ -47,12 +48,11 @@ def preview_pairs(
     from estimator_cls.data.inputs import train_dataset
 
     examples, steps = index.splits["train"], math.ceil(count / batch_size)
-    classes = len(index.class_names)
-    order = Order(examples, classes, config, batch_size, seed)
-    dataset = train_dataset(
-        examples, num_classes=classes, spec=spec, config=config, batch_size=batch_size, seed=seed
-    )
-    batches = list(dataset.take(steps).as_numpy_iterator())
+    options: dict[str, Any] = {"num_classes": len(index.class_names), "config": config}
+    options |= {"batch_size": batch_size, "seed": seed}
+    order = Order(examples, **options)
+    dataset = train_dataset(examples, spec=spec, stop_step=steps, **options)
+    batches = list(dataset.as_numpy_iterator())
     images = np.concatenate([features["image"] for features, _ in batches])[:count]
     targets = np.concatenate([labels["targets"] for _, labels in batches])
     return [

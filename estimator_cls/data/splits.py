@@ -4,8 +4,6 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from scipy.cluster.hierarchy import DisjointSet
-
 from estimator_cls.data.index import Example
 from estimator_cls.errors import InputError
 
@@ -16,15 +14,25 @@ _NO_LABEL = (-1,)
 
 def _units(examples: Sequence[Example]) -> list[list[int]]:
     """Group the positions that must stay together, linked by shared groups or identical images."""
-    joined, first = DisjointSet(range(len(examples))), dict[tuple[str, str], int]()
+    parent = list(range(len(examples)))
+
+    def root(position: int) -> int:
+        while parent[position] != position:
+            parent[position] = parent[parent[position]]
+            position = parent[position]
+        return position
+
+    first_image: dict[str, int] = {}
+    first_member: dict[str, int] = {}
     for position, example in enumerate(examples):
-        links = {"image": example.image_digest or example.digest, "group": example.group}
-        for kind, link in links.items():
-            if link is not None:
-                joined.merge(position, first.setdefault((kind, link), position))
+        twin = first_image.setdefault(example.image_digest or example.digest, position)
+        parent[root(position)] = root(twin)
+        if example.group is not None:
+            parent[root(position)] = root(first_member.setdefault(example.group, position))
+
     units = defaultdict(list)
     for position in range(len(examples)):
-        units[joined[position]].append(position)
+        units[root(position)].append(position)
     return list(units.values())
 
 

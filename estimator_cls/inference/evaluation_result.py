@@ -19,6 +19,7 @@ from estimator_cls.metrics.scores import ClassScores, commonest_mistakes
 __all__ = ["OWN_FIELDS", "Evaluation", "headline", "tables", "write_tensorboard"]
 
 _FORMAT_VERSION = 1
+_percent = METRICS["accuracy"].shown
 # The metrics that have a field in `Evaluation`, and a place of their own in its tables.
 OWN_FIELDS = ("accuracy", "map", "precision", "recall", "f1")
 # A larger matrix fits no screen, so its commonest mistakes stand for it.
@@ -68,10 +69,6 @@ def _plain(value: object) -> object:
     if isinstance(value, tuple):
         return [_plain(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def _percent(value: float) -> str:
-    return f"{value:.2%}" if math.isfinite(value) else "-"
 
 
 def _literal(text: str) -> Text:

@@ -6,7 +6,7 @@ Arrays are [N, C]. No TensorFlow is needed.
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 from estimator_cls.data.sampling import spread
 
@@ -79,6 +79,8 @@ def fit_temperature(logits: np.ndarray, targets: np.ndarray, multi_label: bool) 
         return 1.0
     if low >= 0 or high <= 0:
         return _HOTTEST if low >= 0 else _COLDEST
+    from scipy import optimize  # Slow to import, and only a fit needs it.
+
     return float(1 / optimize.brentq(slope, 1 / _HOTTEST, 1 / _COLDEST, rtol=1e-5))
 
 

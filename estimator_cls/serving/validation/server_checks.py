@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from estimator_cls.data.sampling import spread
 from estimator_cls.data.sources import read_encoded
 from estimator_cls.estimator.receiver import DEFAULT_SIGNATURE
 from estimator_cls.predictors.status import ServingError
@@ -65,7 +64,8 @@ def _image_files(export: Export) -> list[bytes]:
         noise = np.random.default_rng(1).integers(0, 256, (2, 48, 64, 3))
         return list(sample_requests.as_files(noise))
     examples = export.options.data.select(export.options.split)
-    return [read_encoded(examples[row]) for row in spread(len(examples), _REAL_IMAGES)]
+    rows = sorted(set(np.linspace(0, len(examples) - 1, _REAL_IMAGES).astype(int).tolist()))
+    return [read_encoded(examples[row]) for row in rows]
 
 
 def _as_tensors(results: list[list[tuple[str, float]]], like: Tensors) -> dict[str, np.ndarray]:
