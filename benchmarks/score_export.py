@@ -9,29 +9,34 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import tensorflow as tf
 
-BATCH, TIMED = 25, 30
+BATCH, TIMED, BINS = 25, 15, 15
 
 if __name__ == "__main__":
     model = tf.saved_model.load(sys.argv[1])
     files = sorted(Path(sys.argv[2]).glob("*/*"))
 
-    def classify(batch: list[Path]) -> list[bytes]:
+    def classify(batch: list[Path]) -> list[tuple[bytes, float]]:
         images = tf.constant([file.read_bytes() for file in batch])
-        return list(model.signatures["serving_default"](image_bytes=images)["class_names"].numpy())
+        answer = model.signatures["serving_default"](image_bytes=images)
+        confidences = answer["probabilities"].numpy().max(axis=1)
+        return list(zip(answer["class_names"].numpy(), confidences, strict=True))
 
-    names = [
-        name for at in range(0, len(files), BATCH) for name in classify(files[at : at + BATCH])
-    ]
-    right = [name.decode() == file.parent.name for name, file in zip(names, files, strict=True)]
+    batches = (files[at : at + BATCH] for at in range(0, len(files), BATCH))
+    names, confidences = zip(*(pair for batch in batches for pair in classify(batch)), strict=True)
+    right = np.array([name.decode() for name in names]) == [file.parent.name for file in files]
+    bins = np.minimum(np.multiply(confidences, BINS).astype(int), BINS - 1)
+    gaps = np.bincount(bins, np.array(confidences, float) - right)
     seconds = []
     for file in files[:TIMED]:
         started = time.perf_counter()
         classify([file])
         seconds.append(time.perf_counter() - started)
-    print(
-        json.dumps(
-            {"accuracy": sum(right) / len(right), "latency_ms": 1000 * statistics.median(seconds)}
-        )
-    )
+    figures = {
+        "accuracy": right.mean(),
+        "calibration_error": np.abs(gaps).sum() / len(files),
+        "latency_ms": 1000 * statistics.median(seconds),
+    }
+    print(json.dumps(figures))

@@ -23,7 +23,11 @@ _RatioRange = Annotated[tuple[PositiveFloat, PositiveFloat], AfterValidator(_asc
 class AugmentConfig(Section):
     """Random changes to training images. A probability of 0 turns one off."""
 
-    crop_probability: Probability = Field(1.0, description="Chance of a random crop.")
+    crop_probability: Probability = Field(
+        1.0,
+        description="Chance of a random crop. Unless you ask for some crop or a `resize_mode`, "
+        "`train` and `preview` zoom out instead.",
+    )
     crop_area: _ShareRange = Field(
         (0.5, 1.0), description="Least and greatest share of the image that a random crop keeps."
     )
@@ -47,6 +51,13 @@ class AugmentConfig(Section):
         min_length=1,
         description="The resize methods to draw from.",
     )
+    zoom_out_probability: Probability = Field(
+        0.0,
+        description="Chance of shrinking, turning and moving the image within its frame, which "
+        "loses no part of it. The edge is repeated into the gap.",
+    )
+    zoom_out_scale: Share = Field(0.85, description="The least factor on each side.")
+    zoom_out_degrees: float = Field(10.0, ge=0, le=180, description="The greatest turn.")
     flip_horizontal: Probability = Field(0.5, description="Chance of a left-right flip.")
     flip_vertical: Probability = Field(0.0, description="Chance of an upside-down flip.")
     shift_probability: Probability = Field(

@@ -103,7 +103,9 @@ class DataConfig(Section):
     )
 
     resize_mode: Literal["crop", "pad", "stretch"] = Field(
-        "crop", description="Fit images by a central crop, by padding with black, or by stretching."
+        "crop",
+        description="Fit images by a central crop, by padding with black, or by stretching. "
+        "Unless you set this or `crop_fraction`, `train` and `preview` stretch.",
     )
     crop_fraction: Share | None = Field(
         None,

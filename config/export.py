@@ -2,7 +2,14 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from estimator_cls.config.section import Names, Section
 
@@ -27,6 +34,11 @@ class ExportConfig(Section):
         None,
         description="A new best waits until training is this far past the last export, or ends. "
         "Null keeps exporting to a small share of the run, or is 0 with `train.eval_every_steps`.",
+    )
+    best_margin: NonNegativeFloat | None = Field(
+        None,
+        description="Values of `train.monitor` within this of each other are a tie, which the "
+        "lower loss wins. Null means one validation image in a measured run, and otherwise 0.",
     )
     tolerance: float = Field(
         1e-3, gt=0, description="How far an export's answers may be from the trainer's."

@@ -14,7 +14,7 @@ from estimator_cls.config.root import Config
 from estimator_cls.config.section import Section, split_names
 from estimator_cls.errors import InputError, check_format_version, did_you_mean
 
-__all__ = ["Settings", "flatten", "load_config", "save_config"]
+__all__ = ["Settings", "flatten", "load_config", "save_config", "shown_setting"]
 
 _FORMAT_VERSION = 1
 # Values by their dotted keys, such as `train.epochs`. Each key's field gives its type.
@@ -31,6 +31,13 @@ def flatten(section: Section, *, only_set: bool = False) -> Settings:
         elif not only_set or name in section.model_fields_set:
             settings[name] = value
     return settings
+
+
+def shown_setting(key: str, value: object) -> str:
+    """Write a setting's value as a user would type it."""
+    if not isinstance(value, tuple):
+        return str(value)
+    return ("x" if key == "model.image_size" else ",").join(map(str, value)) or "empty"
 
 
 def _settings(

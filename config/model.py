@@ -3,7 +3,14 @@
 import re
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, field_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+)
 
 from estimator_cls.config.section import Section, UserPath, split_names
 
@@ -32,6 +39,14 @@ def _per_channel(value: object) -> object:
 _Means = Annotated[tuple[float, float, float], BeforeValidator(_per_channel)]
 _Deviations = Annotated[
     tuple[PositiveFloat, PositiveFloat, PositiveFloat], BeforeValidator(_per_channel)
+]
+
+
+_Blocks = Annotated[
+    tuple[PositiveInt, ...],
+    BeforeValidator(lambda value: [value] if isinstance(value, int) else split_names(value)),
+    AfterValidator(lambda blocks: tuple(sorted(set(blocks)))),
+    Field(min_length=1),
 ]
 
 
@@ -82,6 +97,17 @@ class ModelConfig(Section):
         None, description="What they are then divided by. Null means the network's own, or 1."
     )
     head: Literal["linear", "wildcat"] = Field("linear", description="What follows the network.")
+    pooled_blocks: _Blocks | None = Field(
+        None,
+        description="The transformer blocks that the linear head reads, counted from 1. Those "
+        "above the highest are dropped. Null lets the run measure, or means the last one.",
+    )
+    pooling: Literal["mean", "deviation", "extremes", "grid"] | None = Field(
+        None,
+        description="What it reads of each: the class token and the patches' mean; also their "
+        "deviation; also their maximum and minimum; also their means in a 3x3 grid. Null lets "
+        "the run measure, or means `mean`.",
+    )
     dropout: float | None = Field(
         None, ge=0, lt=1, description="Dropout before the head. Null lets the preset choose."
     )

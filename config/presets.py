@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-__all__ = ["HEAD_LEARNING_RATE", "PRESETS", "Preset"]
+from estimator_cls.config.data import DataConfig
+
+__all__ = ["HEAD_LEARNING_RATE", "PRESETS", "Preset", "whole_image_settings"]
 
 # Adam's peak rate on centred and scaled features.
 HEAD_LEARNING_RATE = 0.02
@@ -20,15 +22,27 @@ class Preset:
     scratch_epochs: int
     # The estimated training time that fewer epochs are chosen to stay within.
     seconds: float
-    # On a CPU: the share of blocks to unfreeze, and the head's validation score that makes
-    # unfreezing not worth its time. Frozen features were learnt from photos, and suit them best.
+    # On a CPU: the share of blocks to unfreeze, and in a run that measures nothing, the head's
+    # validation score that makes unfreezing not worth its time.
     cpu_unfreeze_share: float
-    enough_for_photos: float
-    enough_for_others: float
+    good_enough: float
 
 
 PRESETS = {
-    "fast": Preset(112, 168, 3, 15, 150, 0.2, 0.6, 0.85),
-    "balanced": Preset(168, 224, 5, 30, 600, 0.25, 0.85, 0.98),
-    "accurate": Preset(224, 224, 8, 60, 3600, 0.25, 1.0, 1.0),
+    "fast": Preset(112, 168, 3, 15, 150, 0.2, 0.7),
+    "balanced": Preset(168, 224, 5, 30, 600, 0.25, 0.9),
+    "accurate": Preset(224, 224, 8, 60, 3600, 0.25, 1.0),
 }
+
+
+def whole_image_settings(data: DataConfig) -> dict[str, object]:
+    """List the settings that keep every pixel, less those that would undo the user's framing."""
+    if "resize_mode" in data.model_fields_set or data.crop_fraction:
+        return {}
+    settings: dict[str, object] = {"data.resize_mode": "stretch"}
+    stated = data.augment.model_fields_set
+    if not any(name.startswith("crop_") for name in stated):
+        settings["data.augment.crop_probability"] = 0.0
+        if "zoom_out_probability" not in stated:
+            settings["data.augment.zoom_out_probability"] = 1.0
+    return settings

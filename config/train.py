@@ -84,13 +84,28 @@ class TrainConfig(Section):
         "extraction, the head's fit and the last exports are not cut short." + _CLOCK,
     )
 
+    ridge_penalty: PositiveFloat | None = Field(
+        None,
+        description="Solve a transformer's head in closed form, under this penalty. Null lets the "
+        "run measure it, or means that the head is fitted by gradient steps.",
+    )
+    learn_from_val: bool | None = Field(
+        None,
+        description="Solve that head on the validation images too, and report each one's answer "
+        "from the fit without it. Null means: if there is a test split, and no fine-tuning.",
+    )
+    tune: bool | None = Field(
+        None,
+        description="With `auto`, whether fine-tuning follows the head. Null lets the run measure "
+        "that, or leaves it to `good_enough`.",
+    )
     head_steps: PositiveInt | None = Field(
-        None, description="Steps for fitting the head on frozen features." + _AUTO
+        None, description="Gradient steps for fitting the head on frozen features." + _AUTO
     )
     head_penalties: tuple[NonNegativeFloat, ...] = Field(
         (100.0, 30.0, 10.0, 3.0, 1.0, 0.1),
         min_length=1,
-        description="The L2 penalties that the head is fitted under in turn. Validation picks one.",
+        description="The L2 penalties that those steps go through in turn. Validation picks one.",
     )
     good_enough: float | None = Field(
         None,
@@ -102,7 +117,7 @@ class TrainConfig(Section):
     cached_views: NonNegativeInt | None = Field(
         None,
         description="Augmented views of each image to cache besides the plain one, when the "
-        "first blocks are frozen. Null means 0 for the head and 2 for fine-tuning.",
+        "first blocks are frozen. Null means 0 for the head and 2 to 4 for fine-tuning.",
     )
     feature_memory_mb: NonNegativeFloat = Field(
         512.0, description="Cached features up to this size are held in memory, others on disk."

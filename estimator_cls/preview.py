@@ -4,6 +4,8 @@ import sys
 from pathlib import Path
 
 from estimator_cls.cli import Command
+from estimator_cls.config import load_config
+from estimator_cls.config.presets import whole_image_settings
 from estimator_cls.errors import InputError
 
 __all__ = ["main"]
@@ -34,6 +36,7 @@ def main() -> None:
     from estimator_cls.estimator.devices.startup import start_tensorflow
 
     config = _command.load_config()
+    config = load_config(overrides=whole_image_settings(config.data), base=config)
     output = Path(_command.flags.output).expanduser()
     if output.suffix.lower() not in (".png", ".html", ".htm") or output.is_dir():
         raise InputError(f"--output must name a .png or .html file, not {output}.")

@@ -1,5 +1,6 @@
 """The exporter whose newest version is always the run's best model."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,8 @@ class BestExporter(SavedModelExporter):
     """Exports when `metric` improves, the first evaluation included. A lower loss breaks ties.
 
     With `every_steps`, a new best waits until training is that far past the last export, or
-    ends. Its checkpoint and the exported one are kept.
+    ends; the first waits only until `first_step`, if that is given. Its checkpoint and the exported
+    one are kept. Values of `metric` that are within `margin` of each other count as a tie.
     Other arguments are `SavedModelExporter`'s.
     """
 
@@ -31,13 +33,15 @@ class BestExporter(SavedModelExporter):
         metric: str = "loss",
         mode: Mode | None = None,
         every_steps: int = 0,
+        first_step: int | None = None,
+        margin: float = 0.0,
         **options: Any,
     ) -> None:
         if serving_input_receiver_fn is None:
             raise TypeError("BestExporter needs a serving_input_receiver_fn.")
         super().__init__(name, serving_input_receiver_fn, assets_extra, **options)
         self._monitors = [Monitor(metric, mode), Monitor("loss")]
-        self._every_steps = every_steps
+        self._every_steps, self._first_step, self._margin = every_steps, first_step, margin
         self.set_state({})
 
     def get_state(self) -> dict[str, Any]:
@@ -64,7 +68,9 @@ class BestExporter(SavedModelExporter):
         scores = [monitor.score(metrics) for monitor in self._monitors]
         if not other or any(monitor.metric not in other for monitor in self._monitors):
             return True
-        return scores > [monitor.score(other) for monitor in self._monitors]
+        others = [monitor.score(other) for monitor in self._monitors]
+        tied = abs(scores[0] - others[0]) <= self._margin
+        return scores[1] > others[1] if tied else scores > others
 
     def after_evaluation(self, eval_result: Metrics) -> None:
         """Remember the evaluation if it is the best so far."""
@@ -81,7 +87,8 @@ class BestExporter(SavedModelExporter):
     ) -> Path | None:
         """Publish the best checkpoint, if it is due and beats the newest version."""
         step = int(eval_result["global_step"])
-        due = is_the_final_export or step >= self._exported_at + self._every_steps
+        first = self._exported is None and step >= (self._first_step or math.inf)
+        due = is_the_final_export or first or step >= self._exported_at + self._every_steps
         if self._best is None or not due:
             return None
         # The disk can be ahead of this memory, after a fall back to an older checkpoint.

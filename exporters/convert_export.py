@@ -16,6 +16,7 @@ import numpy as np
 from estimator_cls.config import ExportConfig
 from estimator_cls.data.index import DataIndex, Example
 from estimator_cls.data.pictures import pattern
+from estimator_cls.data.sampling import spread
 from estimator_cls.data.sources import read_encoded
 from estimator_cls.errors import RunError, one_line
 from estimator_cls.exporters.frozen_graph import WEIGHTS_ONLY, FrozenGraph, freeze_export
@@ -24,7 +25,7 @@ from estimator_cls.metrics.registry import headline_metric, measure, score
 from estimator_cls.models.networks.catalogue import NETWORKS
 from estimator_cls.predictors.comparison import Comparison, Measurement, RefusedError
 from estimator_cls.predictors.exported import RUNTIME_NAMES, EdgePredictor, SavedModelPredictor
-from estimator_cls.predictors.labelled import score_examples, targets_by_name
+from estimator_cls.predictors.labelled import score_examples, targets_by_name, warn_if_learnt
 from estimator_cls.runs.edge_files import INPUT, OUTPUT, Description, described
 from estimator_cls.runs.manifest import read_manifest
 from estimator_cls.terminal import muted
@@ -33,6 +34,8 @@ __all__ = ["convert_export"]
 
 _log = logging.getLogger(__name__)
 _TIMED_CALLS, _TIMED_SECONDS = 20, 2.0
+# Of a test split that stands in for the validation images.
+_FEWEST_TESTED = 500
 
 
 def convert_export(
@@ -42,7 +45,7 @@ def convert_export(
     data: DataIndex,
     graph: FrozenGraph | None = None,
 ) -> tuple[bytes, Comparison]:
-    """Return the file's content, and how it compares on `data`'s validation split.
+    """Return the file's content, and how it compares on held-out images of `data`.
 
     `graph` is converted in place of the export's own, which remains the yardstick. Raises
     `RefusedError` if the file is not good enough.
@@ -50,6 +53,11 @@ def convert_export(
     val, precision = data.splits["val"], config.quantize or "float32"
     with SavedModelPredictor.open(export) as original:
         manifest, labels = read_manifest(export), list(original.class_names)
+        if manifest.info.get("learnt_validation") and (test := data.splits.get("test")):
+            # It is sure of the images that it has learnt from, so they would hide any damage.
+            val = [test[at] for at in spread(len(test), max(len(val), _FEWEST_TESTED))]
+        else:
+            warn_if_learnt(original, "val")
         targets_by_name(val, labels, original.rule.multi_label)  # Other classes fail at once.
         metric = headline_metric(original.rule.multi_label)
         image = pattern(original.spec.height, original.spec.width)[None].astype(np.float32)
@@ -175,7 +183,7 @@ def _judge(comparison: Comparison, config: ExportConfig, remedy: str) -> None:
     elif _loses_too_much(comparison, config):
         raise RefusedError(
             f"The {name} file was refused: it loses {lost:.2f} points of {comparison.metric} on "
-            f"{comparison.examples:,} validation images, and the limit is "
+            f"{comparison.examples:,} held-out images, and the limit is "
             f"{config.max_accuracy_drop:g}. {remedy}; or accept the loss with "
             "export.max_accuracy_drop (export's --max_accuracy_drop).",
             comparison,

@@ -31,6 +31,7 @@ class SavedModelExporter(Exporter):
         labels: The class names, for `assets.extra/labels.txt`.
         model_info: Notes for the manifest, or a function from the checkpoint's path to them.
         tolerance: How far the export's answers may be from the trainer's.
+        verifier: One to use, under its own tolerance, which the caller is to close.
     """
 
     def __init__(
@@ -43,6 +44,7 @@ class SavedModelExporter(Exporter):
         labels: Sequence[str] | None = None,
         model_info: Mapping[str, object] | Callable[[str], Mapping[str, object]] | None = None,
         tolerance: float = TOLERANCE,
+        verifier: Verifier | None = None,
     ) -> None:
         super().__init__(name)
         if not callable(serving_input_receiver_fn):
@@ -55,7 +57,7 @@ class SavedModelExporter(Exporter):
         self._labels = labels
         self._model_info = model_info or {}
         self._tolerance = tolerance
-        self._verifier = Verifier(tolerance)
+        self._verifier, self._owns_verifier = verifier or Verifier(tolerance), not verifier
         # The run's exporters that write the same files from the same weights, this one included.
         self._alike = [self]
 
@@ -66,11 +68,13 @@ class SavedModelExporter(Exporter):
             for exporter in exporters
             if isinstance(exporter, SavedModelExporter) and exporter._recipe() == self._recipe()
         ]
-        self._verifier = self._alike[0]._verifier
+        first = self._alike[0]
+        self._verifier, self._owns_verifier = first._verifier, first._owns_verifier
 
     def close(self) -> None:
-        """Close the session that verifies the exports."""
-        self._verifier.close()
+        """Close the sessions that verify the exports."""
+        if self._owns_verifier:
+            self._verifier.close()
 
     def export_checkpoint(
         self, estimator: Estimator, export_path: Path, checkpoint_path: str, metrics: Metrics

@@ -1,5 +1,6 @@
 """What stands between a written SavedModel and its version number."""
 
+from collections import ChainMap
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,17 +14,21 @@ from estimator_cls.serving.warmup import write_warmup
 
 __all__ = ["Verifier"]
 
+# Each holds its own copy of the weights.
+_MOST_SESSIONS = 2
+
 
 class Verifier:
-    """Runs an export in a graph-mode session, as the server would.
+    """Runs an export in graph-mode sessions, as the server would.
 
-    Compiling the graph is most of the work, so the session is kept for later versions with the
-    same `saved_model.pb`. Their variables are still restored from their own files.
+    Compiling each signature is most of the work, and a session compiles one at a time, so two
+    share the signatures. They are kept for later versions with the same `saved_model.pb`, whose
+    variables are still restored from their own files.
     """
 
     def __init__(self, tolerance: float) -> None:
         self._tolerance = tolerance
-        self._model: GraphModel | None = None
+        self._models: dict[int, GraphModel] = {}
         self._graph_file = b""
 
     def record_and_verify(self, folder: Path, signatures: Signatures) -> None:
@@ -53,18 +58,37 @@ class Verifier:
         recorded = {name: (samples[name], expected[at]) for at, name in enumerate(samples)}
         write_answers(folder, recorded)
 
-    def _serve(self, folder: Path, cases: Sequence[tuple[str, Tensors]]) -> list[Tensors]:
-        graph_file = (folder / "saved_model.pb").read_bytes()
-        if self._model and graph_file == self._graph_file:
-            self._model.reload(folder)
+    def loaded(self, folder: Path, session: int = 0) -> GraphModel:
+        """Load a version, into the same session as the last one if their graphs are the same.
+
+        Session 0 has the first signature compiled. `close` closes it.
+        """
+        self._forget_other_graphs(folder)
+        if session in self._models:
+            self._models[session].reload(folder)
         else:
+            self._models[session] = GraphModel(folder)
+        return self._models[session]
+
+    def _serve(self, folder: Path, cases: Sequence[tuple[str, Tensors]]) -> list[Tensors]:
+        names = list(dict.fromkeys(name for name, _ in cases))
+        sessions = min(len(names), _MOST_SESSIONS)
+        self._forget_other_graphs(folder)
+
+        def answered(session: int) -> dict[int, Tensors]:
+            model, own = self.loaded(folder, session), names[session::sessions]
+            return {at: model.run(*case) for at, case in enumerate(cases) if case[0] in own}
+
+        with ThreadPoolExecutor(sessions) as threads:
+            answers = ChainMap(*threads.map(answered, range(sessions)))
+        return [answers[at] for at in range(len(cases))]
+
+    def _forget_other_graphs(self, folder: Path) -> None:
+        if self._graph_file != (graph_file := (folder / "saved_model.pb").read_bytes()):
             self.close()
-            self._model, self._graph_file = GraphModel(folder), graph_file
-        with ThreadPoolExecutor(len(cases)) as threads:
-            return list(threads.map(self._model.run, *zip(*cases, strict=True)))
+            self._graph_file = graph_file
 
     def close(self) -> None:
-        """Close the session."""
-        if self._model:
-            self._model.close()
-        self._model = None
+        """Close the sessions."""
+        while self._models:
+            self._models.popitem()[1].close()

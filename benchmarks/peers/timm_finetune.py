@@ -1,7 +1,9 @@
-"""The peer: timm's ResNet-18 fine-tuned for 5 epochs, AdamW, one-cycle, channels-last.
+"""The peer: timm's ResNet-18, all layers fine-tuned with AdamW, one-cycle, channels-last.
 
-python timm_finetune.py train DATA MODEL_FILE SEED
-python timm_finetune.py test DATA MODEL_FILE        # prints the accuracy on DATA/test
+python timm_finetune.py train DATA MODEL_FILE SEED RECIPE
+python timm_finetune.py test DATA MODEL_FILE RECIPE       # prints the accuracy on DATA/test
+
+RECIPE is `usual` (224 pixels, 5 epochs) or `careful` (112 pixels, 10 epochs, no flips).
 """
 
 import sys
@@ -11,12 +13,13 @@ import torch
 from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
 
-NETWORK, EPOCHS, BATCH, RATE = "resnet18.a1_in1k", 5, 32, 1e-3
+NETWORK, BATCH, RATE = "resnet18.a1_in1k", 32, 1e-3
+SIDE, EPOCHS, FLIP = {"usual": (224, 5, 0.5), "careful": (112, 10, 0.0)}[sys.argv.pop()]
 
 
 def loader(folder: str, model: torch.nn.Module, training: bool) -> DataLoader:
-    settings = timm.data.resolve_model_data_config(model)
-    extra = {"scale": (0.5, 1.0), "color_jitter": None} if training else {}
+    settings = timm.data.resolve_model_data_config(model) | {"input_size": (3, SIDE, SIDE)}
+    extra = {"scale": (0.5, 1.0), "color_jitter": None, "hflip": FLIP} if training else {}
     transform = timm.data.create_transform(**settings, is_training=training, **extra)
     return DataLoader(ImageFolder(folder, transform), BATCH, shuffle=training)
 

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from estimator_cls.data.index import Example
 from estimator_cls.errors import InputError
 
-__all__ = ["hold_out"]
+__all__ = ["hold_out", "related_groups"]
 
 _NO_LABEL = (-1,)
 
 
-def _units(examples: Sequence[Example]) -> list[list[int]]:
+def related_groups(examples: Sequence[Example]) -> list[list[int]]:
     """Group the positions that must stay together, linked by shared groups or identical images."""
     parent = list(range(len(examples)))
 
@@ -52,7 +52,7 @@ def hold_out(
         return Counter(label for at in unit for label in examples[at].labels or _NO_LABEL)
 
     candidates = defaultdict(list)
-    for unit in sorted(_units(examples), key=lot):
+    for unit in sorted(related_groups(examples), key=lot):
         for label in tally(unit):
             candidates[label].append(unit)
 

@@ -17,7 +17,7 @@ from estimator_cls.inference.labelled_data import labelled_data
 from estimator_cls.metrics.registry import headline_metric, measure
 from estimator_cls.metrics.scores import ranked_classes
 from estimator_cls.predictors.interface import Predictor
-from estimator_cls.predictors.labelled import score_examples, scored_split
+from estimator_cls.predictors.labelled import score_examples, scored_split, warn_if_learnt
 from estimator_cls.predictors.opening import open_predictor, start_for
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.model_paths import StoredModel, find_model
@@ -52,6 +52,7 @@ def _evaluation(
     predictor: Predictor, index: DataIndex, split: str, options: EvaluationOptions
 ) -> Evaluation:
     examples = index.select(split)
+    warn_if_learnt(predictor, split)
     if options.max_batches:  # Spread out, since folders are listed class by class.
         kept = spread(len(examples), options.max_batches * options.batch_size)
         examples = [examples[at] for at in kept]

@@ -18,8 +18,10 @@ from estimator_cls.insight.duplicates import Fingerprints
 from estimator_cls.insight.findings import Findings, find_copies, with_feature_findings
 from estimator_cls.insight.label_errors import Features
 from estimator_cls.models.networks.catalogue import has_convolutions
+from estimator_cls.models.recipe import VECTORS
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.training.data_source import load_index
+from estimator_cls.training.evidence import candidates, sample_of, widest
 from estimator_cls.training.plan_builder import PlanBuilder
 from estimator_cls.training.stats import dataset_stats, device_stats
 
@@ -72,6 +74,8 @@ def _cached_features(
             rows = extractor.rows([examples[at] for at in positions], wanted, "New features")
             parts.append((chosen, rows))
     *grid, width = classifier.shape_at(classifier.full_depth)
+    if classifier.spec.readout:  # It begins with the embedding.
+        width = VECTORS["mean"] * classifier.network.width
     # A WILDCAT head's features are whole maps, of which few fit in memory.
     step = max(2**24 // classifier.bytes_at(classifier.full_depth), 1)
 
@@ -80,7 +84,8 @@ def _cached_features(
         for chosen, rows in parts:
             own = np.flatnonzero(chosen[positions])
             for some in (own[at : at + step] for at in range(0, len(own), step)):
-                result[some] = rows[places[positions[some]]].mean(tuple(range(1, len(grid) + 1)))
+                taken = rows[places[positions[some]]][..., :width]
+                result[some] = taken.mean(tuple(range(1, len(grid) + 1)))
         return result
 
     return features
@@ -104,7 +109,12 @@ def audit_data(
             f"{name} has no published weights here, and random features say little about labels. "
             "Leave --network out, or train it and pass the run as --model."
         )
-    classifier, examples = Classifier(plan.model), audited.select("all")
+    model, examples = plan.model, audited.select("all")
+    if plan.trial_sizes and len(sample_of(splits["train"])) == stats.train_count:
+        # Training measures on these wider features, and so finds them in the cache.
+        readouts = candidates(model.network.block_count, plan.config.model)
+        model = dataclasses.replace(model, readout=widest(readouts))
+    classifier = Classifier(model)
     features = _cached_features(classifier, plan.config, examples, splits["train"])
     return with_feature_findings(find_copies(audited, Fingerprints(config)), features, name)
 

@@ -6,6 +6,8 @@ import tensorflow as tf
 from estimator_cls.errors import InputError
 from estimator_cls.models.classifier import Classifier
 from estimator_cls.models.heads import WildcatHead, as_grid
+from estimator_cls.models.pooling import normalised, patch_terms, pool_tokens
+from estimator_cls.models.recipe import VECTORS, Readout
 
 __all__ = ["logits_and_maps"]
 
@@ -42,7 +44,7 @@ def _evidence(
 
 def _last_spatial_depth(classifier: Classifier) -> int:
     for depth in range(classifier.full_depth - 1, 0, -1):
-        if len(shape := classifier.shape_at(depth)) > 1 and shape[0] > 1:
+        if len(shape := classifier.output_shape(depth)) > 1 and shape[0] > 1:
             return depth
     raise InputError(
         f"{classifier.network.name} has no feature map to draw. End the network before its pooling."
@@ -63,6 +65,25 @@ def _by_gradient(
     return logits, chosen, tf.reduce_sum(as_grid(inner * tape.gradient(evidence, inner)), axis=3)
 
 
+def _by_readout(
+    classifier: Classifier, readout: Readout, images: tf.Tensor, wanted: int | None, multi: bool
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """Share each pooled feature's term of the logits among the patches that made it."""
+    head, x, start, blocks = classifier.head, images, 0, list[tf.Tensor]()
+    for depth, inner in classifier.pooled_depths.items():
+        x, start = classifier.feature_map(x, start, depth), depth
+        blocks.insert(0, normalised(x) if inner else x)
+    logits = head(tf.concat([pool_tokens(tokens, readout.pooling) for tokens in blocks], axis=1))
+    layout = (len(blocks), VECTORS[readout.pooling], x.shape[2])
+    kernels = tf.reshape(head.kernel * head.scale[:, None], [*layout, head.num_classes])
+    centres, by_patch = tf.reshape(head.centre, layout), 0.0
+    for at, tokens in enumerate(blocks):
+        for vector, terms in enumerate(patch_terms(tokens, readout.pooling, centres[at])):
+            by_patch += tf.tensordot(terms, kernels[at, vector], axes=1)
+    chosen = _chosen(logits, wanted)
+    return logits, chosen, _smoothed(_evidence(as_grid(by_patch), logits, chosen, multi))
+
+
 def logits_and_maps(
     classifier: Classifier, images: tf.Tensor, wanted: int | None, multi_label: bool
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
@@ -71,11 +92,14 @@ def logits_and_maps(
     A linear head on averaged features is the average of that head on each cell, so class
     activation maps need no gradient.
     """
-    head, shape = classifier.head, (None, *classifier.shape_at(classifier.full_depth - 1))
-    output = classifier.blocks[-1].compute_output_shape(shape)
-    if len(output) == 2 or tuple(output[1:-1]) == (1, 1):
+    head, output = classifier.head, classifier.output_shape(classifier.full_depth)
+    if (readout := classifier.spec.readout) and readout.vectors > VECTORS["mean"]:
+        return _by_readout(classifier, readout, images, wanted, multi_label)
+    if len(output) == 1 or output[:-1] == (1, 1):
         return _by_gradient(classifier, images, wanted, multi_label)
     features = classifier.feature_map(images)
+    if classifier.pooled_depths.get(classifier.full_depth):
+        features = normalised(features)
     grid = as_grid(features)
     logits = head(head.intake(features))
     chosen = _chosen(logits, wanted)
@@ -84,6 +108,7 @@ def logits_and_maps(
     # A transformer's head reads the class token and the patches' mean. The class token has no
     # place, but is gathered from the patches, so its weights are applied to them too.
     width = grid.shape[-1]
-    kernel = tf.reduce_sum(tf.reshape(head.kernel, [-1, width, head.num_classes]), axis=0)
-    class_maps = tf.tensordot((grid - head.centre[-width:]) * head.scale, kernel, axes=1)
+    scaled = head.kernel * tf.reshape(head.scale, [-1, 1])
+    kernel = tf.reduce_sum(tf.reshape(scaled, [-1, width, head.num_classes]), axis=0)
+    class_maps = tf.tensordot(grid - head.centre[-width:], kernel, axes=1)
     return logits, chosen, _smoothed(_evidence(class_maps, logits, chosen, multi_label))

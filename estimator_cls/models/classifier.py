@@ -13,9 +13,10 @@ import tensorflow as tf
 from estimator_cls.compat.keras_internals import intercepted, own_variables, sublayers
 from estimator_cls.compat.tf_internals import PYTHON_OPS, must_compile
 from estimator_cls.errors import InputError, did_you_mean
-from estimator_cls.models.heads import LinearHead, WildcatHead
+from estimator_cls.models.heads import LinearHead, ReadoutHead, WildcatHead
 from estimator_cls.models.networks.backbones import build_blocks
 from estimator_cls.models.networks.catalogue import NETWORKS
+from estimator_cls.models.pooling import normalised, pool_tokens
 from estimator_cls.models.recipe import HeadStage, ModelSpec, StageSchedule
 from estimator_cls.models.weight_files import numbered
 
@@ -32,34 +33,63 @@ def _some(names: Sequence[str]) -> str:
 class Classifier:
     """A chain of blocks and a head.
 
-    Depth 0 is the pixels, depth k the output of block k, and `full_depth` the head's input.
+    Depth 0 is the pixels, depth k the output of block k, and `full_depth` the head's input. Above
+    a block that the head reads, an image's activations are flat, and end in what was pooled there.
+    `blocks` are those of another classifier of the same network, which saves loading them again.
     """
 
-    def __init__(self, spec: ModelSpec, load_weights: bool = True) -> None:
+    def __init__(
+        self, spec: ModelSpec, load_weights: bool = True, blocks: Sequence[keras.Layer] = ()
+    ) -> None:
         network, model, num_classes = spec.network, spec.settings, len(spec.class_names)
         self.network, self.spec = network, spec
-        self.blocks = build_blocks(spec, load_weights)
+        self.blocks = list(blocks) or build_blocks(spec, load_weights)
+        # By the depth of each output that the head reads, whether it needs normalising.
+        self.pooled_depths: dict[int, bool] = {}
+        if spec.readout:
+            # The embedding comes first, and in a ViT a dropout.
+            first = next(at for at, layer in enumerate(self.blocks) if at and layer.weights)
+            for block in spec.readout.blocks:
+                inner = block < network.block_count
+                self.pooled_depths[first + block if inner else len(self.blocks)] = inner
+            del self.blocks[max(self.pooled_depths) :]
         self.full_depth = len(self.blocks)
         self._shapes: list[tuple[int, ...]] = [(*spec.image_size, 3)]
-        for block in self.blocks:
-            outputs = block.compute_output_spec(keras.KerasTensor((None, *self._shapes[-1])))
+        for layer in self.blocks:
+            outputs = layer.compute_output_spec(keras.KerasTensor((None, *self._shapes[-1])))
             self._shapes.append(tuple(outputs.shape[1:]))
-        kind = WildcatHead if model.head == "wildcat" else LinearHead
-        self._shapes[-1] = tuple(kind.intake(tf.zeros((1, *self._shapes[-1]))).shape[1:])
-        wildcat = {"settings": model.wildcat} if model.head == "wildcat" else dict[str, Any]()
-        self.head: LinearHead = kind(self._shapes[-1], num_classes, model.dropout or 0.0, **wildcat)
+        self.head = self._build_head(num_classes, model.dropout or 0.0)
         self.variables = [v for part in (*self.blocks, self.head) for v in part.variables]
         self._learnable = {id(v) for v in self.variables if v.trainable}
-        if load_weights and network.name not in NETWORKS:
+        if load_weights and not blocks and network.name not in NETWORKS:
             _refuse_unservable(network.name, self.feature_map, self._shapes[0])
+
+    def _build_head(self, num_classes: int, dropout: float) -> LinearHead:
+        model, last = self.spec.settings, self._shapes[-1]
+        if readout := self.spec.readout:
+            self._head_shape: tuple[int, ...] = (readout.vectors * last[-1],)
+            return ReadoutHead(self._head_shape, num_classes, dropout, last[-1])
+        kind = WildcatHead if model.head == "wildcat" else LinearHead
+        self._head_shape = tuple(kind.intake(tf.zeros((1, *last))).shape[1:])
+        wildcat = {"settings": model.wildcat} if model.head == "wildcat" else dict[str, Any]()
+        return kind(self._head_shape, num_classes, dropout, **wildcat)
+
+    def output_shape(self, depth: int) -> tuple[int, ...]:
+        """The shape of what the block at a depth gives for one image."""
+        return self._shapes[depth]
 
     def shape_at(self, depth: int) -> tuple[int, ...]:
         """The shape of one image's activations at a depth."""
-        return self._shapes[depth]
+        if depth == self.full_depth:
+            return self._head_shape
+        if not (pooled := sum(at < depth for at in self.pooled_depths)):
+            return self._shapes[depth]
+        carried = pooled * self._head_shape[0] // len(self.pooled_depths)
+        return (math.prod(self._shapes[depth]) + carried,)
 
     def bytes_at(self, depth: int) -> int:
         """The size of one image's activations at a depth."""
-        return 4 * math.prod(self._shapes[depth])
+        return 4 * math.prod(self.shape_at(depth))
 
     def _through_blocks(
         self, x: tf.Tensor, start: int, stop: int, learning_from: int | None
@@ -77,12 +107,28 @@ class Classifier:
         self, x: tf.Tensor, start: int, stop: int, learning_from: int | None = None
     ) -> tf.Tensor:
         """Run from depth `start` to `stop`, in training mode from block `learning_from` on."""
-        x = self._through_blocks(x, start, stop, learning_from)
-        return self.head.intake(x) if start < stop == self.full_depth else x
+        if start == stop:
+            return x
+        if not (readout := self.spec.readout):
+            x = self._through_blocks(x, start, stop, learning_from)
+            return self.head.intake(x) if stop == self.full_depth else x
+        pooled = []
+        if start > min(self.pooled_depths):
+            own = math.prod(self._shapes[start])
+            x, pooled = tf.reshape(x[:, :own], [-1, *self._shapes[start]]), [x[:, own:]]
+        for depth, inner in self.pooled_depths.items():
+            if start <= depth < stop or depth == stop == self.full_depth:
+                x, start = self._through_blocks(x, start, depth, learning_from), depth
+                pooled.insert(0, pool_tokens(normalised(x) if inner else x, readout.pooling))
+        if stop < self.full_depth:
+            x = self._through_blocks(x, start, stop, learning_from)
+            flat = [-1, math.prod(self._shapes[stop])]
+            pooled.insert(0, tf.reshape(tf.cast(x, tf.float32), flat) if pooled else x)
+        return tf.concat(pooled, axis=1) if len(pooled) > 1 else pooled[0]
 
-    def feature_map(self, x: tf.Tensor, start: int = 0) -> tf.Tensor:
-        """The last block's output, before the head pools it."""
-        return self._through_blocks(x, start, self.full_depth, None)
+    def feature_map(self, x: tf.Tensor, start: int = 0, stop: int | None = None) -> tf.Tensor:
+        """The output of the block at depth `stop`, by default the last, with nothing pooled."""
+        return self._through_blocks(x, start, stop or self.full_depth, None)
 
     @functools.cached_property
     def layers(self) -> dict[str, tuple[int, keras.Layer]]:

@@ -8,8 +8,21 @@ import tensorflow as tf
 
 from estimator_cls.config.model import WildcatConfig
 from estimator_cls.errors import InputError
+from estimator_cls.models.recipe import VECTORS
+from estimator_cls.models.ridge import Labels, Ridge, standardisation
 
-__all__ = ["AuxiliaryHead", "LinearHead", "WildcatHead", "as_grid", "pool", "wildcat_pool"]
+__all__ = [
+    "AuxiliaryHead",
+    "LinearHead",
+    "ReadoutHead",
+    "WildcatHead",
+    "as_grid",
+    "pool",
+    "wildcat_pool",
+]
+
+# The root mean square that fine-tuning's rates assume of the features.
+_TUNED_SIZE = 2.0
 
 
 def pool(features: tf.Tensor) -> tf.Tensor:
@@ -43,6 +56,7 @@ class LinearHead(keras.layers.Layer):
 
     # What it takes of the last block's output. The feature cache stores this.
     intake = staticmethod(pool)
+    _SCALE_PER_FEATURE = False
 
     def __init__(
         self, shape: tuple[int, ...], num_classes: int, dropout: float, maps: int = 1
@@ -59,7 +73,8 @@ class LinearHead(keras.layers.Layer):
         """Make the variables."""
         outputs = self.num_classes * self.maps
         self.centre = self.add_weight(shape[1:], "zeros", trainable=False, name="centre")
-        self.scale = self.add_weight((), "ones", trainable=False, name="scale")
+        scales = shape[1:] if self._SCALE_PER_FEATURE else ()
+        self.scale = self.add_weight(scales, "ones", trainable=False, name="scale")
         initializer = keras.initializers.RandomNormal(stddev=0.01)
         self.kernel = self.add_weight((shape[1], outputs), initializer, name="kernel")
         self.bias = self.add_weight((outputs,), "zeros", name="bias")
@@ -82,6 +97,51 @@ class LinearHead(keras.layers.Layer):
     def outputs(self, inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         """Compute the `embedding` and the `logits`."""
         return {"embedding": inputs, "logits": self(inputs)}
+
+
+class ReadoutHead(LinearHead):
+    """A linear head on several pooled vectors of `width`, which differ in scale."""
+
+    _SCALE_PER_FEATURE = True
+
+    def __init__(
+        self, shape: tuple[int, ...], num_classes: int, dropout: float, width: int
+    ) -> None:
+        super().__init__(shape, num_classes, dropout)
+        self._embedded = VECTORS["mean"] * width
+        # However many vectors there are, they get an embedding's length, so one rate suits all.
+        self._shrink = math.sqrt(self._embedded / shape[-1])
+
+    def standardise(self, inputs: np.ndarray) -> None:
+        """Take each feature's centre and scale from some features, unless the head was restored."""
+        if not self.restored:
+            centre, scale = standardisation(inputs)
+            self.centre.assign(centre)
+            self.scale.assign(scale * self._shrink)
+
+    def solve(self, inputs: np.ndarray, labels: Labels, penalty: float) -> np.ndarray:
+        """Fit the head by ridge regression, and return each image's held-out logits.
+
+        It overwrites `inputs`, which may be large.
+        """
+        self.standardise(inputs)
+        inputs -= self.centre.numpy()
+        inputs *= self.scale.numpy()
+        fit = Ridge(inputs @ inputs.T, labels).fit(penalty)
+        self.kernel.assign(inputs.T @ fit.dual.astype(np.float32))
+        self.bias.assign(fit.bias.astype(np.float32))
+        return fit.held_out.astype(np.float32)
+
+    def clear(self) -> None:
+        """Forget what was fitted, and scale the features by their size instead of their spread."""
+        size = np.sqrt(np.mean(self.centre.numpy() ** 2 + (self._shrink / self.scale.numpy()) ** 2))
+        self.scale.assign(np.full(self.scale.shape, _TUNED_SIZE * self._shrink / size, np.float32))
+        for variable in (self.kernel, self.bias):
+            variable.assign(np.zeros(variable.shape, np.float32))
+
+    def outputs(self, inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Compute the `embedding` and the `logits`."""
+        return {"embedding": inputs[:, : self._embedded], "logits": self(inputs)}
 
 
 class WildcatHead(LinearHead):

@@ -1,6 +1,6 @@
 """The classifier's `model_fn`, which every recipe runs."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import tensorflow as tf
@@ -11,10 +11,16 @@ from estimator_cls.metrics.registry import measure, tracked_metrics
 from estimator_cls.metrics.scores import Scores
 from estimator_cls.models import parts
 from estimator_cls.models.objectives import objective
-from estimator_cls.models.recipe import HeadStage, ModelSpec
-from estimator_cls.models.train_mode import fit_head, tune
+from estimator_cls.models.recipe import HeadStage, ModelSpec, RidgeStage, TuneStage
+from estimator_cls.models.train_mode import fit_head, score_solved_head, tune
 
 __all__ = ["model_fn"]
+
+_TRAINING: dict[type, Callable[..., EstimatorSpec]] = {
+    HeadStage: fit_head,
+    RidgeStage: score_solved_head,
+    TuneStage: tune,
+}
 
 
 def model_fn(
@@ -26,7 +32,8 @@ def model_fn(
     """Trace the classifier in one mode.
 
     `features` has `image`, the pixels, or `activations`, the cached output of the stage's frozen
-    blocks. `labels` has 0/1 `targets` and each example's `weights`. `params.model` is a
+    blocks. `labels` has 0/1 `targets` and each example's `weights`. For examples that the head has
+    learnt from, it may have the `held_out_logits` that EVAL is to score. `params.model` is a
     `ModelSpec`. While training, `params.stage` is a `HeadStage` or a `TuneStage`, and
     `params.fresh` says that there is no checkpoint yet. Any `params.layers` are predicted too, as
     `layer/<name>`. A quantisation-aware run's EVAL simulates int8.
@@ -38,8 +45,7 @@ def model_fn(
     start = classifier.frozen_depth(stage) if cached else 0
     inputs = features["activations" if cached else "image"]
     if mode == ModeKeys.TRAIN:
-        train = fit_head if isinstance(stage, HeadStage) else tune
-        return train(inputs, start, labels, model, stage)
+        return _TRAINING[type(stage)](inputs, start, labels, model, stage)
 
     # oneDNN's convolutions refuse an empty batch, which a client or a replica may bring.
     count = tf.shape(inputs)[0]
@@ -50,6 +56,8 @@ def model_fn(
         outputs = classifier.head.outputs(classifier.run(padded, start, classifier.full_depth))
     outputs |= {f"layer/{name}": tensor for name, tensor in inner.items()}
     predictions = {name: tensor[:count] for name, tensor in outputs.items()}
+    if mode == ModeKeys.EVAL and "held_out_logits" in labels:
+        predictions["logits"] = labels["held_out_logits"]
     predictions |= decisions.answers(predictions["logits"])
     predictions["class_names"] = tf.gather(list(model.class_names), predictions["class_ids"])
     if mode == ModeKeys.PREDICT:

@@ -1,7 +1,9 @@
 """The objects that a run checkpoints, each made once for all traces of the `model_fn`."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+
+import keras
 
 from estimator_cls.estimator.store import get_or_create
 from estimator_cls.models.averages import MovingAverages
@@ -14,11 +16,16 @@ from estimator_cls.models.warm_start import warm_start, warm_start_averages
 __all__ = ["as_exported", "get_averages", "get_classifier", "get_decisions", "get_simulation"]
 
 
-def get_classifier(model: ModelSpec, fresh: bool = False) -> Classifier:
-    """Get the network with its head. A `fresh` run, with no checkpoint, loads its first weights."""
+def get_classifier(
+    model: ModelSpec, fresh: bool = False, blocks: Sequence[keras.Layer] = ()
+) -> Classifier:
+    """Get the network with its head. A `fresh` run, with no checkpoint, loads its first weights.
+
+    If the run has loaded them already, in order to measure, those are its `blocks`.
+    """
 
     def build() -> Classifier:
-        classifier = Classifier(model, load_weights=fresh)
+        classifier = Classifier(model, fresh, blocks)
         if fresh and model.warm_start.path:
             warm_start(classifier, model.warm_start, model.class_names)
         return classifier

@@ -10,7 +10,41 @@ from estimator_cls.config.warm_start import WarmStartConfig
 from estimator_cls.data.spec import ImageSpec
 from estimator_cls.models.networks.catalogue import Network
 
-__all__ = ["HeadStage", "ModelSpec", "StageSchedule", "TuneStage"]
+__all__ = [
+    "VECTORS",
+    "HeadStage",
+    "ModelSpec",
+    "Readout",
+    "RidgeStage",
+    "StageSchedule",
+    "TuneStage",
+]
+
+
+# How many vectors each kind of pooling makes of a block. Each kind begins with the one before.
+VECTORS = {"mean": 2, "deviation": 3, "extremes": 5, "grid": 14}
+
+
+@dataclass(frozen=True)
+class Readout:
+    """Which of a transformer's blocks the head reads, counted from 1, and how each is pooled.
+
+    The features have the highest block's vectors first, so they begin with its class token and
+    its mean, which are the image's embedding.
+    """
+
+    blocks: tuple[int, ...]
+    pooling: str
+
+    @property
+    def vectors(self) -> int:
+        """How many vectors of the network's width it makes."""
+        return len(self.blocks) * VECTORS[self.pooling]
+
+    def within(self, wider: "Readout") -> list[int]:
+        """The positions of its vectors among those of a read-out that has them all."""
+        starts = (wider.blocks[::-1].index(b) * VECTORS[wider.pooling] for b in self.blocks[::-1])
+        return [start + at for start in starts for at in range(VECTORS[self.pooling])]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +61,9 @@ class ModelSpec:
     # Tuning changes the layers under these prefixes, or without any, this share of the blocks.
     tuned_prefixes: tuple[str, ...] = ()
     tuned_share: float = 1.0
+    # None means the last block, pooled by its mean.
+    readout: Readout | None = None
+    learns_validation: bool = False
     keeps_averages: bool = False
     simulates_int8: bool = False
     ap_method: str = "exact"
@@ -42,6 +79,7 @@ class ModelSpec:
     def from_config(cls, config: Config, network: Network, class_names: Sequence[str]) -> Self:
         """Read it from a config whose choices have been made, such as a run's `config.yaml`."""
         train, size = config.train, config.model.image_size or (network.image_size,) * 2
+        blocks, pooling = config.model.pooled_blocks, config.model.pooling or "mean"
         return cls(
             network=network,
             image=ImageSpec.from_config(config.data, size),
@@ -52,6 +90,8 @@ class ModelSpec:
             plugins=config.plugins,
             tuned_prefixes=tuple(name for name in train.trainable if name not in ("auto", "all")),
             tuned_share=1.0 if train.trainable == ("all",) else train.unfreeze_share or 1.0,
+            readout=Readout(blocks, pooling) if blocks else None,
+            learns_validation=bool(train.learn_from_val),
             keeps_averages=bool(train.moving_average_decay),
             simulates_int8=train.quant,
             ap_method=train.ap_method,
@@ -87,6 +127,11 @@ class HeadStage(StageSchedule):
 
 
 @dataclass(frozen=True, kw_only=True)
+class RidgeStage(HeadStage):
+    """Solves the head in closed form, under its one penalty, which takes a single step."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class TuneStage(StageSchedule):
     """Trains the head together with the layers that the `ModelSpec` names."""
 
@@ -96,6 +141,9 @@ class TuneStage(StageSchedule):
     backbone_rate_factor: float
     layer_decay: float
     trains_batch_norm: bool
+    # Start from a blank head. A solved one fits the training images so well that the blocks would
+    # learn little, and it magnifies every small change in them.
+    clears_head: bool
     auxiliary_weight: float
     average_decay: float | None
     average_warmup: bool

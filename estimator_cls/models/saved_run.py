@@ -83,6 +83,8 @@ def model_info(model: ModelSpec, checkpoint: str) -> ModelInfo:
     )
     if network.revision:
         info["network_revision"] = network.revision
+    if model.learns_validation:
+        info["learnt_validation"] = True
     if model.multi_label:
         info["thresholds"] = np.ravel(rule.thresholds).tolist()
     return info

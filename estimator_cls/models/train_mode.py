@@ -1,4 +1,4 @@
-"""The `model_fn`'s TRAIN mode, for each of the two stages."""
+"""The `model_fn`'s TRAIN mode, for each kind of stage."""
 
 import contextlib
 import math
@@ -16,10 +16,10 @@ from estimator_cls.models.heads import AuxiliaryHead
 from estimator_cls.models.objectives import objective, smoothed
 from estimator_cls.models.optimizers import build_optimizer, l2_coefficient
 from estimator_cls.models.parts import get_averages, get_classifier, get_simulation
-from estimator_cls.models.recipe import HeadStage, ModelSpec, TuneStage
+from estimator_cls.models.recipe import HeadStage, ModelSpec, RidgeStage, TuneStage
 from estimator_cls.models.schedules import HeadSchedule, TuneSchedule
 
-__all__ = ["auxiliary_layer", "fit_head", "tune"]
+__all__ = ["auxiliary_layer", "fit_head", "score_solved_head", "tune"]
 
 _Labels = Mapping[str, tf.Tensor]
 
@@ -66,6 +66,22 @@ def fit_head(
         },
         # An average over several penalties' solutions would be none of them.
         after_update=averages.reset if averages else None,
+    )
+
+
+def score_solved_head(
+    inputs: tf.Tensor, start: int, labels: _Labels, model: ModelSpec, stage: RidgeStage
+) -> EstimatorSpec:
+    """Trace a step that reports the loss and changes nothing: the input has solved the head."""
+    classifier = get_classifier(model)
+    logits = classifier.head(classifier.run(inputs, start, classifier.full_depth))
+    loss, metrics = _loss(logits, labels, model, stage.label_smoothing)
+    return EstimatorSpec(
+        ModeKeys.TRAIN,
+        loss=loss,
+        optimizer=get_or_create("head_optimizer", lambda: keras.optimizers.SGD(0.0)),
+        trainable_variables=[classifier.head.bias],
+        training_metrics={**metrics, "classification_loss": loss, "penalty": stage.penalties[0]},
     )
 
 
@@ -123,7 +139,7 @@ def tune(
         terms["regularization_loss"] = tf.add_n([tf.reduce_sum(penalty) for penalty in penalties])
 
     steps, per_epoch = get_stage_steps() or 1, math.ceil(stage.train_count / stage.batch_size)
-    rate = TuneSchedule(stage.schedule, stage.learning_rate, steps, per_epoch)
+    rate = TuneSchedule(stage.schedule, stage.learning_rate, steps, per_epoch, stage.clears_head)
     optimizer = get_or_create(
         "optimizer", lambda: build_optimizer(stage, model.plugins, rate, factors)
     )

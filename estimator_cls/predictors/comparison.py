@@ -20,7 +20,7 @@ class Measurement:
 
 @dataclass(frozen=True)
 class Comparison:
-    """A converted model beside the SavedModel, on the same validation images."""
+    """A converted model beside the SavedModel, on the same held-out images."""
 
     # What `score` is: "accuracy" or "map".
     metric: str
@@ -46,7 +46,7 @@ class Comparison:
             [
                 f"{'Model':20}{'Size, MB':>10}{'Latency, ms':>14}{heading:>10}",
                 *rows,
-                f"On {self.examples:,} validation images, probabilities differ by up to "
+                f"On {self.examples:,} held-out images, probabilities differ by up to "
                 f"{self.largest_difference:.2g}.",
             ]
         )

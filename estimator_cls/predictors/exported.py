@@ -56,7 +56,9 @@ class SavedModelPredictor(Predictor):
         for signature, names in ((DEFAULT_SIGNATURE, self._outputs), ("inspect", self._extras)):
             if names:
                 batch = dict.fromkeys(self.model.signature(signature).inputs, np.array(files, "O"))
-                given = self.model.run(signature, batch, list(names.values()))
+                # All of the default's outputs are cheap, and each other set is compiled anew.
+                wanted = [] if signature == DEFAULT_SIGNATURE else list(names.values())
+                given = self.model.run(signature, batch, wanted)
                 answers |= {ours: given[theirs] for ours, theirs in names.items()}
         return answers
 

@@ -14,7 +14,7 @@ from estimator_cls.metrics.scores import Scores
 from estimator_cls.predictors.interface import Predictor
 from estimator_cls.predictors.status import ServingError, StatusCode
 
-__all__ = ["score_examples", "scored_split", "targets_by_name"]
+__all__ = ["score_examples", "scored_split", "targets_by_name", "warn_if_learnt"]
 
 _log = logging.getLogger(__name__)
 
@@ -31,6 +31,15 @@ def scored_split(index: DataIndex, asked: str | None) -> str:
             index.name,
         )
     return held_out[0] if held_out else "all"
+
+
+def warn_if_learnt(predictor: Predictor, split: str) -> None:
+    """Warn if a split's scores may come from validation images that the model was fitted on."""
+    if predictor.info.get("learnt_validation") and split in ("val", "all"):
+        _log.warning(
+            "This model has learnt from its run's validation images, so scores on those flatter "
+            "it. Score the test split; the run's summary.json has held-out validation figures."
+        )
 
 
 def targets_by_name(

@@ -58,6 +58,8 @@ class ModelInfo(TypedDict, total=False):
     output_names: dict[str, str]
     temperature: float
     thresholds: list[float]
+    # The head was fitted on the run's validation images too, so they cannot judge it.
+    learnt_validation: bool
 
 
 class Manifest(BaseModel):

@@ -1,12 +1,14 @@
 """Turns a `Plan` into an `Estimator` and its specs, and runs them."""
 
+import contextlib
 import logging
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import keras
 import tensorflow as tf
 
 from estimator_cls import hooks
@@ -14,23 +16,35 @@ from estimator_cls.config import TrainConfig
 from estimator_cls.data.index import DataIndex
 from estimator_cls.data.sheet import preview_pairs, write_tensorboard_pairs
 from estimator_cls.errors import InputError, RunError
-from estimator_cls.estimator.callbacks import SessionRunHook
+from estimator_cls.estimator.callbacks import Metrics, SessionRunContext, SessionRunHook
 from estimator_cls.estimator.contract import EvalSpec, RunConfig, Stage, TrainSpec
 from estimator_cls.estimator.devices.startup import distribution_strategy
 from estimator_cls.estimator.disk import disk_problem
 from estimator_cls.estimator.distributed.worker_group import current_group
 from estimator_cls.estimator.estimator import Estimator, train_and_evaluate
+from estimator_cls.exporters.verification import Verifier
 from estimator_cls.models.model_fn import model_fn
-from estimator_cls.plugins import build_plugin
-from estimator_cls.runs.folder import RunFolder
+from estimator_cls.models.recipe import TuneStage
+from estimator_cls.plugins import build_plugin, plugin_errors
+from estimator_cls.runs.folder import RunFolder, Summary
 from estimator_cls.training.export_setup import build_exporters
 from estimator_cls.training.input_fns import InputFns
 from estimator_cls.training.plan import Plan
+from estimator_cls.training.results import collect_results
 
-__all__ = ["run_estimator"]
+__all__ = ["explaining_failures", "run_estimator"]
 
 _log = logging.getLogger(__name__)
 _SHOWN_PAIRS = 8
+
+
+class _HeadOnlyHook(SessionRunHook):
+    """Ends the run with the `head` stage. Given more steps later, it goes on into `tune`."""
+
+    def after_evaluation(self, run_context: SessionRunContext, metrics: Metrics) -> None:
+        ending = run_context.stage_end_requested or run_context.step == run_context.stage_end
+        if ending and run_context.stage == "head":
+            run_context.request_stop()
 
 
 def _estimator(plan: Plan, run: RunFolder) -> Estimator:
@@ -70,7 +84,9 @@ def _hooks(plan: Plan, started_at: float) -> list[SessionRunHook]:
         hooks.TensorBoardHook(train.summary_every_steps or train.log_every_steps),
         hooks.EarlyStoppingHook(metric, train.monitor_mode, train.min_delta, train.patience or 0),
     ]
-    if train.good_enough is not None and len(plan.stages) > 1:
+    if train.tune is False and len(plan.stages) > 1:
+        chosen.append(_HeadOnlyHook())
+    elif train.tune is None and train.good_enough is not None and len(plan.stages) > 1:
         chosen.append(hooks.GoodEnoughHook("head", metric, train.good_enough, train.monitor_mode))
     if train.time_budget:
         left = train.time_budget - (time.monotonic() - started_at)
@@ -100,10 +116,18 @@ def _explained(
 
 
 def run_estimator(
-    plan: Plan, index: DataIndex, run: RunFolder, extra: Sequence[SessionRunHook], started_at: float
-) -> None:
-    """Call `train_and_evaluate` on the plan. The `extra` hooks run after the built-in ones."""
-    train, inputs = plan.config.train, InputFns(plan, index)
+    plan: Plan,
+    index: DataIndex,
+    run: RunFolder,
+    extra: Sequence[SessionRunHook],
+    started_at: float,
+    blocks: Sequence[keras.Layer] = (),
+) -> Summary:
+    """Call `train_and_evaluate` on the plan, and gather the results, which a worker lacks.
+
+    The `extra` hooks run after the built-in ones. `blocks` are the network's, if they are loaded.
+    """
+    train, inputs = plan.config.train, InputFns(plan, index, blocks)
     stages = [
         Stage(
             stage.name,
@@ -111,7 +135,7 @@ def run_estimator(
             params={"stage": stage},
             accumulation_steps=stage.accumulation_steps,
             eval_every_steps=stage.eval_every_steps,
-            start_from_best=position > 0,
+            start_from_best=position > 0 and isinstance(stage, TuneStage) and not stage.clears_head,
         )
         for position, stage in enumerate(plan.stages)
     ]
@@ -119,18 +143,30 @@ def run_estimator(
         data, image = plan.config.data, plan.model.image
         pairs = preview_pairs(index, image, data, _SHOWN_PAIRS, train.seed, _SHOWN_PAIRS)
         write_tensorboard_pairs(pairs, run.tensorboard)
+    verifier = Verifier(plan.config.export.tolerance)
     all_hooks = [*_hooks(plan, started_at), *extra]
     train_spec = TrainSpec(inputs.train, train.max_steps, all_hooks, stages=stages)
     eval_spec = EvalSpec(
         inputs.val,
         train.eval_max_batches,
-        exporters=build_exporters(plan, index),
+        exporters=build_exporters(plan, index, verifier),
         start_delay_secs=train.eval_start_delay_secs,
         throttle_secs=train.eval_throttle_secs,
         other_inputs={"train_eval": inputs.train_eval} if train.eval_train_examples else {},
     )
+    with contextlib.closing(verifier):
+        with plugin_errors(), explaining_failures(train, run):
+            train_and_evaluate(_estimator(plan, run), train_spec, eval_spec)
+        task = current_group().task
+        reports = task.is_chief or task.is_evaluator
+        return collect_results(run, index, verifier) if reports else Summary()
+
+
+@contextlib.contextmanager
+def explaining_failures(train: TrainConfig, run: RunFolder) -> Iterator[None]:
+    """Turn TensorFlow's errors into a `RunError`, and say how to go on after an interruption."""
     try:
-        train_and_evaluate(_estimator(plan, run), train_spec, eval_spec)
+        yield
     except (tf.errors.OpError, MemoryError) as error:
         raise _explained(error, train, run.path) from error
     except KeyboardInterrupt as interrupt:

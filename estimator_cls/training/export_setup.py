@@ -19,6 +19,7 @@ from estimator_cls.exporters.frozen_graph import FrozenGraph, freeze
 from estimator_cls.exporters.image_signatures import image_receivers
 from estimator_cls.exporters.latest import FinalExporter, LatestExporter
 from estimator_cls.exporters.saved_model import SavedModelExporter
+from estimator_cls.exporters.verification import Verifier
 from estimator_cls.models.recipe import ModelSpec
 from estimator_cls.models.saved_run import model_info, open_run
 from estimator_cls.plugins import build_plugin
@@ -64,14 +65,23 @@ def simulated_graph(path: Path) -> FrozenGraph:
         return freeze(probabilities, *run.model.image_size)
 
 
-def build_exporters(plan: Plan, index: DataIndex) -> list[Exporter]:
+def build_exporters(plan: Plan, index: DataIndex, verifier: Verifier) -> list[Exporter]:
     """Make the best exporter, the others that are listed, and the plug-ins'."""
     model, export = plan.model, plan.config.export
     receiver_fn, options = _receiver_fn(model, export, index.splits["val"]), _options(model, export)
     mode, every = plan.config.train.monitor_mode, export.best_every_steps or 0
     exporters: list[Exporter] = [
         BestExporter(
-            "best", receiver_fn, metric=plan.monitor, mode=mode, every_steps=every, **options
+            "best",
+            receiver_fn,
+            metric=plan.monitor,
+            mode=mode,
+            every_steps=every,
+            # The head's model can be served while fine-tuning goes on.
+            first_step=plan.stages[0].steps if len(plan.stages) > 1 else None,
+            margin=export.best_margin or 0.0,
+            verifier=verifier,
+            **options,
         )
     ]
     for name in export.exporters[1:]:

@@ -2,9 +2,10 @@
 
 import functools
 import logging
-from collections.abc import Callable
-from typing import TypeAlias
+from collections.abc import Callable, Sequence
+from typing import TypeAlias, cast
 
+import keras
 import numpy as np
 import tensorflow as tf
 from easydict import EasyDict
@@ -13,13 +14,15 @@ from estimator_cls.data.index import DataIndex
 from estimator_cls.data.inputs import eval_dataset, index_batches, train_dataset, without_autotune
 from estimator_cls.data.sampling import example_weights, spread, targets_of
 from estimator_cls.estimator.contract import Nest
-from estimator_cls.estimator.distributed.worker_group import share_of
+from estimator_cls.estimator.distributed.worker_group import current_group, share_of
 from estimator_cls.models.classifier import Classifier
 from estimator_cls.models.features.extractor import Extractor, Pass
 from estimator_cls.models.features.shards import Rows
+from estimator_cls.models.heads import ReadoutHead
 from estimator_cls.models.parts import get_classifier
-from estimator_cls.models.recipe import HeadStage, StageSchedule
+from estimator_cls.models.recipe import HeadStage, RidgeStage, StageSchedule, TuneStage
 from estimator_cls.models.train_mode import auxiliary_layer
+from estimator_cls.training.evidence import labels_of
 from estimator_cls.training.plan import Plan
 
 __all__ = ["InputFns"]
@@ -36,21 +39,28 @@ def _share(context: _Context) -> Callable[[int], slice]:
 
 
 class InputFns:
-    """A plan's inputs. Each reads just this worker's share of the batches of `params.stage`."""
+    """A plan's inputs. Each reads just this worker's share of the batches of `params.stage`.
 
-    def __init__(self, plan: Plan, index: DataIndex) -> None:
+    `blocks` are the network's, if the run has loaded them in order to measure.
+    """
+
+    def __init__(self, plan: Plan, index: DataIndex, blocks: Sequence[keras.Layer] = ()) -> None:
+        self._blocks = blocks
         self._plan, self._model, self._data = plan, plan.model, plan.config.data
         self._project, self._seed = plan.config.project, plan.config.train.seed
         self._memory = plan.config.train.feature_memory_mb * 2**20
         self._train, self._val = index.splits["train"], index.splits["val"]
         self._classes = len(index.class_names)
         self._extractor: Extractor | None = None
+        self._held_out_logits: np.ndarray | None = None
 
     def train(self, params: EasyDict, start_step: int, input_context: _Context) -> tf.data.Dataset:
         """The stage's training batches, from its step `start_step` on."""
-        classifier, stage = get_classifier(self._model, params.fresh), params.stage
+        classifier, stage = get_classifier(self._model, params.fresh, self._blocks), params.stage
         if self._plan.tunes:  # Finds a wrong name now, not after the head's stage.
             auxiliary_layer(classifier, self._model.settings.auxiliary_layer)
+        if isinstance(stage, TuneStage) and stage.clears_head and start_step == 0:
+            cast(ReadoutHead, classifier.head).clear()
         share = _share(input_context)
         order = {
             "num_classes": self._classes,
@@ -64,7 +74,9 @@ class InputFns:
         views = [self._rows(classifier, "train", depth, v) for v in range(1 + stage.cached_views)]
         self._rows(classifier, "val", depth)  # Now, rather than in the middle of the steps.
         size = len(self._train) * classifier.bytes_at(depth)
-        if isinstance(stage, HeadStage) and start_step == 0:
+        if isinstance(stage, RidgeStage):
+            self._solve(classifier, stage)
+        elif isinstance(stage, HeadStage) and start_step == 0:
             sample = np.arange(0, len(self._train), size // _STATISTICS_BYTES + 1)
             classifier.head.standardise(views[0][sample])
         if len(views) * size <= self._memory:
@@ -85,6 +97,24 @@ class InputFns:
 
         batches = index_batches(self._train, **order).enumerate(start_step)
         return self._as_batches(batches, gather, views[0], own.stop - own.start)
+
+    def _solve(self, classifier: Classifier, stage: RidgeStage) -> None:
+        """Solve the head. A resumed run does so again, for the validation images' answers."""
+        splits = {"train": self._train, "val": self._val if self._model.learns_validation else ()}
+        parts = [
+            self._rows(classifier, split, classifier.full_depth)[np.arange(len(examples))]
+            for split, examples in splits.items()
+        ]
+        examples = [example for own in splits.values() for example in own]
+        labels = labels_of(examples, self._classes, self._model.multi_label, self._data)
+        head = cast(ReadoutHead, classifier.head)
+        held_out = head.solve(np.concatenate(parts), labels, stage.penalties[0])
+        if (group := current_group()).size > 1:  # Unlike CPUs would round differently.
+            own = [variable.numpy() for variable in head.weights]
+            for variable, value in zip(head.weights, group.gather_arrays(own)[0], strict=True):
+                variable.assign(value)
+        if self._model.learns_validation:
+            self._held_out_logits = held_out[len(self._train) :]
 
     def val(self, params: EasyDict, input_context: _Context) -> tf.data.Dataset:
         """Every validation image once."""
@@ -111,14 +141,17 @@ class InputFns:
                 share=share,
             )
         rows = self._rows(classifier, split, depth)
+        solved = split == "val" and isinstance(stage, RidgeStage)
+        held_out = self._held_out_logits if solved else None
 
         def gather(positions: np.ndarray) -> list[np.ndarray]:
             positions = positions[share(len(positions))]
             targets = targets_of([examples[at] for at in positions], self._classes)
-            return [rows[positions], targets, np.ones(len(positions), np.float32)]
+            arrays = [rows[positions], targets, np.ones(len(positions), np.float32)]
+            return arrays if held_out is None else [*arrays, held_out[positions]]
 
         batches = tf.data.Dataset.from_tensor_slices(chosen).batch(batch)
-        return self._as_batches(batches, gather, rows, None)
+        return self._as_batches(batches, gather, rows, None, held_out is not None)
 
     def _cached_depth(self, classifier: Classifier, stage: StageSchedule) -> int:
         """The depth that is cached. It is 0 if nothing is frozen, or if that would not fit."""
@@ -136,7 +169,8 @@ class InputFns:
         if self._extractor is None:
             self._extractor = Extractor(classifier, self._data, self._seed, self._project.cache_dir)
         via, last = 0, self._plan.stages[-1]
-        if len(self._plan.stages) > 1 and depth == classifier.full_depth:
+        may_tune = len(self._plan.stages) > 1 and self._plan.config.train.tune is not False
+        if may_tune and depth == classifier.full_depth:
             # Fine-tuning may want this on the way; it is kept if that costs little.
             via = self._cached_depth(classifier, last)
             if via == depth or len(self._train) * classifier.bytes_at(via) > self._memory:
@@ -147,13 +181,20 @@ class InputFns:
         return self._extractor.rows(self._train, Pass(depth, view, last.precision), title, via)
 
     def _as_batches(
-        self, source: tf.data.Dataset, gather: Callable[..., object], rows: Rows, size: int | None
+        self,
+        source: tf.data.Dataset,
+        gather: Callable[..., object],
+        rows: Rows,
+        size: int | None,
+        held_out: bool = False,
     ) -> tf.data.Dataset:
+        shapes = {"targets": (size, self._classes), "weights": (size,)}
+        shapes |= {"held_out_logits": shapes["targets"]} if held_out else {}
+
         @tf.autograph.experimental.do_not_convert
         def load(*arguments: tf.Tensor) -> Nest:
-            values = tf.numpy_function(gather, arguments, [tf.float32] * 3)
-            shapes = [(size, *rows.shape), (size, self._classes), (size,)]
-            activations, targets, weights = map(tf.ensure_shape, values, shapes)
-            return {"activations": activations}, {"targets": targets, "weights": weights}
+            values = tf.numpy_function(gather, arguments, [tf.float32] * (1 + len(shapes)))
+            labels = zip(shapes, map(tf.ensure_shape, values[1:], shapes.values()), strict=True)
+            return {"activations": tf.ensure_shape(values[0], (size, *rows.shape))}, dict(labels)
 
         return without_autotune(source.map(load).prefetch(1))

@@ -3,8 +3,9 @@
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
 
 from estimator_cls import atomic, cache
 from estimator_cls.config import Config, load_config
@@ -19,6 +20,7 @@ from estimator_cls.estimator.distributed.cluster import task_from_environment
 from estimator_cls.estimator.distributed.heartbeat import beating
 from estimator_cls.estimator.distributed.worker_group import current_group
 from estimator_cls.estimator.interrupts import terminating_as_interrupt
+from estimator_cls.models.recipe import RidgeStage
 from estimator_cls.plugins import load_plugin, plugin_errors
 from estimator_cls.runs.folder import RunFolder, Summary
 from estimator_cls.training import cluster_checks, resume
@@ -28,11 +30,18 @@ from estimator_cls.training.plan_builder import PlanBuilder, needs_convolutions
 from estimator_cls.training.run_log import run_log
 from estimator_cls.training.stats import dataset_stats
 
+if TYPE_CHECKING:
+    import keras
+
+    from estimator_cls.training.measuring import Measured
+
 __all__ = ["train_run"]
 
 _log = logging.getLogger(__name__)
 # Gets a run that has just finished, while that run still has its lock and its log.
 _OnFinished = Callable[[RunFolder, Config, DataIndex], None]
+# The network's blocks, if they were loaded in order to measure.
+_Blocks: TypeAlias = Sequence["keras.Layer"]
 
 
 def train_run(
@@ -68,21 +77,58 @@ def train_run(
         if not references:
             convolutions = needs_convolutions(config, stats)
             start_tensorflow(config.session, convolutions=convolutions, cluster=True)
+        from estimator_cls.training.estimator_specs import run_estimator
+
         with (group := current_group()).together():
-            plan = PlanBuilder(config, stats, cluster_checks.cluster_devices(group), run).build()
+            devices = cluster_checks.cluster_devices(group)
+            plan = PlanBuilder(config, stats, devices, run).build()
             cluster_checks.check_same_run(group, plan.config, index)
+
+            def decided() -> tuple[Plan, _Blocks]:
+                if not plan.trial_sizes:
+                    return plan, ()
+                evidence, blocks = _measure(plan, index, run)
+                return PlanBuilder(config, stats, devices, run, evidence).build(), blocks
+
             if not task.is_chief:
-                return run.path, _assist(plan, index, run, hooks, started_at)
+                _log.info("This is %s %d; the chief reports the progress.", task.kind, task.index)
+                plan, blocks = decided()
+                results = run_estimator(plan, index, run, hooks, started_at, blocks)
+                if task.is_evaluator:
+                    return run.path, run.new_summary(index.splits, results)
+                return run.path, group.from_chief(Summary())
             with locked(run.path):
-                _announce(plan, index, run, changes)
+                counts = ", ".join(f"{len(own):,} {name}" for name, own in index.splits.items())
+                names = index.class_names
+                _log.info("Data: %s images in %d classes: %s.", counts, len(names), some(names, 10))
                 # First, because it marks the folder as ours.
                 _write_summary(run, index, {"status": "running"})
-                resume.begin_run(run, plan, index)
                 log_to(run.log_file)
-                summary = _train(plan, index, run, hooks, started_at)
+                with _noting_failure(run, index):
+                    plan, blocks = decided()
+                    _announce(plan, run, changes)
+                    resume.begin_run(run, plan, index)
+                    results = run_estimator(plan, index, run, hooks, started_at, blocks)
+                summary = _finish(plan, index, run, results)
                 on_finished(run, plan.config, index)
                 _log.info("Finished in %.1f s.", time.monotonic() - started_at)
             return run.path, group.from_chief(summary)
+
+
+def _measure(plan: Plan, index: DataIndex, run: RunFolder) -> "Measured":
+    from estimator_cls.training.estimator_specs import explaining_failures
+    from estimator_cls.training.measuring import measure
+
+    task = current_group().task
+    # The evaluator waits for the first checkpoint only while it hears from the chief.
+    awaited = task.is_chief and task.has_evaluator
+    if awaited:
+        run.checkpoints.folder.mkdir(exist_ok=True)
+    with (
+        beating(run.path, "chief", last=False) if awaited else contextlib.nullcontext(),
+        explaining_failures(plan.config.train, run),
+    ):
+        return measure(plan, index)
 
 
 def _as_demo(config: Config) -> Config:
@@ -118,10 +164,8 @@ def _finished_before(run: RunFolder, changes: Mapping[str, str]) -> Summary:
     return summary
 
 
-def _announce(plan: Plan, index: DataIndex, run: RunFolder, changes: Mapping[str, str]) -> None:
-    train, model, names = plan.config.train, plan.model, index.class_names
-    counts = ", ".join(f"{len(examples):,} {name}" for name, examples in index.splits.items())
-    _log.info("Data: %s images in %d classes: %s.", counts, len(names), some(names, 10))
+def _announce(plan: Plan, run: RunFolder, changes: Mapping[str, str]) -> None:
+    train, model = plan.config.train, plan.model
     if run.started:
         _log.info("Resuming %s from step %d.", run.path, run.checkpoints.steps()[-1])
         if train.warm_start.path:
@@ -131,12 +175,15 @@ def _announce(plan: Plan, index: DataIndex, run: RunFolder, changes: Mapping[str
     elif plan.reasons:
         _log.info("The %s preset chose:\n  %s", train.preset, "\n  ".join(plan.reasons))
     only_first = train.max_steps and (plan.stages[0].steps or 0) >= train.max_steps
+    only_first = only_first or (train.tune is False and not run.started)
     stages = [
-        f"{stage.name} (batch {stage.batch_size}, "
+        "head (in closed form)"
+        if isinstance(stage, RidgeStage)
+        else f"{stage.name} (batch {stage.batch_size}, "
         + (f"{stage.steps} steps)" if stage.steps else f"up to step {train.max_steps})")
         for stage in (plan.stages[:1] if only_first else plan.stages)
     ]
-    joint = ", then if needed " if train.good_enough is not None else ", then "
+    joint = ", then if needed " if train.good_enough is not None and not train.tune else ", then "
     _log.info("Training %s: %s.", model.network.name, joint.join(stages))
     chosen = {
         "the WILDCAT head": model.settings.head == "wildcat",
@@ -163,31 +210,10 @@ def _write_summary(run: RunFolder, index: DataIndex, results: Summary) -> Summar
     return summary
 
 
-def _assist(
-    plan: Plan, index: DataIndex, run: RunFolder, hooks: Sequence[SessionRunHook], started_at: float
-) -> Summary:
-    """Take part in the run as a worker or as the evaluator."""
-    from estimator_cls.training.estimator_specs import run_estimator
-    from estimator_cls.training.results import collect_results
-
-    group = current_group()
-    _log.info("This is %s %d; the chief reports the progress.", group.task.kind, group.task.index)
-    run_estimator(plan, index, run, hooks, started_at)
-    if group.task.is_evaluator:
-        return run.new_summary(index.splits, collect_results(run, index))
-    return group.from_chief(Summary())
-
-
-def _train(
-    plan: Plan, index: DataIndex, run: RunFolder, hooks: Sequence[SessionRunHook], started_at: float
-) -> Summary:
-    from estimator_cls.training.estimator_specs import run_estimator
-    from estimator_cls.training.results import collect_results
-
+@contextlib.contextmanager
+def _noting_failure(run: RunFolder, index: DataIndex) -> Iterator[None]:
     try:
-        with plugin_errors():
-            run_estimator(plan, index, run, hooks, started_at)
-        results = collect_results(run, index)
+        yield
     except KeyboardInterrupt:
         with contextlib.suppress(OSError):
             _write_summary(run, index, {"status": "interrupted"})
@@ -196,6 +222,9 @@ def _train(
         with contextlib.suppress(OSError):  # The disk may be what failed.
             _write_summary(run, index, {"status": "failed", "error": str(error)})
         raise
+
+
+def _finish(plan: Plan, index: DataIndex, run: RunFolder, results: Summary) -> Summary:
     project, train = plan.config.project, plan.config.train
     cache.trim(project.cache_dir, project.cache_size_gb * 2**30)
     results["stop_reason"] = run.checkpoints.read_state(run.checkpoints.steps()[-1]).stop_reason

@@ -7,9 +7,17 @@ from typing import Any
 
 from estimator_cls.config import Config
 from estimator_cls.config.presets import HEAD_LEARNING_RATE
-from estimator_cls.models.recipe import HeadStage, ModelSpec, StageSchedule, TuneStage
+from estimator_cls.models.recipe import HeadStage, ModelSpec, RidgeStage, StageSchedule, TuneStage
 
-__all__ = ["HEAD_BATCH", "Plan", "plan_stages", "stage_names", "total_steps", "tuned_by_hand"]
+__all__ = [
+    "HEAD_BATCH",
+    "Plan",
+    "fitted_by_hand",
+    "plan_stages",
+    "stage_names",
+    "total_steps",
+    "tuned_by_hand",
+]
 
 # Large batches let a convex fit settle in few steps, but WILDCAT's inputs are whole maps.
 HEAD_BATCH = {"linear": 512, "wildcat": 64}
@@ -27,6 +35,9 @@ class Plan:
     config: Config
     # A line for each choice that is worth telling the user.
     reasons: tuple[str, ...] = ()
+    # If there are any, the plan is a draft: `measure` tries these input sizes, and the plan is
+    # built again from its evidence.
+    trial_sizes: tuple[tuple[int, int], ...] = ()
 
     @property
     def tunes(self) -> bool:
@@ -48,6 +59,18 @@ def tuned_by_hand(config: Config) -> bool:
     )
 
 
+def fitted_by_hand(config: Config) -> bool:
+    """Whether the config sets something that only gradient steps of the head would use."""
+    train = config.train
+    last_stage = train.epochs or train.batch_size or train.learning_rate or train.cached_views
+    return bool(
+        train.head_steps
+        or train.max_steps
+        or "head_penalties" in train.model_fields_set
+        or (train.trainable == ("head",) and last_stage)
+    )
+
+
 def stage_names(config: Config) -> tuple[str, ...]:
     """The stages that `train.trainable` stands for."""
     trainable = config.train.trainable
@@ -60,6 +83,7 @@ def stage_names(config: Config) -> tuple[str, ...]:
 def plan_stages(config: Config, count: int) -> tuple[HeadStage | TuneStage, ...]:
     """Read the stages for `count` training images from a config whose choices have been made."""
     train, names = config.train, stage_names(config)
+    penalties = (train.ridge_penalty,) if train.ridge_penalty else train.head_penalties
 
     def shared(name: str) -> dict[str, Any]:
         last = name == names[-1]  # The length, batch and rate that users set are the last stage's.
@@ -70,7 +94,7 @@ def plan_stages(config: Config, count: int) -> tuple[HeadStage | TuneStage, ...]
         steps = (last and own_steps) or train.head_steps or 1
         by_penalty = name == "head" and not (last and train.eval_every_epochs)
         by_epochs = (train.eval_every_epochs or 1) * per_epoch
-        every = math.ceil(steps / len(train.head_penalties) if by_penalty else by_epochs)
+        every = math.ceil(steps / len(penalties) if by_penalty else by_epochs)
         return {
             "name": name,
             "train_count": count,
@@ -85,7 +109,7 @@ def plan_stages(config: Config, count: int) -> tuple[HeadStage | TuneStage, ...]
             "label_smoothing": train.label_smoothing,
         }
 
-    head = HeadStage(**shared("head"), penalties=train.head_penalties)
+    head = (RidgeStage if train.ridge_penalty else HeadStage)(**shared("head"), penalties=penalties)
     tune = TuneStage(
         **shared("tune"),
         optimizer=train.optimizer,
@@ -95,6 +119,7 @@ def plan_stages(config: Config, count: int) -> tuple[HeadStage | TuneStage, ...]
         layer_decay=train.layer_decay or 1.0,
         # A head that was fitted under the stored statistics loses several points when they change.
         trains_batch_norm="head" not in names and not (train.quant and train.warm_start.path),
+        clears_head="head" in names and bool(config.model.pooled_blocks),
         auxiliary_weight=train.auxiliary_weight,
         average_decay=train.moving_average_decay,
         average_warmup=train.moving_average_warmup,

@@ -7,16 +7,25 @@ from pathlib import Path
 import pydantic
 
 from estimator_cls.config import Config
-from estimator_cls.config.presets import PRESETS
+from estimator_cls.config.loading import shown_setting
+from estimator_cls.config.presets import PRESETS, whole_image_settings
 from estimator_cls.config.section import Section
 from estimator_cls.data.spec import ImageSpec
 from estimator_cls.errors import InputError, did_you_mean
+from estimator_cls.estimator.distributed.worker_group import current_group
 from estimator_cls.metrics.registry import headline_metric, tracked_metrics
 from estimator_cls.models.networks.catalogue import Network, cannot_simulate, has_convolutions
 from estimator_cls.models.networks.lookup import network_of
-from estimator_cls.models.recipe import ModelSpec
+from estimator_cls.models.recipe import ModelSpec, Readout
 from estimator_cls.runs.folder import RunFolder
-from estimator_cls.training.plan import Plan, plan_stages
+from estimator_cls.training.evidence import Evidence
+from estimator_cls.training.plan import (
+    Plan,
+    fitted_by_hand,
+    plan_stages,
+    stage_names,
+    tuned_by_hand,
+)
 from estimator_cls.training.stage_choices import StageChooser
 from estimator_cls.training.stats import DatasetStats, DeviceStats
 
@@ -25,31 +34,44 @@ __all__ = ["PlanBuilder", "needs_convolutions"]
 _log = logging.getLogger(__name__)
 # GFLOP in one pass over the training images. Less takes a few seconds in any precision.
 _WORTH_MIXED_PRECISION = 500
-# From here on, a small network learns small images as well as a large one that enlarges them.
-_ENOUGH_FROM_SCRATCH = 5000
 # What a warm start takes from an earlier run's config, unless this one states it.
-_INHERITED = ("network", "image_size", "head", "pixel_mean", "pixel_std", "batch_norm_epsilon")
+_INHERITED = (
+    *("network", "image_size", "head", "pooled_blocks", "pooling"),
+    *("pixel_mean", "pixel_std", "batch_norm_epsilon"),
+)
+# DINOv2's smallest useful input, and the largest images that lose next to nothing in it.
+_CHEAP_SIDE, _FITS_CHEAP_SIDE = 112, 128
+# A closed form holds all its images' features, and costs the cube of their number.
+_MOST_SOLVED_IMAGES, _MOST_SOLVED_FLOATS = 4000, 2**26
 
 
-def _learns_from_scratch(data: DatasetStats) -> bool:
-    return data.small and data.train_count >= _ENOUGH_FROM_SCRATCH
+def _learns_from_scratch(config: Config, data: DatasetStats) -> bool:
+    return data.simple or (data.small_and_many and config.train.preset == "fast")
 
 
 def needs_convolutions(config: Config, data: DatasetStats) -> bool:
     """Whether the plan's network may have any. It must be known before TensorFlow starts."""
     if config.model.network or config.plugins.architecture or config.train.warm_start.path:
         return has_convolutions(config.model.network)
-    return _learns_from_scratch(data)
+    return _learns_from_scratch(config, data)
 
 
 class PlanBuilder:
-    """Makes the `Plan` for some data and devices. A `run` that has started keeps its network."""
+    """Makes the `Plan` for some data and devices. A `run` that has started keeps its choices.
+
+    `evidence` is what was measured for an earlier plan's `trial_sizes`.
+    """
 
     def __init__(
-        self, config: Config, data: DatasetStats, device: DeviceStats, run: RunFolder | None = None
+        self,
+        config: Config,
+        data: DatasetStats,
+        device: DeviceStats,
+        run: RunFolder | None = None,
+        evidence: Evidence | None = None,
     ) -> None:
         self.config = config.model_copy(deep=True)
-        self._data, self._device = data, device
+        self._data, self._device, self._evidence = data, device, evidence
         self._resumed = run if run and run.started else None
         self._preset = PRESETS[config.train.preset]
         self._reasons: list[str] = []
@@ -66,14 +88,20 @@ class PlanBuilder:
             raise cannot_simulate(network.name, "it is a transformer")
         self._choose_weights(network)
         config.data.multi_label = data.multi_label
-        gflops = network.gflops_at(self._choose_input(network))
-        self._choose_precision(gflops)
+        sizes = self._choose_input(network)
+        gflops = network.gflops_at(config.model.image_size or sizes[-1])
+        measures = self._can_measure(network)
+        self._choose_precision(network.gflops_at(sizes[-1]))
         monitor = self._choose_monitor()
         self.choose("model.dropout", 0.0 if config.model.pretrained else 0.1)
-        StageChooser(config, self.choose, network, gflops, data, self._device).choose_all()
+        self._choose_readout(network, measures)
+        chooser = StageChooser(config, self.choose, network, gflops, data, self._device)
+        chooser.choose_all(self._evidence)
+        if not measures:
+            self._choose_learning_from_val()
         model = ModelSpec.from_config(config, network, data.class_names)
         stages = plan_stages(config, data.train_count)
-        return Plan(model, stages, monitor, config, tuple(self._reasons))
+        return Plan(model, stages, monitor, config, tuple(self._reasons), sizes if measures else ())
 
     def choose(self, key: str, value: object, reason: str = "") -> None:
         """Fill in a setting, unless the user or an earlier choice has. A `reason` is shown."""
@@ -81,7 +109,7 @@ class PlanBuilder:
         section: Section = functools.reduce(getattr, path, self.config)
         if name in section.model_fields_set and getattr(section, name) is not None:
             return
-        shown = "x".join(map(str, value)) if isinstance(value, tuple) else value
+        shown = shown_setting(key, value)
         try:
             setattr(section, name, value)
         except pydantic.ValidationError as error:
@@ -160,46 +188,113 @@ class PlanBuilder:
             return
         data = self._data
         thorough = self._device.gpus or self.config.train.preset == "accurate"
-        if _learns_from_scratch(data) and not thorough:
+        if _learns_from_scratch(self.config, data) and not thorough:
             reason = f"{data.train_count:,} small images are enough to learn from scratch"
+            reason += ": a linear model on their pixels gets most right" if data.simple else ""
             self.choose("model.network", "small_cnn", reason)
         else:
             self.choose("model.network", "dinov2_small", "its frozen features need few examples")
 
-    def _choose_input(self, network: Network) -> tuple[int, int]:
-        data = self._data
+    def _choose_input(self, network: Network) -> tuple[tuple[int, int], ...]:
+        """Choose the size and the framing. Return the sizes that are worth measuring at."""
+        data, stated, cheap = self._data, self.config.model.image_size, (_CHEAP_SIDE,) * 2
+        tries_cheap = False
         if network.kind == "small_cnn":
             size = (max(data.size[0], 4), max(data.size[1], 4)) if data.small else (64, 64)
             reason = "the images' own size" if data.small else "all that small_cnn can use"
         elif network.name == "dinov2_small":
             gpu = self._device.gpus
-            side = self._preset.gpu_image_size if gpu else self._preset.cpu_image_size
-            size = (112, 112) if data.small else (side, side)
-            reason = "the images are small" if data.small else f"for a {'GPU' if gpu else 'CPU'}"
+            size = (self._preset.gpu_image_size if gpu else self._preset.cpu_image_size,) * 2
+            reason = f"for a {'GPU' if gpu else 'CPU'}"
+            seconds = network.gflops_at(size) * data.train_count / self._device.gflops
+            if data.small and seconds > self._preset.seconds:
+                size, reason = cheap, "the images are small, and many"
+            tries_cheap = not (stated or gpu or size == cheap or max(data.size) > _FITS_CHEAP_SIDE)
         elif network.users_own:
             own = (max(data.size[0], 4), max(data.size[1], 4)) if data.small else (224, 224)
             size = network.only_size or own
             reason = "the model's own" if network.only_size else "the model does not say"
         else:
             size, reason = (network.image_size,) * 2, "the size that it was trained at"
+        sizes = (cheap, size) if tries_cheap else (stated or size,)
+        if self._evidence and self._evidence.why_size:
+            size, reason = self._evidence.image_size, self._evidence.why_size
         self.choose("model.image_size", size, reason)
-        size = self.config.model.image_size or size
+        size = stated or size
         network.check_size(size)
+        framing = whole_image_settings(self.config.data)
         if data.small:
-            # Small images are often centred characters or icons, which crops and flips destroy.
-            self.choose("data.crop_fraction", 1.0)
-            self.choose("data.augment.crop_probability", 0.0, "small images are shifted instead")
+            # Small images are often characters or icons, which crops and flips destroy.
+            self.choose("data.augment.crop_probability", 0.0)
             self.choose("data.augment.flip_horizontal", 0.0)
-            self.choose("data.augment.shift_probability", 0.5)
+        if data.small and not self.config.model.pretrained:
+            self.choose("data.augment.zoom_out_probability", 0.0)
+            self.choose("data.augment.shift_probability", 0.5, "it costs small images no detail")
+        for key, value in framing.items():
+            self.choose(key, value)
         spec = ImageSpec.from_config(
             self.config.data,
             size,
-            crop_fraction=network.crop_fraction,
+            crop_fraction=1.0 if data.small else network.crop_fraction,
             resize_method=network.resize_method,
         )
         self.choose("data.crop_fraction", spec.crop_fraction)
         self.choose("data.resize_method", spec.resize_method)
-        return size
+        return sizes
+
+    def _can_measure(self, network: Network) -> bool:
+        config = self.config
+        decided = self._resumed or self._evidence or config.train.warm_start.path
+        by_hand = fitted_by_hand(config) or tuned_by_hand(config) or config.model.head != "linear"
+        frozen_features = config.model.pretrained and "head" in stage_names(config)
+        return bool(network.block_count and frozen_features and not (decided or by_hand))
+
+    def _choose_readout(self, network: Network, measures: bool) -> None:
+        model, train, data = self.config.model, self.config.train, self._data
+        if evidence := self._evidence:
+            self.choose("model.pooled_blocks", evidence.readout.blocks, evidence.why_readout)
+            self.choose("model.pooling", evidence.readout.pooling)
+            if evidence.readout.pooling == "grid":  # Where things are counts, so left is not right.
+                self.choose("data.augment.flip_horizontal", 0.0)
+        if not (model.pooled_blocks or model.pooling or train.ridge_penalty):
+            return
+        if not network.block_count or model.head != "linear":
+            raise InputError(
+                "model.pooled_blocks, model.pooling and train.ridge_penalty need a DINOv2 or a ViT "
+                "with the linear head. Drop them, or choose --network dinov2_small."
+            )
+        blocks = model.pooled_blocks or (network.block_count,)
+        if blocks[-1] > network.block_count:
+            raise InputError(
+                f"model.pooled_blocks has {blocks[-1]}, and {network.name} has "
+                f"{network.block_count} blocks. Give numbers up to that."
+            )
+        if not measures:
+            self.choose("model.pooled_blocks", blocks)
+        floats = data.train_count * Readout(blocks, model.pooling or "mean").vectors * network.width
+        solvable = data.train_count <= _MOST_SOLVED_IMAGES and floats <= _MOST_SOLVED_FLOATS
+        if train.ridge_penalty and not solvable:
+            raise InputError(
+                f"train.ridge_penalty cannot solve a head on {data.train_count:,} images in "
+                "reasonable time and memory. Drop it, and gradient steps fit the head."
+            )
+        if evidence and solvable and not (self.config.plugins.objective or train.label_smoothing):
+            self.choose("train.ridge_penalty", evidence.penalty)
+
+    def _choose_learning_from_val(self) -> None:
+        train, data, group = self.config.train, self._data, current_group()
+        judges_tuning = "tune" in stage_names(self.config) and train.tune is not False
+        alone = group.size == 1 and not group.task.has_evaluator
+        few = data.train_count + data.val_count <= _MOST_SOLVED_IMAGES
+        able = bool(train.ridge_penalty) and alone and few
+        if self._evidence and able and data.has_test and not judges_tuning:
+            reason = "the test split stays unseen, and each validation answer is a held-out one"
+            self.choose("train.learn_from_val", True, reason)
+        if train.learn_from_val and not able:
+            raise InputError(
+                "train.learn_from_val needs a head that is solved in closed form, by one process, "
+                f"on at most {_MOST_SOLVED_IMAGES:,} images. Drop it."
+            )
 
     def _choose_monitor(self) -> str:
         multi_label, classes = self._data.multi_label, len(self._data.class_names)

@@ -1,5 +1,6 @@
 """What a finished run achieved, read from its exports."""
 
+import contextlib
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import cast
 from estimator_cls.data.index import DataIndex, Example
 from estimator_cls.data.sampling import spread
 from estimator_cls.estimator.distributed.worker_group import current_group
+from estimator_cls.exporters.verification import Verifier
 from estimator_cls.metrics.decision import DecisionRule
 from estimator_cls.metrics.registry import score
 from estimator_cls.models.decisions import read_validation_logits
@@ -25,11 +27,20 @@ _PIXELS_PER_BATCH = 8 * 224 * 224
 _RESCORED = 1000
 
 
-def score_splits(export: Path, splits: Mapping[str, Sequence[Example]]) -> dict[str, SplitAnswers]:
-    """Score an export from the files' own bytes, in graph mode: what the server will answer."""
+def score_splits(
+    export: Path, splits: Mapping[str, Sequence[Example]], verifier: Verifier | None = None
+) -> dict[str, SplitAnswers]:
+    """Score an export from the files' own bytes, in graph mode: what the server will answer.
+
+    A `verifier` lends its session, in which the graph is compiled already.
+    """
     if not splits:
         return {}
-    with SavedModelPredictor.open(export) as predictor:
+    with (
+        contextlib.nullcontext(SavedModelPredictor(verifier.loaded(export), read_manifest(export)))
+        if verifier
+        else SavedModelPredictor.open(export)
+    ) as predictor:
         size = min(max(_PIXELS_PER_BATCH // math.prod(predictor.info["image_size"]), 1), 256)
         return {
             name: SplitAnswers(
@@ -57,7 +68,7 @@ def _kept_answers(
     return SplitAnswers.of([val[at] for at in positions], probabilities, manifest.info)
 
 
-def collect_results(run: RunFolder, index: DataIndex) -> Summary:
+def collect_results(run: RunFolder, index: DataIndex, verifier: Verifier) -> Summary:
     """Gather the best and final exports' figures. The chief stores the answers for the report."""
     best, final, val = find_export(run.path), run.newest_export("final"), index.splits["val"]
     manifest, is_chief = read_manifest(best), current_group().is_chief
@@ -67,7 +78,7 @@ def collect_results(run: RunFolder, index: DataIndex) -> Summary:
         "test": index.splits.get("test", ()) if is_chief else (),
     }
     answers = {"val": kept} if kept else {}
-    answers |= score_splits(best, {name: own for name, own in unscored.items() if own})
+    answers |= score_splits(best, {name: own for name, own in unscored.items() if own}, verifier)
     errors = {split: own.scores.calibration_errors() for split, own in answers.items()}
     results = Summary(
         status="finished",

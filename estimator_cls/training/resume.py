@@ -5,7 +5,7 @@ from pathlib import Path
 
 from estimator_cls import atomic
 from estimator_cls.config import Config, load_config, save_config
-from estimator_cls.config.loading import Settings, flatten
+from estimator_cls.config.loading import Settings, flatten, shown_setting
 from estimator_cls.data.classes import some
 from estimator_cls.data.index import DataIndex
 from estimator_cls.errors import InputError
@@ -31,17 +31,11 @@ _FIXED = (
     "model.",
     *(f"train.{key}" for key in ("trainable", "unfreeze_share", "seed", "preset", "monitor")),
     *(f"data.{key}" for key in ("val_fraction", "resize_", "crop_fraction", "grayscale", "multi_")),
-    *(f"train.{key}" for key in ("optimizer.name", "ap_method", "quant")),
+    *(f"train.{key}" for key in ("optimizer.name", "ap_method", "quant", "ridge_", "learn_from")),
     *(f"plugins.{key}" for key in ("architecture", "objective", "optimizer")),
 )
 _CHANGES_THE_MATHS = ("session.sync_batch_norm", "session.deterministic")
 _START_AGAIN = "To start a new run, choose another --model_dir."
-
-
-def _shown(value: object) -> str:
-    if not isinstance(value, tuple):
-        return str(value)
-    return ("x" if isinstance(value[0], int) else ",").join(map(str, value)) if value else "empty"
 
 
 def stated_settings(config: Config) -> Settings:
@@ -90,7 +84,7 @@ def resumed_config(run: RunFolder, config: Config) -> tuple[Config, dict[str, st
     if saved["model.network"] == "small_cnn" and not saved["model.pretrained"]:
         stated.pop("model.pretrained", None)  # It has no published weights either way.
     changes = {
-        key: f"{key} is {_shown(saved[key])} there and {_shown(value)} here"
+        key: f"{key} is {shown_setting(key, saved[key])} there and {shown_setting(key, value)} here"
         for key, value in stated.items()
         if key in saved and saved[key] != value and not isinstance(value, Path)
     }

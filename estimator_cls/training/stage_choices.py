@@ -8,6 +8,7 @@ from estimator_cls.config.presets import HEAD_LEARNING_RATE, PRESETS
 from estimator_cls.estimator.monitor import higher_is_better
 from estimator_cls.metrics.registry import METRICS
 from estimator_cls.models.networks.catalogue import Network
+from estimator_cls.training.evidence import Evidence
 from estimator_cls.training.plan import HEAD_BATCH, stage_names, tuned_by_hand
 from estimator_cls.training.stats import DatasetStats, DeviceStats
 
@@ -16,6 +17,8 @@ __all__ = ["StageChooser"]
 _STEPS_PER_PENALTY = 80
 _STEPS_PER_EVALUATION = 8
 _PATIENCE = 10
+# A tie spans one validation image, and not two.
+_TIED_IMAGES = 1.5
 # A forward and a backward pass cost about three forward passes.
 _TRAINING_COST = 3
 _SECONDS_BETWEEN_EXPORTS = 120
@@ -41,8 +44,10 @@ class StageChooser:
         self._preset = PRESETS[config.train.preset]
         self._length_given = bool(config.train.epochs or config.train.max_steps)
 
-    def choose_all(self) -> None:
+    def choose_all(self, evidence: Evidence | None) -> None:
         """Choose each stage's settings, the patience, and how far apart the exports are."""
+        if evidence:
+            self._follow(evidence)
         self._choose("train.cached_views", 2 if "tune" in self._stages else 0)
         if "head" in self._stages:
             self._plan_head()
@@ -52,11 +57,49 @@ class StageChooser:
         self._choose("train.patience", _PATIENCE if self._length_given else 0)
         self._space_exports()
 
+    def _follow(self, evidence: Evidence) -> None:
+        train, monitor = self._config.train, self._config.train.monitor or ""
+        if monitor in METRICS and METRICS[monitor].is_share:
+            self._choose("export.best_margin", round(_TIED_IMAGES / self._data.val_count, 6))
+        if "tune" not in self._stages:
+            return
+        if evidence.tuning_pays:
+            # The blocks have something new to learn, so they get a rate that would otherwise
+            # make them forget, and more and smaller steps.
+            if not self._device.gpus:
+                share = self._network.block_count / 3 / (evidence.readout.blocks[-1] + 1)
+                self._choose("train.unfreeze_share", round(min(share, 1.0), 2))
+                self._choose("train.batch_size", min(16, self._data.train_count))
+                self._choose("train.cached_views", 4)
+                self._choose("train.layer_decay", 1.0)
+            self._choose("train.backbone_rate_factor", 0.1)
+        if self._length_given or train.good_enough is not None:
+            return
+        self._choose_share()
+        if train.time_budget and self._affordable_epochs() < 1:
+            self._choose("train.tune", False, "the time budget leaves no room for it")
+        elif evidence.error and not evidence.tuning_pays and (spare := self._time_to_spare()):
+            self._choose("train.tune", True, f"it may gain little, but {spare}")
+        else:
+            self._choose("train.tune", evidence.tuning_pays, evidence.why_tuning)
+
+    def _time_to_spare(self) -> str:
+        """Say why fine-tuning is worth trying even for a small gain, if it is."""
+        if self._device.gpus:
+            return "a GPU makes it cheap"
+        if self._config.train.time_budget:
+            return "there is a time budget"
+        return "the preset spends the time" if self._preset.good_enough == 1 else ""
+
+    def _choose_share(self) -> None:
+        share = 1.0 if self._device.gpus else self._preset.cpu_unfreeze_share
+        self._choose("train.unfreeze_share", share)
+
     def _plan_head(self) -> None:
         train, count = self._config.train, self._data.train_count
         batch = HEAD_BATCH[self._config.model.head]
         span = max(_STEPS_PER_PENALTY, 3 * math.ceil(count / batch))
-        steps = span * len(train.head_penalties)
+        steps = 1 if train.ridge_penalty else span * len(train.head_penalties)
         # Settings that only `tune` uses must not be left without a step.
         limit = math.ceil((train.max_steps or 0) / (2 if tuned_by_hand(self._config) else 1))
         self._choose("train.head_steps", min(steps, limit or steps))
@@ -65,20 +108,18 @@ class StageChooser:
             self._choose("train.batch_size", min(32 if train.epochs else batch, count))
             self._choose("train.learning_rate", HEAD_LEARNING_RATE)
             return
-        gpu, preset = self._device.gpus, self._preset
-        self._choose("train.unfreeze_share", 1.0 if gpu else preset.cpu_unfreeze_share)
+        self._choose_share()
         a_share = (monitor := train.monitor or "") in METRICS and METRICS[monitor].is_share
         a_share = a_share and higher_is_better(monitor)
-        if self._length_given or tuned_by_hand(self._config) or not a_share:
-            return  # Null: fine-tuning always follows.
+        decided = self._length_given or train.tune is not None
+        if decided or tuned_by_hand(self._config) or not a_share:
+            return  # Null: fine-tuning follows, unless `train.tune` is false.
         if train.time_budget and self._affordable_epochs() < 1:
             enough, reason = 0.0, "the time budget leaves no room for it"
-        elif gpu or train.time_budget:
-            enough, reason = 1.0, "a GPU makes it cheap" if gpu else "there is a time budget"
-        elif self._data.colour_photos and not self._data.small:
-            enough, reason = preset.enough_for_photos, "frozen features suit colour photos"
+        elif spare := self._time_to_spare():
+            enough, reason = 1.0, spare
         else:
-            enough, reason = preset.enough_for_others, "the images are unlike photos"
+            enough, reason = self._preset.good_enough, "it takes several times as long"
         self._choose("train.good_enough", enough, f"fine-tuning follows only below this; {reason}")
 
     def _seconds_per_image(self) -> float:
@@ -126,7 +167,9 @@ class StageChooser:
             return
         wanted = preset.tune_epochs if self._config.model.pretrained else preset.scratch_epochs
         wanted, affordable = wanted * stretch, max(self._affordable_epochs(), 1)
-        if wanted <= affordable:
+        if train.tune is False:  # Unless the run is continued, no user need hear of them.
+            self._choose("train.epochs", min(wanted, affordable))
+        elif wanted <= affordable:
             self._choose("train.epochs", wanted, "the preset's length for this many images")
         else:
             seconds = train.time_budget or preset.seconds

@@ -1,21 +1,24 @@
 """What the plan goes by: statistics of the images, and of the devices."""
 
-import io
 import os
-from dataclasses import dataclass
-from statistics import mean, median_low
+from dataclasses import dataclass, replace
+from statistics import median_low
 
 import numpy as np
-from PIL import Image
 
+from estimator_cls.config import DataConfig
 from estimator_cls.data.index import DataIndex, Example
-from estimator_cls.data.sources import read_encoded
+from estimator_cls.data.pictures import picture_of
 from estimator_cls.estimator.devices.hardware import cpu_features
+from estimator_cls.models.ridge import Ridge
+from estimator_cls.training.evidence import labels_of, sample_of
 
 __all__ = ["DatasetStats", "DeviceStats", "dataset_stats", "device_stats"]
 
-_SAMPLED = 24
 _SMALL_SIDE = 64
+# From here on, a small network can learn simple images as well as a large one that enlarges them.
+_ENOUGH_FROM_SCRATCH = 5000
+_THUMBNAIL_SIDE, _PIXEL_PENALTY = 16, 1.0
 # Rough rates of useful work, which only have to choose a number of epochs.
 _GFLOPS_PER_CORE, _GFLOPS_PER_GPU = 45, 3000
 
@@ -28,14 +31,21 @@ class DatasetStats:
     val_count: int
     # The median height and width.
     size: tuple[int, int]
-    colour_photos: bool
+    # They are small and many, and their raw pixels tell much of their classes, as digits' do.
+    simple: bool
     multi_label: bool = False
     class_names: tuple[str, ...] = ()
+    has_test: bool = False
 
     @property
     def small(self) -> bool:
         """Whether the images are as small as icons or digits."""
         return max(self.size) <= _SMALL_SIDE
+
+    @property
+    def small_and_many(self) -> bool:
+        """Whether a small network could learn them from scratch, if they are simple."""
+        return self.small and self.train_count >= _ENOUGH_FROM_SCRATCH
 
 
 @dataclass(frozen=True)
@@ -52,23 +62,28 @@ class DeviceStats:
         return self.gpus * _GFLOPS_PER_GPU or self.cores * _GFLOPS_PER_CORE
 
 
-def _is_colour_photo(example: Example) -> bool:
-    """Scans and X-rays have no colour; drawings and screenshots are largely one flat colour."""
-    with Image.open(io.BytesIO(read_encoded(example))) as image:
-        image.draft("RGB", (64, 64))
-        pixels = np.asarray(image.convert("RGB").resize((32, 32), Image.Resampling.NEAREST))
-    pixels = pixels.reshape(-1, 3)
-    _, counts = np.unique(pixels, axis=0, return_counts=True)
-    return bool(np.ptp(pixels, axis=1).mean() > 4 and counts.max() < 0.4 * len(pixels))
+def _thumbnail(example: Example) -> np.ndarray:
+    picture = picture_of(example, _SMALL_SIDE).resize((_THUMBNAIL_SIDE,) * 2)
+    return np.asarray(picture, np.float32).ravel()
+
+
+def _pixels_tell_classes(index: DataIndex) -> bool:
+    """Whether a linear model on raw pixels makes under half the errors of a blind guess."""
+    sample = sample_of(index.splits["train"])
+    pixels = np.stack([_thumbnail(example) for example in sample])
+    pixels -= pixels.mean(axis=0)
+    labels = labels_of(sample, len(index.class_names), index.multi_label, DataConfig())
+    blind = 0.5 if index.multi_label else 1 - labels.targets.mean(axis=0).max()
+    return bool(Ridge(pixels @ pixels.T, labels).fit(_PIXEL_PENALTY).error < blind / 2)
 
 
 def dataset_stats(index: DataIndex) -> DatasetStats:
-    """Count and measure the images, and look at a few of them."""
+    """Count and measure the images. If they are small and many, also try their raw pixels."""
     train = index.splits["train"]
     size = median_low(e.height for e in train), median_low(e.width for e in train)
-    photos = mean(map(_is_colour_photo, train[:: max(len(train) // _SAMPLED, 1)])) > 0.5
-    counts = len(train), len(index.splits["val"])
-    return DatasetStats(*counts, size, photos, index.multi_label, index.class_names)
+    counts, tested = (len(train), len(index.splits["val"])), "test" in index.splits
+    stats = DatasetStats(*counts, size, False, index.multi_label, index.class_names, tested)
+    return replace(stats, simple=stats.small_and_many and _pixels_tell_classes(index))
 
 
 def device_stats() -> DeviceStats:

@@ -22,7 +22,7 @@ def draws(count=40, pixels=PIXELS, spec=SAME_SIZE, **settings):
     return [augment_image(pixels, spec, config, Random(seed)) for seed in range(count)]
 
 
-@pytest.mark.parametrize("setting", [*CHANGES, "randaugment_probability"])
+@pytest.mark.parametrize("setting", [*CHANGES, "randaugment_probability", "zoom_out_probability"])
 @pytest.mark.parametrize("chance", [0, 0.3, 1])
 def test_each_change_happens_with_its_probability(setting, chance):
     changed = [not np.array_equal(image, PIXELS) for image in draws(300, **{setting: chance})]
@@ -48,6 +48,16 @@ def test_random_crops_keep_to_their_area_and_aspect():
     areas, aspects = heights * widths / (200 * 250), widths / heights / 1.5
     assert (areas.min(), areas.max()) == pytest.approx((0.2, 0.4), rel=0.04)
     assert (aspects.min(), aspects.max()) == pytest.approx((0.8, 1.25), rel=0.04)
+
+
+@pytest.mark.parametrize("size", [(64, 64), (40, 120)])
+def test_zooming_out_keeps_every_corner(size):
+    colours = np.array([[250, 0, 0], [0, 250, 0], [0, 0, 250], [250, 250, 0]])
+    pixels = np.zeros((*size, 3), np.uint8)
+    near, far = slice(1, 5), slice(-5, -1)
+    pixels[near, near], pixels[near, far], pixels[far, near], pixels[far, far] = colours
+    for image in draws(100, pixels, ImageSpec(*size), zoom_out_probability=1):
+        assert (np.abs(image[:, :, None] - colours).max(axis=3) < 30).any(axis=(0, 1)).all()
 
 
 def test_padding_keeps_the_aspect_ratio():

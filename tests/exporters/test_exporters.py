@@ -105,6 +105,14 @@ def test_a_lower_loss_breaks_a_tie(toy):
     assert exporter.best_step == 1
 
 
+def test_within_the_margin_the_loss_decides(toy):
+    exporter, steps = BestExporter("best", toy.receiver, metric="accuracy", margin=0.01), []
+    for step, (accuracy, loss) in enumerate([(0.9, 0.3), (0.907, 0.4), (0.893, 0.2), (0.92, 0.5)]):
+        exporter.after_evaluation({"accuracy": accuracy, "loss": loss, "global_step": step})
+        steps.append(exporter.best_step)
+    assert steps == [0, 0, 2, 3]
+
+
 def test_latest_keeps_the_newest_and_stores_no_real_inputs(toy):
     toy.run(
         toy.estimator(), 4, exporters=[LatestExporter("latest", toy.receiver, exports_to_keep=2)]

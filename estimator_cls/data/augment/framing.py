@@ -3,12 +3,13 @@
 import math
 from random import Random
 
+import numpy as np
 from PIL import Image
 
 from estimator_cls.config.augment import AugmentConfig
 from estimator_cls.data.spec import ImageSpec
 
-__all__ = ["reframe"]
+__all__ = ["reframe", "zoom_out"]
 
 _FILTERS = {
     "bilinear": Image.Resampling.BILINEAR,
@@ -42,6 +43,22 @@ def reframe(
         return image.resize(size, _FILTERS[method], box)
     fraction = spec.crop_fraction if mode == spec.resize_mode else 1
     return _fit(image, whole, size, mode, method, fraction)
+
+
+def zoom_out(image: Image.Image, config: AugmentConfig, dice: Random) -> Image.Image:
+    """Shrink, turn and move an image at random, so that all of it stays within its frame."""
+    half = np.array(image.size) / 2
+    angle = math.radians(dice.uniform(-config.zoom_out_degrees, config.zoom_out_degrees))
+    turn = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
+    forward = turn * [dice.uniform(config.zoom_out_scale, 1) for _ in half]
+    forward /= max(1, *(np.abs(forward) @ half / half))
+    centre = half + (half - np.abs(forward) @ half) * [dice.uniform(-1, 1) for _ in half]
+    # Pillow wants the map from the result's pixels back to the source's, and pads with one colour.
+    back, margin = np.linalg.inv(forward), max(image.size) // 2
+    padded = np.pad(np.asarray(image), [(margin, margin), (margin, margin), (0, 0)], "edge")
+    matrix = np.column_stack([back, half + margin - back @ centre]).ravel().tolist()
+    method = Image.Transform.AFFINE
+    return Image.fromarray(padded).transform(image.size, method, matrix, _FILTERS["bilinear"])
 
 
 def _random_box(size: tuple[int, int], shape: float, config: AugmentConfig, dice: Random) -> _Box:

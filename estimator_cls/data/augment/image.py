@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageChops, ImageEnhance
 
 from estimator_cls.config.augment import AugmentConfig
-from estimator_cls.data.augment.framing import reframe
+from estimator_cls.data.augment.framing import reframe, zoom_out
 from estimator_cls.data.augment.randaugment import randaugment
 from estimator_cls.data.spec import ImageSpec
 
@@ -24,6 +24,9 @@ def augment_image(
     image = Image.frombytes("RGB", (pixels.shape[1], pixels.shape[0]), pixels.data)
     if config.reframes:
         image = reframe(image, spec, config, dice)
+    # Turned off, it must not draw: runs that were saved without it resume with the same draws.
+    if config.zoom_out_probability and dice.random() < config.zoom_out_probability:
+        image = zoom_out(image, config, dice)
     if dice.random() < config.flip_horizontal:
         image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
     if dice.random() < config.flip_vertical:

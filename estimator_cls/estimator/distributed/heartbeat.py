@@ -34,8 +34,11 @@ def _file_of(model_dir: Path, task: str) -> Path:
 
 
 @contextlib.contextmanager
-def beating(model_dir: Path, task: str) -> Iterator[None]:
-    """Keep changing the task's file. The content counts, since hosts' clocks may differ."""
+def beating(model_dir: Path, task: str, last: bool = True) -> Iterator[None]:
+    """Keep changing the task's file. The content counts, since hosts' clocks may differ.
+
+    Unless this is the task's `last` spell of beating, it does not say that it has gone.
+    """
     done = threading.Event()
 
     def write(mark: bytes) -> None:
@@ -57,7 +60,8 @@ def beating(model_dir: Path, task: str) -> Iterator[None]:
     finally:
         done.set()
         thread.join()
-        write(_GONE)
+        if last:
+            write(_GONE)
 
 
 class Heartbeat:

@@ -91,6 +91,14 @@ class Extractor:
         _exchange_rows(group, store, distinct)
         return store.rows([example.digest for example in examples])
 
+    def keep(self, examples: Sequence[Example], wanted: Pass, activations: np.ndarray) -> None:
+        """Put activations that are at hand into the cache, so that `rows` finds them."""
+        store = self._store(wanted)
+        new = {e.digest: at for at, e in enumerate(examples) if e.digest not in store}
+        with store.adding(len(new)) as add:
+            if new:
+                add(list(new), activations[list(new.values())])
+
     def _extract(
         self, examples: list[Example], wanted: Pass, title: str, depths: tuple[int, ...]
     ) -> None:
@@ -150,6 +158,7 @@ class Extractor:
             dataclasses.asdict(self._spec),
             dataclasses.asdict(wanted),
             [self._seed, self._data.augment.model_dump()] if wanted.view else None,
+            *([dataclasses.astuple(readout)] if (readout := self._classifier.spec.readout) else []),
             # A GPU's entries without this mark may have been rounded to TF32.
             *(["no TF32"] if self._on_gpu else []),
         ]

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, cast
 
 from estimator_cls.errors import InputError
 
@@ -50,6 +50,17 @@ class Network:
     def users_own(self) -> bool:
         """Whether it comes from the user's file or plug-in."""
         return self.kind in ("file", "plugin")
+
+    @property
+    def block_count(self) -> int:
+        """How many blocks a head may choose from. It is 0 unless this is a ViT or a DINOv2."""
+        plain = self.architecture.get("model_type") in ("dinov2", "vit")
+        return cast(int, self.architecture["num_hidden_layers"]) if plain else 0
+
+    @property
+    def width(self) -> int:
+        """The length of each token, in a network that has a `block_count`."""
+        return cast(int, self.architecture["hidden_size"])
 
     def gflops_at(self, size: tuple[int, int]) -> float:
         """The cost of one forward pass at an input size."""

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from estimator_cls.data.index import split_named
 from estimator_cls.errors import InputError, RunError, did_you_mean
 from estimator_cls.estimator.monitor import higher_is_better
 from estimator_cls.metrics.registry import headline_metric, score
-from estimator_cls.predictors.labelled import score_examples
+from estimator_cls.predictors.labelled import score_examples, warn_if_learnt
 from estimator_cls.predictors.status import ServingError
 from estimator_cls.runs.manifest import LABELS_FILE
 from estimator_cls.runs.model_paths import find_model
@@ -137,6 +138,8 @@ def _measure(export: ModelUnderTest) -> tuple[dict[str, float], int]:
             raise Failed("the data has several labels per image, and the export predicts one")
         _log.info("Scoring %s on %d images", export.path, len(examples))
         _class_names(export)
+        default = "test" if "test" in index.splits else "val"
+        warn_if_learnt(export.predictor, split_named(export.options.split or default) or "all")
         return score(score_examples(export.predictor, examples, "Scoring")), len(examples)
     except Skipped as reason:  # A gate that was asked for must not pass by being skipped.
         raise Failed(f"cannot score the export: {reason}") from None

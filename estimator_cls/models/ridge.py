@@ -1,0 +1,159 @@
+"""Ridge regression as a classifier, with what it would answer for images that it has not seen.
+
+Both come in closed form from one eigendecomposition of the images' kernel matrix, so the work does
+not grow with the width of the features. It grows with the cube of the images: keep them few.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+__all__ = ["PENALTIES", "Labels", "Ridge", "RidgeFit", "standardisation"]
+
+# In units of one image's squared length.
+PENALTIES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
+# Features are of the order of 1. One that varies by less than this is not scaled up in full, or
+# the rounding of mixed precision and of 8-bit weights would be too.
+_NOISE = 0.05
+# How far a class's offset is expected to lie from the others', in logits.
+_OFFSET_DEVIATION = 0.5
+_GAINS = (0.1, 200.0)
+
+
+def standardisation(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Find each feature's centre, and the factor that brings its deviation near 1."""
+    return features.mean(axis=0), 1 / np.sqrt(features.var(axis=0) + np.float32(_NOISE**2))
+
+
+@dataclass(frozen=True)
+class Labels:
+    """What is known of N images besides their features."""
+
+    # [N, classes], with 1 at each label.
+    targets: np.ndarray
+    weights: np.ndarray
+    # Images with the same number are held out together.
+    groups: np.ndarray
+    multi_label: bool
+
+    @property
+    def judged(self) -> np.ndarray:
+        """Which images can be got right when held out: their class is in another group too."""
+        if self.multi_label:
+            return np.full(len(self.groups), len(set(self.groups.tolist())) > 1)
+        classes = self.targets.argmax(axis=1)
+        pairs = np.unique(np.column_stack([classes, self.groups]), axis=0)
+        return np.bincount(pairs[:, 0])[classes] > 1
+
+
+@dataclass(frozen=True)
+class RidgeFit:
+    """A fit under one penalty. An image's logits are its kernel row times `dual`, plus `bias`."""
+
+    penalty: float
+    dual: np.ndarray
+    bias: np.ndarray
+    # Each image's logits from the fit without its group.
+    held_out: np.ndarray
+    # Of the judged images: each one's weighted cross-entropy, and the share of wrong answers.
+    losses: np.ndarray
+    error: float
+
+    @property
+    def loss(self) -> float:
+        """The mean held-out cross-entropy, which one image moves far less than the error."""
+        return float(self.losses.mean()) if len(self.losses) else 0.0
+
+
+class Ridge:
+    """Weighted ridge regression on 0/1 targets. `kernel` has the products of centred features."""
+
+    def __init__(self, kernel: np.ndarray, labels: Labels) -> None:
+        self._labels, self._judged = labels, labels.judged
+        self._unit = float(kernel.diagonal().mean()) or 1.0
+        self._roots = np.sqrt(np.maximum(labels.weights, 1e-6, dtype=float))[:, None]
+        self._mean = np.average(labels.targets, axis=0, weights=self._roots[:, 0] ** 2)
+        # The added 1 is a constant feature, so the intercept is held out with the rest.
+        weighted = (kernel.astype(float) / self._unit + 1) * self._roots * self._roots.T
+        self._spectrum, self._axes = np.linalg.eigh(weighted)
+        self._turned = self._axes.T @ ((labels.targets - self._mean) * self._roots)
+        members, by_size = defaultdict(list), defaultdict(list)
+        for position, group in enumerate(labels.groups.tolist()):
+            members[group].append(position)
+        for positions in members.values():
+            by_size[len(positions)].append(positions)
+        self._groups_by_size = [np.array(groups) for groups in by_size.values()]
+
+    def best(self, penalties: Sequence[float] = PENALTIES) -> RidgeFit:
+        """Fit under the penalty with the least held-out loss; of equals, the strongest."""
+        return min(map(self.fit, sorted(penalties, reverse=True)), key=lambda fit: fit.loss)
+
+    def fit(self, penalty: float) -> RidgeFit:
+        """Fit under one penalty, scaled so that the held-out answers are calibrated logits."""
+        labels, judged = self._labels, self._judged
+        scaled = self._axes / (self._spectrum + penalty)
+        dual = scaled @ self._turned
+        residuals = np.empty_like(dual)
+        for groups in self._groups_by_size:
+            # A group's held-out residuals need only its own block of the inverse matrix.
+            blocks = scaled[groups] @ self._axes[groups].transpose(0, 2, 1)
+            residuals[groups] = np.linalg.solve(blocks, dual[groups])
+        answers = labels.targets - residuals / self._roots - 0.5
+        targets, weights = labels.targets[judged], labels.weights[judged]
+        gain, offsets = _platt_scaling(answers[judged], targets, weights, labels.multi_label)
+        logits, dual = gain * answers + offsets, gain * dual * self._roots
+        if labels.multi_label:  # Counted per label that is given, as most cells are easy zeros.
+            wrong = ((logits[judged] > 0) != targets).sum() / (2 * targets.sum() or 1)
+        else:
+            right = targets[np.arange(len(targets)), logits[judged].argmax(axis=1)]
+            wrong = ((1 - right) * weights).sum() / (weights.sum() or 1)
+        return RidgeFit(
+            penalty,
+            dual / self._unit,
+            dual.sum(axis=0) + gain * (self._mean - 0.5) + offsets,
+            logits,
+            _cross_entropy(logits[judged], targets, labels.multi_label)[0] * weights,
+            float(wrong),
+        )
+
+
+def _cross_entropy(
+    logits: np.ndarray, targets: np.ndarray, multi_label: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Compute each row's loss, and its gradient with respect to the logits."""
+    if multi_label:
+        losses = np.logaddexp(0, logits) - targets * logits
+        return losses.sum(axis=1), special.expit(logits) - targets
+    logs = special.log_softmax(logits, axis=1)
+    return -(targets * logs).sum(axis=1), np.exp(logs) - targets
+
+
+def _platt_scaling(
+    answers: np.ndarray, targets: np.ndarray, weights: np.ndarray, multi_label: bool
+) -> tuple[float, np.ndarray]:
+    """Find the gain and each class's offset under which `answers` are the likeliest logits.
+
+    Least squares pulls a rare class's answers toward 0, which the offsets make up for.
+    """
+    from scipy import optimize  # Slow to import, and only a fit needs it.
+
+    count, classes = targets.shape
+    # No finite gain would suit answers that are all right.
+    doubt = 1 / (count + 2)
+    targets = targets * (1 - doubt) + doubt * (targets.mean() if count else 0)
+
+    def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
+        gain, shared, own = np.exp(values[0]), values[1], values[2:]
+        losses, slopes = _cross_entropy(gain * answers + shared + own, targets, multi_label)
+        slopes *= weights[:, None]
+        pull = own / _OFFSET_DEVIATION**2
+        gradient = [gain * (slopes * answers).sum(), slopes.sum(), *(slopes.sum(axis=0) + pull)]
+        return losses @ weights + own @ pull / 2, np.array(gradient)
+
+    start = np.r_[2.0, np.zeros(classes + 1)]
+    bounds = [np.log(_GAINS), *[(None, None)] * (classes + 1)]
+    found = optimize.minimize(loss_and_gradient, start, jac=True, bounds=bounds, tol=1e-6).x
+    return float(np.exp(found[0])), found[1] + found[2:]
