@@ -26,9 +26,8 @@ def test_training_and_serving_see_the_same_picture(root, put, load, tmp_path):
     (version,) = (tmp_path / "run/export/final").glob("[0-9]*")
     signatures = tf.saved_model.load(str(version)).signatures
     examples = load().select("all")
-    dataset = eval_dataset(
-        examples, num_classes=2, spec=ImageSpec(16, 24), config=DataConfig(), batch_size=100
-    )
+    spec = ImageSpec(16, 24, resize_mode="stretch")
+    dataset = eval_dataset(examples, num_classes=2, spec=spec, config=DataConfig(), batch_size=100)
     ((features, _),) = dataset
     trained = signatures["pixels"](image=features["image"])["probabilities"].numpy()
 

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import shutil
 from unittest.mock import Mock
@@ -9,6 +10,7 @@ from scipy.special import expit, softmax
 from estimator_cls.config import load_config
 from estimator_cls.data.sources import read_encoded
 from estimator_cls.estimator.checkpoints.tensor_files import read_tensors
+from estimator_cls.exporters.verification import Verifier
 from estimator_cls.metrics.calibration import (
     calibration_error,
     confidence_cuts,
@@ -119,7 +121,9 @@ def test_a_clusters_logits_are_not_kept_and_the_export_is_scored_instead(
     assert decisions.variables[-1].numpy() == 0
     run = shutil.copytree(flawed_run, tmp_path / "run")
     monkeypatch.setattr(results, "read_validation_logits", lambda _: ([], []))
-    found = results.collect_results(RunFolder(run), load_index(load_config(run / "config.yaml")))
+    index = load_index(load_config(run / "config.yaml"))
+    with contextlib.closing(Verifier(1e-3)) as verifier:
+        found = results.collect_results(RunFolder(run), index, verifier)
     kept = json.loads((run / "summary.json").read_bytes())["calibration"]["val"]
     assert found["calibration"]["val"] == pytest.approx(kept, abs=1e-4)
 

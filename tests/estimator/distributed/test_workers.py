@@ -153,3 +153,32 @@ def test_the_core_with_inputs_of_uneven_length(launcher, tmp_path):
     assert tiny.largest_difference(*(tiny.weights(tmp_path / n) for n in ("one", "two"))) < 1e-5
     for process in processes:
         assert process.output.splitlines()[-1] == "steps 3, rows 0 1 2 3 4 5 6 7 8"
+
+
+@pytest.mark.parametrize(
+    "cluster", [{"worker": 2}, pytest.param({"worker": 1, "evaluator": 1}, marks=pytest.mark.slow)]
+)
+def test_a_cluster_measures_its_way_to_the_same_head(launcher, job, tiny_dinov2, cluster):
+    def run(name, **counts):
+        flags = ["--data", job.data, "--model_dir", job.folder / name, "--network", tiny_dinov2]
+        flags += [
+            "--image_size",
+            "28",
+            "--gpu",
+            "none",
+            "--cache_dir",
+            job.folder / f"{name}.cache",
+        ]
+        script, exports = "tests.estimator.distributed.unreported", "yes" if counts else "no"
+        processes = [
+            launcher.start(script, *flags, TF_CONFIG=config, EXPORTS=exports)
+            for config in launcher.tf_configs(**counts) or [""]
+        ]
+        ended = [process.wait() for process in processes]
+        assert not any(ended), "\n".join(process.output for process in processes)
+        assert "head (in closed form)" in processes[0].output
+
+    run("one")
+    run("many", **cluster)
+    assert job.difference("one", "many", step=1) < 1e-2
+    assert len(list_versions(job.folder / "many/export/best")) == 1

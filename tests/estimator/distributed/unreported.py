@@ -5,13 +5,13 @@ import sys
 
 from estimator_cls import api, train
 from estimator_cls.insight import quick_report
-from estimator_cls.training import estimator_specs, results
+from estimator_cls.training import estimator_specs
 
 if __name__ == "__main__":
     quick_report.write_run_report = lambda *_: print("A report was due.")
     if os.environ.get("EXPORTS") == "no":
         estimator_specs.build_exporters = lambda *_: []
-        results.collect_results = lambda *_: {
+        estimator_specs.collect_results = lambda *_: {
             "status": "finished",
             "best": {"step": 0, "metrics": {}},
         }
