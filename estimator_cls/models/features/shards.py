@@ -5,9 +5,11 @@ atomically, so a killed run loses only the one it was filling, and runs can shar
 """
 
 import contextlib
+import mmap
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -34,6 +36,8 @@ class Rows:
     def load(self) -> None:
         """Read all the rows into memory."""
         self._loaded = self[np.arange(len(self))]
+        for shard in self._shards:  # Or the pages that were read would count as memory too.
+            cast(mmap.mmap, shard.base).madvise(mmap.MADV_DONTNEED)
         self._shards = []
 
     def __getitem__(self, positions: np.ndarray) -> np.ndarray:
@@ -42,7 +46,7 @@ class Rows:
         result = np.empty((len(positions), *self.shape), np.float32)
         shard_of, row_of = self._places[positions].T
         for shard in np.unique(shard_of):
-            result[shard_of == shard] = self._shards[shard][row_of[shard_of == shard]]
+            result[shard_of == shard] = self._shards[shard]["value"][row_of[shard_of == shard]]
         return result
 
 
@@ -71,7 +75,7 @@ class FeatureStore:
             return
         for row, digest in enumerate(shard["digest"].tolist()):
             self._places.setdefault(digest, (len(self._shards), row))
-        self._shards.append(shard["value"])
+        self._shards.append(shard)
 
     def __contains__(self, digest: str) -> bool:
         return digest.encode() in self._places
