@@ -5,6 +5,7 @@ from typing import Self
 from pydantic import Field
 
 from estimator_cls.config.data import DataConfig
+from estimator_cls.config.decision import DecisionConfig
 from estimator_cls.config.export import ExportConfig
 from estimator_cls.config.model import ModelConfig
 from estimator_cls.config.plugins import PluginsConfig
@@ -23,6 +24,7 @@ class Config(Section):
     data: DataConfig = Field(default_factory=DataConfig)
     model: ModelConfig = Field(default_factory=ModelConfig)
     train: TrainConfig = Field(default_factory=TrainConfig)
+    decision: DecisionConfig = Field(default_factory=DecisionConfig)
     session: SessionConfig = Field(default_factory=SessionConfig)
     export: ExportConfig = Field(default_factory=ExportConfig)
     plugins: PluginsConfig = Field(default_factory=PluginsConfig)

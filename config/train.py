@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from estimator_cls.config.section import Names, Section, Share
+from estimator_cls.config.section import Names, Section, Share, UserPath
 from estimator_cls.config.tuning import OptimizerConfig, ScheduleConfig
 from estimator_cls.config.warm_start import WarmStartConfig
 
@@ -84,6 +84,15 @@ class TrainConfig(Section):
         "extraction, the head's fit and the last exports are not cut short." + _CLOCK,
     )
 
+    previous_run: UserPath | None = Field(
+        None,
+        description="An earlier run on some of these images. They keep their side of its split, "
+        "and the new model is compared with its model.",
+    )
+    folds: int | None = Field(
+        None, ge=2, le=20, description="Also report metrics cross-validated over this many folds."
+    )
+
     ridge_penalty: PositiveFloat | None = Field(
         None,
         description="Solve a transformer's head in closed form, under this penalty. Null lets the "
@@ -146,8 +155,8 @@ class TrainConfig(Section):
     )
     monitor: str | None = Field(
         None,
-        description="The validation metric that early stopping and the best export follow."
-        " Null means `accuracy`, or `map` for multi-label data.",
+        description="The validation metric that early stopping and the best export follow, such as"
+        " `recall:CLASS`. Null means `accuracy`, or `map` for multi-label data or with a target.",
     )
     monitor_mode: Literal["min", "max"] | None = Field(
         None, description="Which way is better. Null means `min` for a loss, else `max`."

@@ -13,6 +13,7 @@ _COMMANDS = {
     "validate": "Check that an export will work on the server; a gate for CI",
     "serve": "Serve exports over TensorFlow Serving's REST and gRPC protocols",
     "evaluate": "Score an export, a run or a checkpoint on labelled images",
+    "compare": "Say whether one model is better than another, on images that neither has seen",
     "predict": "Label images, to CSV, JSON Lines or .npz",
     "export": "Write a checkpoint as a SavedModel, TFLite or ONNX, quantised or not",
     "report": "Write a run's report.html, with an audit of its data",

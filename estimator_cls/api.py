@@ -1,4 +1,4 @@
-"""`train`, `evaluate`, `predict` and `export`, for Python callers."""
+"""`train`, `evaluate`, `compare`, `predict` and `export`, for Python callers."""
 
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,8 +13,10 @@ from estimator_cls.estimator.callbacks import SessionRunHook
 from estimator_cls.inference.evaluation_result import Evaluation
 from estimator_cls.inference.export_model import ExportResult, export_model
 from estimator_cls.inference.label_images import Labelling, PredictionFile
+from estimator_cls.inference.labelled_data import labelled_data
 from estimator_cls.inference.prediction_rows import Prediction
 from estimator_cls.inference.score_model import EvaluationOptions, evaluate_model, watch_run
+from estimator_cls.insight.comparison_result import ModelComparison
 from estimator_cls.predictors.comparison import RefusedError
 from estimator_cls.runs.edge_files import FORMATS
 from estimator_cls.runs.folder import RunFolder
@@ -26,10 +28,12 @@ if TYPE_CHECKING:
 __all__ = [
     "Evaluation",
     "ExportResult",
+    "ModelComparison",
     "Prediction",
     "PredictionFile",
     "RefusedError",
     "TrainResult",
+    "compare",
     "evaluate",
     "export",
     "predict",
@@ -99,13 +103,13 @@ def train(
         RunError: Training failed, or an export did not give the trainer's answers.
         KeyboardInterrupt: A signal stopped the run. The same call resumes it.
     """
-    from estimator_cls.insight.quick_report import write_run_report
+    from estimator_cls.insight.quick_report import finish_run
     from estimator_cls.training.model_files import as_network_name
     from estimator_cls.training.pipeline import train_run
 
     with contextlib.nullcontext() if network is None else as_network_name(network) as name:
         given = {"data.path": data, "project.model_dir": model_dir, "model.network": name}
-        return TrainResult(*train_run(_layered(config, settings, given), hooks, write_run_report))
+        return TrainResult(*train_run(_layered(config, settings, given), hooks, finish_run))
 
 
 def evaluate(
@@ -140,6 +144,42 @@ def evaluate(
     """
     options = _evaluation_options(split, top_k, batch_size, max_batches)
     return evaluate_model(model, _layered(config, settings, {"data.path": data}), options)
+
+
+def compare(
+    old: str | Path,
+    new: str | Path,
+    data: str | Path | None = None,
+    *,
+    split: str | None = None,
+    metric: str | None = None,
+    config: Config | None = None,
+    settings: Mapping[str, object] | None = None,
+) -> ModelComparison:
+    """Compare two models on the images that neither was trained on, in the classes of both.
+
+    Args:
+        old: The model to compare with, in any form that `evaluate` takes.
+        new: The model that the verdict is about.
+        data: The images. The default is those of the new model's run, or else of the old one's.
+        split: The split to score, or "all". The default is test, else val, else all.
+        metric: What the verdict goes by, such as "recall:CLASS". The default is accuracy or mAP.
+        config: As for `train`.
+        settings: As for `train`.
+
+    Returns:
+        The verdict with its interval, each class's change, and both models' latency and size.
+
+    Raises:
+        InputError: A model or the data cannot be read, or no unseen image remains.
+        RunError: A model rejects an image, or answers NaN.
+    """
+    from estimator_cls.insight.model_comparison import compare_models
+
+    config = _layered(config, settings, {"data.path": data})
+    models = find_model(old), find_model(new)
+    index = labelled_data(models[1] if models[1].run or not models[0].run else models[0], config)
+    return compare_models(*models, index, split, metric, config.session)
 
 
 def watch(

@@ -34,8 +34,12 @@ class Command:
     Each has its own flags, so that several commands can be imported into one process.
     """
 
-    def __init__(self, name: str, description: str) -> None:
+    def __init__(self, name: str, description: str, arguments: str = "") -> None:
+        """`arguments` names, for the help, those that it takes without a flag."""
         self.name = name
+        self._usage = f"{name} {arguments}".strip()
+        # Their values, once they are parsed.
+        self.arguments: list[str] = []
         self.description = description
         self.flags = flags.FlagValues()
         # Flags that it lacks, each with what to use in its place.
@@ -47,9 +51,11 @@ class Command:
         """Add a flag. A `list` has commas between its items, and a `tuple` may be repeated."""
         _DEFINE[kind](name, default, help, flag_values=self.flags, **bounds)
 
-    def config_flag(self, name: str, key: str, help: str, *, boolean: bool = False) -> None:
+    def config_flag(
+        self, name: str, key: str, help: str, *, boolean: bool = False, repeated: bool = False
+    ) -> None:
         """Add a flag that sets the config key `key`, which also validates it."""
-        self.flag(name, bool if boolean else str, None, help)
+        self.flag(name, bool if boolean else tuple if repeated else str, None, help)
         self._config_keys[name] = key
 
     def config_sources(self) -> None:
@@ -69,6 +75,20 @@ class Command:
         self.config_flag("image_root", "data.image_root", "Where a manifest's paths start from.")
         self.config_flag("strict", "data.strict", "Stop at a bad file or record.", boolean=True)
         self.config_sources()
+
+    def decision_flags(self) -> None:
+        """Add the flags that set a recall or precision target, and the rate of `unknown`."""
+        for name, help in (
+            (
+                "target_recall",
+                "The share of --positive images to catch; if multi-label, also CLASS=0.9.",
+            ),
+            ("target_precision", "The share of the alarms that must be right, likewise."),
+            ("positive", "A class that the target is about; may be repeated."),
+        ):
+            self.config_flag(name, f"decision.{name}", help, repeated=True)
+        rate = "The share of ordinary images to call unknown; 0 turns that off. Default: 0.05."
+        self.config_flag("unknown_rate", "decision.unknown_rate", rate)
 
     def gpu_flag(self, default: str = "the first GPU, if any") -> None:
         """Add --gpu, for a command that uses at most one."""
@@ -132,13 +152,13 @@ class Command:
             for word, after in itertools.pairwise([*arguments, "--"])
         ]
         try:
-            _, *stray = self.flags([self.name, *arguments])
+            _, *self.arguments = self.flags([self.name, *arguments])
         except flags.UnrecognizedFlagError as error:
             hint = self._instead_of(error.flagname)
             raise InputError(f"Unknown flag --{error.flagname}.{hint or see_help}") from error
         except flags.Error as error:
             raise InputError(f"{str(error).rstrip('.')}.{see_help}") from error
-        if stray:
+        if (stray := self.arguments) and self._usage == self.name:
             raise InputError(f"Unexpected argument {stray[0]!r}: values follow a flag.{see_help}")
 
     def _instead_of(self, flag: str) -> str:
@@ -150,7 +170,7 @@ class Command:
 
     def _help(self) -> str:
         width = max(map(len, self.flags), default=0) + 6
-        lines = [f"usage: estimator-cls {self.name} [flags]", "", self.description.strip(), ""]
+        lines = [f"usage: estimator-cls {self._usage} [flags]", "", self.description.strip(), ""]
         for name in self.flags:
             flag = self.flags[name]
             text = flag.help.split(";\n")[0]  # absl appends its own note to repeatable flags.

@@ -9,14 +9,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
-
 from estimator_cls import api, atomic
 from estimator_cls.cli import ANY_MODEL, STDOUT, Command
 from estimator_cls.data.outputs import check_outside_data
 from estimator_cls.errors import InputError
 from estimator_cls.inference.evaluation_result import headline, tables, write_tensorboard
 from estimator_cls.runs.folder import RunFolder
+from estimator_cls.tables import print_parts
 
 __all__ = ["main"]
 
@@ -59,9 +58,7 @@ def main() -> None:
         if _FLAGS.json == STDOUT:
             print(result.to_json(indent=2))
         else:
-            console = Console(width=None if sys.stdout.isatty() else 10_000)
-            for part in tables(result):
-                console.print(part)
+            print_parts(tables(result))
         return
     lines = ""
     for result in api.watch(_FLAGS.model, timeout=_FLAGS.timeout, **options):

@@ -1,7 +1,8 @@
 """Write a run's best model, or any of its checkpoints, as a SavedModel, TFLite or ONNX.
 
 A converted file is scored in its own runtime on the run's validation images, and is refused, with
-status 1, if it loses too much. --data replaces the run's own images.
+status 1, if it loses too much. --data replaces the run's own images. --target_recall and its
+like move the decision without training again.
 """
 
 import sys
@@ -9,6 +10,7 @@ import sys
 from estimator_cls import api
 from estimator_cls.cli import Command
 from estimator_cls.errors import InputError
+from estimator_cls.metrics.operating_points import target_in_words
 
 __all__ = ["main"]
 
@@ -26,6 +28,7 @@ for _name, _key, _help in (
     ("eval_data", "data.eval_path", "Validation images kept apart from --data."),
 ):
     _command.config_flag(_name, _key, _help)
+_command.decision_flags()
 _command.gpu_flag()
 _command.data_flags()
 
@@ -39,6 +42,8 @@ def main() -> None:
     result = api.export(_FLAGS.model_dir, _FLAGS.output, format=_FLAGS.format, config=config)
     if result.comparison:
         print(result.comparison.table())
+    for target in result.rate_targets:
+        print(f"Target {target_in_words(target)}")
     print(f"Wrote step {result.step} to {result.path}")
 
 

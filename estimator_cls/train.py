@@ -2,13 +2,23 @@
 
 import shlex
 import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from rich.console import RenderableType
 
 from estimator_cls import api
 from estimator_cls.cli import Command
+from estimator_cls.metrics.operating_points import target_in_words
+from estimator_cls.metrics.registry import METRICS, metric_class
 from estimator_cls.runs.folder import RunFolder
+from estimator_cls.runs.manifest import read_manifest
+from estimator_cls.tables import print_parts, table
+from estimator_cls.training.cautions import DO_NOT_SERVE
 
 __all__ = ["main"]
 
+_SHOWN_CLASSES, _SHOWN_TARGETS = 20, 5
 _command = Command(
     "train",
     "Train an image classifier and export it for TensorFlow Serving. Without --data, run a demo.\n"
@@ -22,6 +32,8 @@ for _name, _key, _help in (
     ("preset", "train.preset", "fast, balanced or accurate. Default: balanced."),
     ("network", "model.network", "One of `estimator-cls networks`, hf://owner/name or a file."),
     ("warm_start", "train.warm_start.path", "A run, Keras file or TF1 checkpoint to start from."),
+    ("previous", "train.previous_run", "Last time's run: keep its split, and compare with it."),
+    ("folds", "train.folds", "Also report metrics cross-validated over this many folds."),
     ("trainable", "train.trainable", "auto, all, head, or layer-name prefixes. Default: auto."),
     ("image_size", "model.image_size", "The network's input: 224, or 192x256 (height first)."),
     ("batch_size", "train.batch_size", "Images per step, over all devices."),
@@ -34,6 +46,7 @@ for _name, _key, _help in (
     ("patience", "train.patience", "Stop after this many evaluations without a gain; 0 never."),
 ):
     _command.config_flag(_name, _key, _help)
+_command.decision_flags()
 _command.config_flag("require_gpu", "session.require_gpu", "Fail without a GPU.", boolean=True)
 # What people type who come from TF-Slim. The nearest spelling would mislead them.
 _command.replacements = {
@@ -47,28 +60,73 @@ _command.replacements = {
 }
 
 
+def _classes(summary: Mapping[str, Any]) -> Iterator[RenderableType]:
+    """Yield a table of the classes' figures, the weakest first."""
+    splits = summary.get("per_class", {})
+    if not (split := next((name for name in ("test", "val") if name in splits), None)):
+        return
+    ranked = sorted(
+        splits[split].items(), key=lambda row: (not row[1]["examples"], row[1]["f1"] or 0)
+    )
+
+    def percent(value: float | None) -> str:
+        return "-" if value is None else f"{value:.1%}"
+
+    rows = [
+        [name, f"{own['examples']:,}", percent(own["recall"]), percent(own["precision"])]
+        for name, own in ranked[:_SHOWN_CLASSES]
+    ]
+    images = "Test images" if split == "test" else "Validation images"
+    yield table(["Class", images, "Recall", "Precision"], rows)
+    if len(ranked) > len(rows):
+        yield f"The weakest {len(rows)} of {len(ranked):,} classes; summary.json has them all."
+    yield ""
+
+
+def _cross_validated(found: Mapping[str, Any]) -> str:
+    figures = (
+        f"{name} {found['metrics'][name]:.4f} ({low:.3f} to {high:.3f})"
+        for name, (low, high) in found["intervals"].items()
+        if metric_class(name) is None and (name in ("accuracy", "map") or name not in METRICS)
+    )
+    return f"{'  '.join(figures)}  ({found['images']:,} images)"
+
+
 @_command.entry_point
 def main() -> None:
     """Train, and print the results."""
     result = api.train(config=_command.load_config())
-    summary = result.summary
+    summary, run = result.summary, RunFolder(result.model_dir)
 
     def scores(metrics: dict[str, float], split: str) -> str:
-        values = "  ".join(f"{name} {value:.4f}" for name, value in sorted(metrics.items()))
+        overall = sorted(name for name in metrics if metric_class(name) is None)
+        values = "  ".join(f"{name} {metrics[name]:.4f}" for name in overall)
         return f"{values}  ({summary['examples'][split]:,} images)"
 
-    rows = {
-        "Best step": f"{summary['best']['step']} of {summary['steps']}",
-        "Validation": scores(summary["best"]["metrics"], "val"),
-        "Test": summary["test"] and scores(summary["test"], "test"),
-        "Best export": result.best_export,
-        "Final export": result.final_export,
-        "TFLite file": result.edge_files.get("tflite"),
-        "ONNX file": result.edge_files.get("onnx"),
-        "Report": report if (report := RunFolder(result.model_dir).report_file).exists() else None,
-        "Next": f"estimator-cls serve --model {shlex.quote(str(result.model_dir))}",
-    }
-    print("\n".join(f"{name + ':':14}{value}" for name, value in rows.items() if value))
+    targets = read_manifest(result.best_export).info.get("rate_targets", [])
+    folds, comparison = summary.get("cross_validation"), summary.get("comparison")
+    rows = [
+        ("Best step", f"{summary['best']['step']} of {summary['steps']}"),
+        ("Validation", scores(summary["best"]["metrics"], "val")),
+        ("Test", summary["test"] and scores(summary["test"], "test")),
+        (f"{folds and folds['folds']} folds", folds and _cross_validated(folds)),
+        *(("Target", target_in_words(target)) for target in targets[:_SHOWN_TARGETS]),
+        ("Compared", comparison and f"{comparison['sentence']} See {run.comparison_file}"),
+        ("Best export", result.best_export),
+        ("Final export", result.final_export),
+        ("TFLite file", result.edge_files.get("tflite")),
+        ("ONNX file", result.edge_files.get("onnx")),
+        ("Report", run.report_file.exists() and run.report_file),
+        ("Next", f"estimator-cls {_next_command(summary)} --model {shlex.quote(str(run.path))}"),
+    ]
+    print_parts(_classes(summary))
+    print("\n".join(f"{name + ':':14}{value}" for name, value in rows if value))
+
+
+def _next_command(summary: Mapping[str, Any]) -> str:
+    """Suggest serving, unless a warning has said not to."""
+    useless = any(DO_NOT_SERVE in warning for warning in summary.get("warnings", ()))
+    return "report" if useless else "serve"
 
 
 if __name__ == "__main__":

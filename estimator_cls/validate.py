@@ -40,10 +40,18 @@ _flag("skip", list, [], "Checks to waive, separated by commas.")
 _command.data_flags()
 _flag("split", str, None, "The split of --data to score: by default test, else val.")
 _flag(
-    "min_metric", tuple, [], "NAME=VALUE, the worst acceptable result on --data; may be repeated."
+    "min_metric",
+    tuple,
+    [],
+    "NAME=VALUE, such as accuracy=0.9 or recall:CLASS=0.9: the worst acceptable result on --data, "
+    "or without it, as recorded at export; may be repeated.",
 )
+_amount("min_images", int, 30, "Images that must remain once training images are left out.")
 _flag("baseline", str, None, "The model in production: refuse worse metrics or other classes.")
 _amount("max_regression", float, 0.0, "How much worse than --baseline a metric may be.")
+_flag("allow_new_classes", bool, False, "Let the export add classes to those of --baseline.")
+_flag("paired", bool, False, "Count a loss against --baseline only if a paired test shows it.")
+_amount("max_doubt", float, 0.05, "With --paired, the further loss that the test must rule out.")
 _flag("server", str, None, "Compare with a live server over REST: http://host:8501.")
 _flag("grpc_server", str, None, "Compare with a live server over gRPC: host:8500.")
 _flag("model_name", str, "model", "The model's name on that server.")
@@ -86,6 +94,10 @@ def main() -> int:
         model_name=_FLAGS.model_name,
         push_to=_path(_FLAGS.push_to),
         skip=frozenset(_FLAGS.skip),
+        min_images=_FLAGS.min_images,
+        allow_new_classes=_FLAGS.allow_new_classes,
+        paired=_FLAGS.paired,
+        max_doubt=_FLAGS.max_doubt,
     )
     report = validate_export(_FLAGS.model, options)
     _show(report)
@@ -93,7 +105,7 @@ def main() -> int:
 
 
 def _parse_bound(text: str) -> tuple[str, float]:
-    name, _, value = text.partition("=")
+    name, _, value = text.rpartition("=")
     try:
         if name.strip() and math.isfinite(float(value)):
             return name.strip(), float(value)

@@ -1,11 +1,8 @@
 """From a SavedModel to a TFLite or ONNX model that has been measured against it."""
 
 import logging
-import math
 import random
 import re
-import statistics
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import zip_longest
@@ -14,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from estimator_cls.config import ExportConfig
+from estimator_cls.data.image_records import trained_on
 from estimator_cls.data.index import DataIndex, Example
 from estimator_cls.data.pictures import pattern
 from estimator_cls.data.sampling import spread
@@ -21,21 +19,32 @@ from estimator_cls.data.sources import read_encoded
 from estimator_cls.errors import RunError, one_line
 from estimator_cls.exporters.frozen_graph import WEIGHTS_ONLY, FrozenGraph, freeze_export
 from estimator_cls.exporters.rounding import with_rounded_kernels
-from estimator_cls.metrics.registry import headline_metric, measure, score
+from estimator_cls.metrics.registry import class_metrics, headline_metric, measure, score
+from estimator_cls.metrics.scores import Scores
 from estimator_cls.models.networks.catalogue import NETWORKS
-from estimator_cls.predictors.comparison import Comparison, Measurement, RefusedError
+from estimator_cls.predictors.comparison import (
+    Comparison,
+    Measurement,
+    RefusedError,
+    latency_ms,
+    size_bytes,
+)
 from estimator_cls.predictors.exported import RUNTIME_NAMES, EdgePredictor, SavedModelPredictor
 from estimator_cls.predictors.labelled import score_examples, targets_by_name, warn_if_learnt
 from estimator_cls.runs.edge_files import INPUT, OUTPUT, Description, described
 from estimator_cls.runs.manifest import read_manifest
+from estimator_cls.runs.model_paths import StoredModel
 from estimator_cls.terminal import muted
 
 __all__ = ["convert_export"]
 
 _log = logging.getLogger(__name__)
-_TIMED_CALLS, _TIMED_SECONDS = 20, 2.0
 # Of a test split that stands in for the validation images.
 _FEWEST_TESTED = 500
+# The hashes of more training images would be a large part of a small file.
+_MOST_CARRIED_HASHES = 10_000
+# A smaller change of the novelty by quantisation is not worth a second conversion.
+_NOVELTY_DRIFT = 0.02
 
 
 def convert_export(
@@ -74,41 +83,63 @@ def convert_export(
                 "8 bits with a range for each token, and the rest stays float32."
             )
             method = "dynamic"
-        model = _convert(graph, file_format, method, calibration)
+        first = _convert(graph, file_format, method, calibration)
         before = score_examples(original, val, "Scoring the SavedModel")
         yardstick = Measurement(
             "SavedModel float32",
-            sum(f.stat().st_size for f in (export / "saved_model.pb", *export.glob("variables/*"))),
-            _latency_ms(lambda: original.model.run("pixels", {INPUT: image}, [OUTPUT])),
+            size_bytes(export),
+            latency_ms(lambda: original.model.run("pixels", {INPUT: image}, [OUTPUT])),
             measure(before, [metric])[metric],
         )
 
-    def compared(model: bytes, precision: str) -> tuple[bytes, Comparison]:
-        description = Description(
-            step=manifest.step, model=manifest.model, labels=labels, quantize=config.quantize
-        )
+    learnt = trained_on(StoredModel("saved_model", export, None), ())
+    description = Description(
+        step=manifest.step, model=manifest.model, labels=labels, quantize=config.quantize
+    )
+    if learnt is not None and len(learnt) <= _MOST_CARRIED_HASHES:
+        description.trained_on = " ".join(sorted(learnt))
+
+    def compared(model: bytes, method: str | None, precision: str) -> tuple[bytes, Comparison]:
         converted = EdgePredictor(file_format, model, file_format, description)
         after = score_examples(converted, val, f"Scoring in {RUNTIME_NAMES[file_format]}")
-        description.metrics = score(after)
-        description.pattern_answer = converted.run_pixels(image)[0].tolist()
+        drift = _novelty_drift(before, after, manifest.info.get("unknown_rate", 0))
+        if abs(drift - 1) > _NOVELTY_DRIFT and config.quantize and after.novelty is not None:
+            _log.info(
+                "Quantising moves the novelty by %+.0f%%; scaling it back.", 100 * (drift - 1)
+            )
+            model = _convert(graph.with_novelty_scaled(1 / drift), file_format, method, calibration)
+            converted = EdgePredictor(file_format, model, file_format, description)
+            after.novelty = after.novelty / drift
+        description.metrics = score(after) | class_metrics(after, labels)
+        answers = converted.answer_pixels(image)
+        description.pattern_answer = answers[OUTPUT][0].tolist()
+        description.pattern_novelty = float(answers["novelty"][0]) if "novelty" in answers else None
         content, name = described(model, file_format, description), f"{file_format} {precision}"
-        latency = _latency_ms(lambda: converted.run_pixels(image))
+        latency = latency_ms(lambda: converted.run_pixels(image))
         measured = Measurement(name, len(content), latency, description.metrics[metric])
         difference = float(np.abs(after.probabilities - before.probabilities).max())
         return content, Comparison(metric, len(val), yardstick, measured, difference)
 
-    content, comparison = compared(model, precision)
+    content, comparison = compared(first, method, precision)
     if (file_format, precision) == ("onnx", "int8") and _loses_too_much(comparison, config):
         _log.info(
             "8-bit activations lose %.2f points, so they stay float32.", comparison.points_lost
         )
-        content, comparison = compared(
-            _convert(graph, "onnx", WEIGHTS_ONLY, calibration), WEIGHTS_ONLY
-        )
+        second = _convert(graph, "onnx", WEIGHTS_ONLY, calibration)
+        content, comparison = compared(second, WEIGHTS_ONLY, WEIGHTS_ONLY)
     network = NETWORKS.get(manifest.info.get("network", ""))
     can_adapt = bool(network and network.simulates_int8 and not graph.has_ranges)
     _judge(comparison, config, _remedy(method, file_format, can_adapt))
     return content, comparison
+
+
+def _novelty_drift(before: Scores, after: Scores, rate: float) -> float:
+    """The factor by which a conversion has raised the novelty of the images near its edge."""
+    if before.novelty is None or after.novelty is None or not before.novelty.all():
+        return 1.0
+    near_edge = max(round(2 * rate * len(before.novelty)), 5)
+    old, new = (np.median(np.sort(own)[-near_edge:]) for own in (before.novelty, after.novelty))
+    return float(new / old) if np.isfinite(new) and new > 0 else 1.0
 
 
 def _convert(
@@ -144,16 +175,6 @@ def _calibration_sample(examples: Sequence[Example], count: int) -> list[Example
     for example in random.Random(0).sample(list(examples), len(examples)):
         by_labels[example.labels].append(example)
     return [e for turn in zip_longest(*by_labels.values()) for e in turn if e is not None][:count]
-
-
-def _latency_ms(call: Callable[[], object]) -> float:
-    call()  # The first call builds kernels.
-    times: list[float] = []
-    while len(times) < _TIMED_CALLS and math.fsum(times) < _TIMED_SECONDS:
-        started = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - started)
-    return 1000 * statistics.median(times)
 
 
 def _remedy(method: str | None, file_format: str, can_adapt: bool) -> str:

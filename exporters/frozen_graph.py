@@ -1,7 +1,8 @@
-"""A classifier as one graph from pixels to probabilities, with its weights as constants."""
+"""A classifier as one graph from pixels to its answers, with its weights as constants."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import copy
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import tensorflow as tf
@@ -10,6 +11,7 @@ from estimator_cls.compat.tf_internals import frozen_graph_def
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.checkpoints.tensor_files import without_wildcards
 from estimator_cls.runs.edge_files import INPUT, OUTPUT
+from estimator_cls.runs.manifest import read_manifest
 
 __all__ = ["WEIGHTS_ONLY", "FrozenGraph", "freeze", "freeze_export"]
 
@@ -19,10 +21,11 @@ WEIGHTS_ONLY = "int8 weights"
 
 @dataclass(frozen=True)
 class FrozenGraph:
-    """A graph from the placeholder `image` to the node `probabilities`, with no variables."""
+    """A graph from the placeholder `image` to a node for each output, with no variables."""
 
     graph_def: tf.compat.v1.GraphDef
     pixels: tf.TensorSpec
+    outputs: tuple[str, ...] = (OUTPUT,)
 
     @property
     def has_ranges(self) -> bool:
@@ -39,12 +42,22 @@ class FrozenGraph:
         """Wrap the graph as a function, which TFLite's converter takes."""
 
         def imported(image: tf.Tensor) -> dict[str, tf.Tensor]:
-            (result,) = tf.graph_util.import_graph_def(
-                self.graph_def, {INPUT: image}, [f"{OUTPUT}:0"], name="network"
+            results = tf.graph_util.import_graph_def(
+                self.graph_def, {INPUT: image}, [f"{name}:0" for name in self.outputs], "network"
             )
-            return {OUTPUT: result}
+            return dict(zip(self.outputs, results, strict=True))
 
         return tf.function(imported, autograph=False).get_concrete_function(self.pixels)
+
+    def with_novelty_scaled(self, factor: float) -> "FrozenGraph":
+        """Multiply `novelty`, and so move the edge of `unknown`."""
+        graph_def = copy.deepcopy(self.graph_def)
+        (node,) = (node for node in graph_def.node if node.name == "novelty")
+        scale = graph_def.node.add(name="novelty_scale", op="Const")
+        scale.attr["dtype"].type = node.attr["T"].type
+        scale.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(factor, tf.float32))
+        node.op, node.input[:] = "Mul", [node.input[0], scale.name]
+        return replace(self, graph_def=graph_def)
 
 
 def freeze_export(export: Path) -> FrozenGraph:
@@ -55,25 +68,42 @@ def freeze_export(export: Path) -> FrozenGraph:
         raise InputError(f"{export} has no pixels signature. Give an export that train wrote.")
     signature = model.signatures["pixels"]
     height, width = signature.structured_input_signature[1][INPUT].shape[1:3]
-    return freeze(lambda image: signature(image=image)[OUTPUT], height, width)
+    has_target = "rate_targets" in read_manifest(export).info
+    return freeze(lambda image: signature(image=image), height, width, has_target)
 
 
 def freeze(
-    probabilities_of: Callable[[tf.Tensor], tf.Tensor], height: int, width: int
+    answers_of: Callable[[tf.Tensor], Mapping[str, tf.Tensor]],
+    height: int,
+    width: int,
+    with_decision: bool = False,
 ) -> FrozenGraph:
-    """Trace a function from pixels to probabilities, and make its variables constants."""
-    pixels = tf.TensorSpec([None, height, width, 3], name=INPUT)
-    traced = tf.function(
-        lambda image: tf.identity(probabilities_of(image), OUTPUT), autograph=False
-    ).get_concrete_function(pixels)
+    """Trace a function from pixels to the outputs of `pixels`, and make its variables constants.
+
+    `with_decision` keeps `predicted` or `class_ids`, for a model whose threshold was chosen.
+    """
+    pixels, outputs = tf.TensorSpec([None, height, width, 3], name=INPUT), dict[str, tf.Tensor]()
+
+    def named(image: tf.Tensor) -> list[tf.Tensor]:
+        answers = answers_of(image)
+        decision = "predicted" if "predicted" in answers else "class_ids"
+        for name in (OUTPUT, *[decision] * with_decision, "novelty"):
+            if name in answers:
+                outputs[name] = tf.identity(answers[name], name)
+        if "novelty" in outputs:  # From that node, so that it follows any change of its scale.
+            outputs["unknown"] = tf.identity(outputs["novelty"] > 1, "unknown")
+        return list(outputs.values())
+
+    traced = tf.function(named, autograph=False).get_concrete_function(pixels)
     graph = frozen_graph_def(traced)
     for node in graph.node:
         # With constants for variables, nothing is left whose order matters.
         node.input[:] = [name for name in node.input if not name.startswith("^")]
         node.device = ""
-    _bypass(graph, lambda node: node.op in ("Identity", "EnsureShape") and node.name != OUTPUT)
+    _bypass(graph, lambda node: node.op in ("Identity", "EnsureShape") and node.name not in outputs)
     _drop_empty_batch_guard(graph)
-    return FrozenGraph(tf.compat.v1.graph_util.extract_sub_graph(graph, [OUTPUT]), pixels)
+    used = tf.compat.v1.graph_util.extract_sub_graph(graph, list(outputs))
+    return FrozenGraph(used, pixels, tuple(outputs))
 
 
 def _bypass(graph: tf.compat.v1.GraphDef, chosen: Callable[[tf.compat.v1.NodeDef], bool]) -> None:

@@ -43,7 +43,7 @@ def image_receivers(
         return dict(from_files(_FEATURE)(tf.io.parse_example(inputs["inputs"], schema)))
 
     def answers(names: Mapping[str, str]) -> Callable[[_Tensors], _Tensors]:
-        keys = (*config.output_names, "predicted")
+        keys = (*config.output_names, "predicted", "unknown", "novelty")
         return lambda results: {names.get(key, key): results[key] for key in keys if key in results}
 
     def classes_and_scores(results: _Tensors) -> _Tensors:

@@ -17,7 +17,7 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 from onnxruntime.transformers.onnx_model import OnnxModel
 
 from estimator_cls.exporters.frozen_graph import WEIGHTS_ONLY, FrozenGraph
-from estimator_cls.runs.edge_files import INPUT, OUTPUT
+from estimator_cls.runs.edge_files import INPUT
 
 __all__ = ["to_onnx"]
 
@@ -41,11 +41,11 @@ def to_onnx(
     graph: FrozenGraph, quantize: str | None, calibration: Callable[[], Iterable[np.ndarray]]
 ) -> bytes:
     """Convert a graph, whose input and output stay float32. `calibration` gives pixels."""
-    names = {f"{name}:0": name for name in (INPUT, OUTPUT)}
+    names = {f"{name}:0": name for name in (INPUT, *graph.outputs)}
     model, _ = tf2onnx.convert.from_graph_def(
         _without_erfc(graph.graph_def),
         input_names=[f"{INPUT}:0"],
-        output_names=[f"{OUTPUT}:0"],
+        output_names=[f"{name}:0" for name in graph.outputs],
         opset=_OPSET,
         tensors_to_rename=names,
     )
@@ -170,9 +170,7 @@ def _head_nodes(path: Path) -> list[str]:
     """Name the nodes after the last feature map. They stay in float, as in a TFLite file."""
     graph = onnx.shape_inference.infer_shapes(onnx.load(path)).graph
     ranks = {value.name: len(value.type.tensor_type.shape.dim) for value in graph.value_info}
-    tail = itertools.takewhile(
-        lambda node: ranks.get(node.output[0], 2) in (1, 2), graph.node[::-1]
-    )
+    tail = itertools.takewhile(lambda node: ranks.get(node.output[0], 2) <= 2, graph.node[::-1])
     return [node.name for node in tail]
 
 

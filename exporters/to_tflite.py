@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import tensorflow as tf
 
-from estimator_cls.compat.tflite import convert_with_float_head
+from estimator_cls.compat.tflite import convert_with_float_head, with_first_output
 from estimator_cls.exporters.frozen_graph import FrozenGraph
+from estimator_cls.runs.edge_files import OUTPUT
 
 __all__ = ["to_tflite"]
 
@@ -23,5 +24,5 @@ def to_tflite(
         converter.target_spec.supported_types = [tf.float16]
     elif quantize == "int8" and not graph.has_ranges:
         converter.representative_dataset = lambda: ([batch] for batch in calibration())
-        return convert_with_float_head(converter)
-    return bytes(converter.convert())
+        return with_first_output(convert_with_float_head(converter), OUTPUT)
+    return with_first_output(converter.convert(), OUTPUT)

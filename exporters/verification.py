@@ -9,7 +9,8 @@ from estimator_cls.errors import RunError
 from estimator_cls.estimator.signatures import Signatures
 from estimator_cls.predictors.graph_model import GraphModel
 from estimator_cls.predictors.status import ServingError
-from estimator_cls.serving.answers import Tensors, compare, write_answers
+from estimator_cls.runs.manifest import read_manifest
+from estimator_cls.serving.answers import Tensors, compare, decision_edges, write_answers
 from estimator_cls.serving.warmup import write_warmup
 
 __all__ = ["Verifier"]
@@ -47,8 +48,9 @@ class Verifier:
             answers = served.result()
         except ServingError as error:
             raise RunError(f"{refusal}: it does not run in graph mode ({error}).") from error
+        edges = decision_edges(read_manifest(folder).info)
         for (name, _), wanted, given in zip(cases, expected, answers, strict=True):
-            if differences := compare(wanted, given, self._tolerance):
+            if differences := compare(wanted, given, self._tolerance, **edges):
                 raise RunError(
                     f"{refusal}: its signature {name} does not give the trainer's answers "
                     f"({'; '.join(differences)}). Check the model for randomness or "

@@ -15,6 +15,7 @@ from estimator_cls.estimator.callbacks import (
     SessionRunValues,
 )
 from estimator_cls.hooks.interval import Interval
+from estimator_cls.metrics.registry import metric_class
 
 __all__ = ["ProgressHook", "format_metrics"]
 
@@ -22,9 +23,12 @@ _log = logging.getLogger(__name__)
 _BAR_SECS = 0.25
 
 
-def format_metrics(metrics: Metrics) -> str:
-    """Put metrics on one line, by name."""
-    return "  ".join(f"{k} {v:.4f}" for k, v in sorted(metrics.items()) if k != "global_step")
+def format_metrics(metrics: Metrics, monitor: str = "") -> str:
+    """Put metrics on one line, by name. Of single classes' figures, only `monitor` is shown."""
+    shown = (name for name in metrics if name == monitor or metric_class(name) is None)
+    return "  ".join(
+        f"{name} {metrics[name]:.4f}" for name in sorted(shown) if name != "global_step"
+    )
 
 
 class ProgressHook(SessionRunHook):
@@ -35,7 +39,10 @@ class ProgressHook(SessionRunHook):
 
     chief_only = True
 
-    def __init__(self, unit: str = "examples", every_secs: float = 10.0) -> None:
+    def __init__(
+        self, unit: str = "examples", every_secs: float = 10.0, *, monitor: str = ""
+    ) -> None:
+        self._monitor = monitor
         self._unit = unit
         self._every_secs = every_secs
         self._bar: Progress | None = None
@@ -95,9 +102,10 @@ class ProgressHook(SessionRunHook):
 
     def after_evaluation(self, run_context: SessionRunContext, metrics: Metrics) -> None:
         """Log the metrics."""
-        _log.info("Step %d validation: %s", run_context.step, format_metrics(metrics))
-        for name, values in run_context.other_evaluations.items():
-            _log.info("Step %d %s: %s", run_context.step, name, format_metrics(values))
+        for name, values in {"validation": metrics, **run_context.other_evaluations}.items():
+            _log.info(
+                "Step %d %s: %s", run_context.step, name, format_metrics(values, self._monitor)
+            )
 
     def before_checkpoint(self, run_context: SessionRunContext) -> None:
         """Pause the timing, and take the bar down at the end of a stage."""

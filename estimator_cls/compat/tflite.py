@@ -1,4 +1,4 @@
-"""int8 TFLite with a float head. Short of its debugger, the converter cannot leave ops in float."""
+"""What TFLite's converter has no public setting for: a float head, and the order of the outputs."""
 
 import itertools
 
@@ -6,7 +6,7 @@ import tensorflow as tf
 from tensorflow.lite.python.convert import mlir_quantize
 from tensorflow.lite.python.schema_py_generated import Model
 
-__all__ = ["convert_with_float_head"]
+__all__ = ["convert_with_float_head", "with_first_output"]
 
 
 def convert_with_float_head(converter: tf.lite.TFLiteConverter) -> bytes:
@@ -18,3 +18,13 @@ def convert_with_float_head(converter: tf.lite.TFLiteConverter) -> bytes:
     outputs = (graph.Tensors(graph.Operators(at).Outputs(0)) for at in last_first)
     head = [t.Name().decode() for t in itertools.takewhile(lambda t: t.ShapeLength() <= 2, outputs)]
     return bytes(mlir_quantize(calibrated, denylisted_nodes=head))
+
+
+def with_first_output(model: bytes, name: str) -> bytes:
+    """Move one of the signature's outputs to index 0, for callers that take outputs by position."""
+    root = Model.GetRootAs(content := bytearray(model))
+    signature, order = root.SignatureDefs(0), root.Subgraphs(0).OutputsAsNumpy()
+    named = map(signature.Outputs, range(signature.OutputsLength()))
+    (first,) = (output.TensorIndex() for output in named if output.Name() == name.encode())
+    order[:] = sorted(order.tolist(), key=lambda tensor: tensor != first)  # A view of `content`.
+    return bytes(content)

@@ -91,6 +91,8 @@ class DataIndex:
     splits: Mapping[str, Sequence[Example]]
     """Only splits that have examples. Data without splits is all under "train"."""
     skipped: Sequence[Skipped] = ()
+    val_drawn: bool = False
+    """Whether the validation split was held out of the training images, not given by the data."""
 
     def select(self, split: str | None) -> Sequence[Example]:
         """Return the examples of one split, or of all.

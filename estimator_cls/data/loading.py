@@ -9,6 +9,7 @@ from pathlib import Path
 
 from estimator_cls.config.data import DataConfig
 from estimator_cls.data.classes import check_trainable, class_lookup, some
+from estimator_cls.data.image_records import read_sides
 from estimator_cls.data.index import SPLITS, DataIndex, Example, Skipped, Source
 from estimator_cls.data.listing import Listing
 from estimator_cls.data.probe import Probe, digest_of
@@ -16,6 +17,7 @@ from estimator_cls.data.readers import data_name, data_path, read_listing
 from estimator_cls.data.scan import scan
 from estimator_cls.data.splits import hold_out
 from estimator_cls.errors import InputError, did_you_mean
+from estimator_cls.runs.folder import RunFolder
 
 __all__ = ["BadDataError", "load_data", "load_training_data"]
 
@@ -50,7 +52,7 @@ def load_data(
 
 
 def load_training_data(
-    config: DataConfig, *, seed: int, cache_dir: Path | None = None
+    config: DataConfig, *, seed: int, cache_dir: Path | None = None, as_in: RunFolder | None = None
 ) -> DataIndex:
     """Read `config.path` and `config.eval_path` into an index that is checked for training.
 
@@ -60,6 +62,7 @@ def load_training_data(
         config: The data settings.
         seed: Decides which examples are held out.
         cache_dir: Where scans and unpacked archives are kept. None means the user's cache folder.
+        as_in: A run whose images are to keep their side of a split that is made here.
 
     Returns:
         An index with train and val splits, and a test split if the data has one.
@@ -79,8 +82,9 @@ def load_training_data(
     check_trainable(dataclasses.replace(index, splits=splits), config)
     _warn_of_leaks(splits)
 
-    if "val" not in splits:
-        splits["train"], splits["val"] = hold_out(splits["train"], config.val_fraction, seed)
+    if drawn := "val" not in splits:
+        sides = read_sides(as_in, splits["train"]) if as_in else None
+        splits["train"], splits["val"] = hold_out(splits["train"], config.val_fraction, seed, sides)
         _log.info("Held out %s training examples for validation.", f"{len(splits['val']):,}")
         held = {name for example in splits["val"] for name in example.label_names}
         if missing := [name for name in index.class_names if name not in held]:
@@ -89,7 +93,7 @@ def load_training_data(
                 if hint := did_you_mean(name, held):
                     _log.warning("The class %r may be a misspelling.%s", name, hint)
     in_order = {name: splits[name] for name in SPLITS if name in splits}
-    return dataclasses.replace(index, splits=in_order, skipped=skipped)
+    return dataclasses.replace(index, splits=in_order, skipped=skipped, val_drawn=drawn)
 
 
 def _load(

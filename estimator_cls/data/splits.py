@@ -2,8 +2,9 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
+from estimator_cls.data.image_records import content_hash
 from estimator_cls.data.index import Example
 from estimator_cls.errors import InputError
 
@@ -12,8 +13,10 @@ __all__ = ["hold_out", "related_groups"]
 _NO_LABEL = (-1,)
 
 
-def related_groups(examples: Sequence[Example]) -> list[list[int]]:
-    """Group the positions that must stay together, linked by shared groups or identical images."""
+def related_groups(
+    examples: Sequence[Example], links: Iterable[Sequence[int]] = ()
+) -> list[list[int]]:
+    """Group the positions that must stay together: by `links`, groups and identical images."""
     parent = list(range(len(examples)))
 
     def root(position: int) -> int:
@@ -30,6 +33,9 @@ def related_groups(examples: Sequence[Example]) -> list[list[int]]:
         if example.group is not None:
             parent[root(position)] = root(first_member.setdefault(example.group, position))
 
+    for one, other in links:
+        parent[root(one)] = root(other)
+
     units = defaultdict(list)
     for position in range(len(examples)):
         units[root(position)].append(position)
@@ -37,11 +43,17 @@ def related_groups(examples: Sequence[Example]) -> list[list[int]]:
 
 
 def hold_out(
-    examples: Sequence[Example], fraction: float, seed: int
+    examples: Sequence[Example],
+    fraction: float,
+    seed: int,
+    sides: Mapping[str, str] | None = None,
+    links: Iterable[Sequence[int]] = (),
 ) -> tuple[list[Example], list[Example]]:
     """Split `examples` into training and validation, leaving each class one or more to train on.
 
     The draw depends on the images' content, so renaming or repacking them changes nothing.
+    Images that have one of `sides` by their content hash keep it, and related images follow them.
+    `links` are further pairs of positions to keep together.
     """
 
     def lot(unit: list[int]) -> bytes:
@@ -50,11 +62,6 @@ def hold_out(
 
     def tally(unit: Sequence[int]) -> Counter[int]:
         return Counter(label for at in unit for label in examples[at].labels or _NO_LABEL)
-
-    candidates = defaultdict(list)
-    for unit in sorted(related_groups(examples), key=lot):
-        for label in tally(unit):
-            candidates[label].append(unit)
 
     totals = tally(range(len(examples)))
     held: Counter[int] = Counter()
@@ -65,6 +72,16 @@ def hold_out(
         if all(held[label] + count < totals[label] for label, count in counts.items()):
             held.update(counts)
             chosen.update(unit)
+
+    candidates = defaultdict(list)
+    for unit in sorted(related_groups(examples, links), key=lot):
+        known = [sides.get(content_hash(examples[at])) for at in unit] if sides else []
+        if "val" in known:
+            staying = ("val",) if "train" in known else ("val", None)
+            take([at for at, side in zip(unit, known, strict=True) if side in staying])
+        elif "train" not in known:
+            for label in tally(unit):
+                candidates[label].append(unit)
 
     # Rare classes choose first: common ones get most of their share along the way.
     for label in sorted(totals, key=lambda label: (totals[label], label)):

@@ -10,11 +10,14 @@ __all__ = ["Mode", "Monitor", "higher_is_better"]
 
 Mode = Literal["min", "max"]
 _LOWER_IS_BETTER = {"loss", "error", "mae", "mse", "rmse"}
+_RATES_OF_FAULTS = ("false_alarm_rate", "unknown_rate")
 
 
 def higher_is_better(metric: str) -> bool:
     """The usual direction of a metric, going by the words in its name."""
-    return not _LOWER_IS_BETTER & set(metric.lower().replace("/", "_").split("_"))
+    kind = metric.partition(":")[0].lower()  # What follows a colon is a class's name.
+    words = set(kind.replace("/", "_").split("_"))
+    return kind not in _RATES_OF_FAULTS and not _LOWER_IS_BETTER & words
 
 
 class Monitor:

@@ -10,11 +10,10 @@ from pathlib import Path
 
 import numpy as np
 from rich.console import RenderableType
-from rich.table import Table
-from rich.text import Text
 
-from estimator_cls.metrics.registry import METRICS
+from estimator_cls.metrics.registry import METRICS, shown_metric
 from estimator_cls.metrics.scores import ClassScores, commonest_mistakes
+from estimator_cls.tables import table
 
 __all__ = ["OWN_FIELDS", "Evaluation", "headline", "tables", "write_tensorboard"]
 
@@ -71,25 +70,11 @@ def _plain(value: object) -> object:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _literal(text: str) -> Text:
-    """Show text as it is, with neither rich's markup nor a terminal's control codes."""
-    return Text("".join(c if c.isprintable() else ascii(c)[1:-1] for c in text))
-
-
 def headline(result: Evaluation) -> str:
     """One line with the main metric and its interval."""
     low, high = map(_percent, result.interval)
     title, value = METRICS[result.headline].title, result.metrics[result.headline]
     return f"{title} {_percent(value)} (95% interval {low} to {high})"
-
-
-def _table(header: list[str], rows: list[list[str]]) -> Table:
-    table = Table(box=None, pad_edge=False)
-    for position, name in enumerate(header):
-        table.add_column(_literal(name), justify="right" if position else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*map(_literal, row))
-    return table
 
 
 def _class_rows(result: Evaluation) -> tuple[list[str], list[list[str]]]:
@@ -123,13 +108,13 @@ def tables(result: Evaluation) -> Iterator[RenderableType]:
         headline(result),
         *([f"Every class right {_percent(result.accuracy)}"] if result.multi_label else []),
         *(f"Top-{k} accuracy {_percent(value)}" for k, value in result.accuracy_at_k.items()),
-        *(f"{METRICS[n].title} {METRICS[n].shown(result.metrics[n])}" for n in unshown),
+        *(shown_metric(name, result.metrics[name]) for name in unshown),
         f"Loss {result.loss:.4f}",
     ]
-    yield from map(_literal, lines)
+    yield from lines
     for header, rows in (_class_rows(result), _confusion_rows(result)):
         yield ""
-        yield _table(header, rows)
+        yield table(header, rows)
 
 
 def _markdown(header: list[str], rows: list[list[str]]) -> str:

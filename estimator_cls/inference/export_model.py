@@ -2,20 +2,27 @@
 
 import contextlib
 import tempfile
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from estimator_cls import atomic
-from estimator_cls.config import Config, ExportConfig
+from estimator_cls.config import Config, DecisionConfig, ExportConfig
 from estimator_cls.data.outputs import check_outside_data
 from estimator_cls.errors import InputError, did_you_mean
 from estimator_cls.inference.labelled_data import run_config, training_data
+from estimator_cls.metrics.registry import TARGET_METRICS
 from estimator_cls.plugins import plugin_errors
 from estimator_cls.predictors.comparison import Comparison
 from estimator_cls.predictors.opening import start_for
 from estimator_cls.runs.edge_files import FORMATS, format_of, require_packages
 from estimator_cls.runs.folder import RunFolder
+from estimator_cls.runs.manifest import TargetInfo, read_manifest
 from estimator_cls.runs.model_paths import StoredModel, find_checkpoint, find_model
+
+if TYPE_CHECKING:
+    from estimator_cls.models.saved_run import SavedRun
 
 __all__ = ["ExportResult", "export_model"]
 
@@ -30,6 +37,8 @@ class ExportResult:
     step: int
     # How a TFLite or ONNX file compares with the SavedModel. None for a SavedModel.
     comparison: Comparison | None
+    # Each recall or precision target, and how its threshold did on held-out images.
+    rate_targets: Sequence[TargetInfo] = ()
 
 
 def export_model(
@@ -48,7 +57,11 @@ def export_model(
         check_outside_data(output, merged.data)
 
     whole_run = run is not None and run.path == path
+    own = run.read_config().decision if run else DecisionConfig()
+    decision = own.changed_by(config.decision)
+    moved = decision.model_dump() != own.model_dump()
     rebuilt = whole_run and (file_format == _SAVED_MODEL or not RunFolder(path).newest_export())
+    rebuilt = rebuilt or moved  # Only a checkpoint has the answers that a threshold comes from.
     source = find_model(find_checkpoint(path)[1] if rebuilt else path)
     if source.kind == "edge_file" or source.kind == file_format:
         raise InputError(
@@ -64,23 +77,35 @@ def export_model(
 
     if file_format == _SAVED_MODEL:
         _check_base(output)
-        start_for(source, config.session)
-        return ExportResult(_saved_model(source, output, settings), step, None)
-    require_packages(file_format, writing=True)
-    index = training_data(source, config)
+    else:
+        require_packages(file_format, writing=True)
+        index = training_data(source, config)
     start_for(source, config.session)
-    from estimator_cls.exporters.convert_export import convert_export
+    from estimator_cls.models.saved_run import open_run
     from estimator_cls.training.export_setup import simulated_graph
 
     with tempfile.TemporaryDirectory(prefix="estimator-cls-") as folder, plugin_errors():
-        is_checkpoint = source.kind == "checkpoint"
-        export = _saved_model(source, Path(folder), settings) if is_checkpoint else source.path
+        export, saved = source.path, None
+        if source.kind == "checkpoint":
+            saved, metrics = _evaluated(source)
+            if moved:
+                saved, fitted = saved.with_decision(decision, Path(folder))
+                metrics = {k: v for k, v in metrics.items() if k not in TARGET_METRICS} | fitted
+            base = output if file_format == _SAVED_MODEL else Path(folder, "versions")
+            export = _saved_model(saved, metrics, base, settings)
+        targets = read_manifest(export).info.get("rate_targets", ())
+        if file_format == _SAVED_MODEL:
+            return ExportResult(export, step, None, targets)
+        from estimator_cls.exporters.convert_export import convert_export
+
+        graph = None
         simulated = merged.train.quant and (file_format, settings.quantize) == ("tflite", "int8")
         # An export on its own is converted as it is: the ranges are in the checkpoint.
-        graph = simulated_graph(source.path) if simulated and (whole_run or is_checkpoint) else None
+        if simulated and (whole_run or saved):
+            graph = simulated_graph(saved or open_run(source.path))
         content, comparison = convert_export(export, file_format, settings, index, graph)
     atomic.write_bytes(output, content)
-    return ExportResult(output, step, comparison)
+    return ExportResult(output, step, comparison, targets)
 
 
 def _chosen_format(asked: str | None, output: Path | None) -> str:
@@ -104,10 +129,10 @@ def _check_base(output: Path) -> None:
         raise InputError(f"{output} belongs to the run's training. Choose another --output.")
 
 
-def _saved_model(checkpoint: StoredModel, base: Path, settings: ExportConfig) -> Path:
+def _evaluated(checkpoint: StoredModel) -> tuple["SavedRun", Mapping[str, float]]:
+    """Open a checkpoint that is sound, with the metrics of its evaluation, if it had one."""
     from estimator_cls.estimator.checkpoints.tensor_files import read_tensors
     from estimator_cls.models.saved_run import explaining_damage, open_run
-    from estimator_cls.training.export_setup import checkpoint_exporter
 
     run, step = open_run(checkpoint.path), checkpoint.manifest().step
     metrics = {"global_step": float(step)}
@@ -116,5 +141,13 @@ def _saved_model(checkpoint: StoredModel, base: Path, settings: ExportConfig) ->
         metrics = state.last_evaluation if state.evaluated_step == step else metrics
     with explaining_damage(run.checkpoint):
         read_tensors(run.checkpoint)
-    with contextlib.closing(checkpoint_exporter(run.model, settings)) as exporter, plugin_errors():
+    return run, metrics
+
+
+def _saved_model(
+    run: "SavedRun", metrics: Mapping[str, float], base: Path, settings: ExportConfig
+) -> Path:
+    from estimator_cls.training.export_setup import checkpoint_exporter
+
+    with contextlib.closing(checkpoint_exporter(run, settings)) as exporter:
         return exporter.export_checkpoint(run.estimator(), base, run.checkpoint, metrics)

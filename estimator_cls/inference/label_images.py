@@ -71,12 +71,12 @@ class Labelling:
         """Label the images into a file, or as CSV to stdout."""
         suffix = ".csv" if path == STDOUT else path.suffix.lower()
         self._check_output(path, suffix)
-        count, errors, first = 0, 0, ""
+        count, errors, unknown, first = 0, 0, 0, ""
 
         def counted(rows: Iterable[Prediction]) -> Iterator[Prediction]:
-            nonlocal count, errors, first
+            nonlocal count, errors, unknown, first
             for row in rows:
-                count += 1
+                count, unknown = count + 1, unknown + bool(row.unknown)
                 if row.error:
                     errors, first = errors + 1, first or f"{row.id}: {row.error}"
                 yield row
@@ -93,6 +93,8 @@ class Labelling:
         if errors:
             amount = f"{errors:,} of {count:,}"
             _log.warning("%s rows say why they have no class. The first is %s.", amount, first)
+        if unknown:
+            _log.info("%d of %d images are `unknown`: unlike those of training.", unknown, count)
         return PredictionFile(path, count, errors)
 
     def _check_output(self, path: Path, suffix: str) -> None:
@@ -116,9 +118,9 @@ class Labelling:
         ) as file:
             if suffix == ".csv":
                 top_k = min(self.top_k, len(predictor.class_names))
-                write_csv(rows, file, top_k, predictor.rule.multi_label)
+                write_csv(rows, file, top_k, predictor.rule.multi_label, predictor.has_novelty)
             else:
-                write_jsonl(rows, file, predictor.rule.multi_label)
+                write_jsonl(rows, file, predictor.rule.multi_label, predictor.has_novelty)
 
     @contextlib.contextmanager
     def _started(self) -> Iterator[tuple[Predictor, Iterator[Prediction]]]:

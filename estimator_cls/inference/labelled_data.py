@@ -58,7 +58,7 @@ def training_data(model: StoredModel, config: Config) -> DataIndex:
             )
         start_tensorflow(config.session)  # Before the plug-in can import it.
     try:
-        index = load_index(merged)
+        index = load_index(merged, run)
     except InputError as error:
         if config.data.path:
             raise

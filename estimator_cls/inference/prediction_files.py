@@ -19,10 +19,17 @@ __all__ = ["write_csv", "write_jsonl", "write_npz"]
 _FORMAT_VERSION = 1
 
 
-def write_csv(rows: Iterable[Prediction], file: TextIO, top_k: int, multi_label: bool) -> None:
+def write_csv(
+    rows: Iterable[Prediction],
+    file: TextIO,
+    top_k: int,
+    multi_label: bool,
+    has_novelty: bool = False,
+) -> None:
     """Write a header, and a row with the `top_k` classes for each image."""
     others = [f"{name}_{k}" for k in range(2, top_k + 1) for name in ("class", "probability")]
     header = ["id", "class", "probability", *others, *(["predicted"] * multi_label), "error"]
+    header += ["unknown", "novelty"] * has_novelty  # Last, so that the others keep their places.
     file.write(",".join(header) + "\n")
     # Quoted, because a spreadsheet set to semicolons would start a new cell at one.
     writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
@@ -31,10 +38,14 @@ def write_csv(rows: Iterable[Prediction], file: TextIO, top_k: int, multi_label:
         if multi_label:
             cells.append("" if row.error else json.dumps(row.predicted, ensure_ascii=False))
         cells.append(row.error or "")
+        if has_novelty:
+            cells += ["", ""] if row.novelty is None else [json.dumps(row.unknown), row.novelty]
         writer.writerow([inert_cell(cell) if isinstance(cell, str) else cell for cell in cells])
 
 
-def write_jsonl(rows: Iterable[Prediction], file: TextIO, multi_label: bool) -> None:
+def write_jsonl(
+    rows: Iterable[Prediction], file: TextIO, multi_label: bool, has_novelty: bool = False
+) -> None:
     """Write a JSON object for each image."""
     for row in rows:
         fields = {
@@ -43,6 +54,7 @@ def write_jsonl(rows: Iterable[Prediction], file: TextIO, multi_label: bool) -> 
             "probability": row.probability,
             "top_k": [{"class": name, "probability": value} for name, value in row.top_k],
             **({"predicted": row.predicted} if multi_label else {}),
+            **({"unknown": row.unknown, "novelty": row.novelty} if has_novelty else {}),
             "error": row.error,
             "format_version": _FORMAT_VERSION,
         }
@@ -61,8 +73,9 @@ def write_npz(rows: Iterable[Prediction], path: Path, class_names: Sequence[str]
 
         facts, count, widths = spool(), 0, [1, 1]
         columns: dict[str, tuple[IO[bytes], np.ndarray]] = {}
+        numbers = {name: number for number, name in enumerate(class_names)}
         for row in rows:
-            label = -1 if row.error else int(row.arrays["probabilities"].argmax())
+            label = -1 if row.class_name is None else numbers[row.class_name]
             texts = row.id, row.error or ""
             facts.write(json.dumps([*texts, label]).encode() + b"\n")
             widths = [max(width, len(text)) for width, text in zip(widths, texts, strict=True)]

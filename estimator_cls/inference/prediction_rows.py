@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -28,13 +28,16 @@ class Prediction:
     id: str
     class_name: str | None = None
     probability: float | None = None
-    # (class, probability), likeliest first.
+    # (class, probability): the answer, and then the likeliest others.
     top_k: tuple[tuple[str, float], ...] = ()
     # Of a multi-label model: the classes that reach their thresholds.
     predicted: tuple[str, ...] | None = None
     error: str | None = None
     # `probabilities`, and whatever else was asked for.
     arrays: dict[str, np.ndarray] = field(default_factory=dict, repr=False, compare=False)
+    # Whether the image is unlike the model's own, and the score behind that. None if it cannot say.
+    unknown: bool | None = None
+    novelty: float | None = None
 
 
 def predictions(
@@ -87,8 +90,10 @@ def _answer(predictor: Predictor, items: Sequence[Item], top_k: int) -> list[Pre
 
 def _rows(predictor: Predictor, items: Sequence[Item], top_k: int) -> list[Prediction]:
     answers, names = predictor.run([item.content for item in items]), predictor.class_names
-    rows = []
-    for at, ranking in enumerate(ranked_classes(answers["probabilities"])[:, :top_k]):
+    rows, preference = [], answers["probabilities"].copy()
+    if (decided := answers.pop("class_ids", None)) is not None:
+        preference[np.arange(len(items)), decided] = np.inf
+    for at, ranking in enumerate(ranked_classes(preference)[:, :top_k]):
         arrays = {name: array[at] for name, array in answers.items()}
         if not np.isfinite(arrays["probabilities"]).all():
             rows.append(Prediction(items[at].id, error="the model gives NaN or infinity"))
@@ -97,5 +102,10 @@ def _rows(predictor: Predictor, items: Sequence[Item], top_k: int) -> list[Predi
         top = tuple((names[c], float(str(arrays["probabilities"][c]))) for c in ranking)
         said = arrays.get("predicted")
         predicted = None if said is None else tuple(names[c] for c in np.flatnonzero(said))
-        rows.append(Prediction(items[at].id, *top[0], top, predicted, arrays=arrays))
+        row = Prediction(items[at].id, *top[0], top, predicted, arrays=arrays)
+        if "novelty" in arrays:
+            row = replace(
+                row, unknown=bool(arrays["unknown"]), novelty=float(str(arrays["novelty"]))
+            )
+        rows.append(row)
     return rows

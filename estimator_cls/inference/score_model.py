@@ -14,7 +14,7 @@ from estimator_cls.data.sampling import spread
 from estimator_cls.errors import InputError, RunError
 from estimator_cls.inference.evaluation_result import OWN_FIELDS, Evaluation
 from estimator_cls.inference.labelled_data import labelled_data
-from estimator_cls.metrics.registry import headline_metric, measure
+from estimator_cls.metrics.registry import decision_metrics, headline_metric, measure
 from estimator_cls.metrics.scores import ranked_classes
 from estimator_cls.predictors.interface import Predictor
 from estimator_cls.predictors.labelled import score_examples, scored_split, warn_if_learnt
@@ -57,7 +57,7 @@ def _evaluation(
         kept = spread(len(examples), options.max_batches * options.batch_size)
         examples = [examples[at] for at in kept]
     scores = score_examples(predictor, examples, "Evaluating", options.batch_size)
-    metrics, multi_label = measure(scores), predictor.rule.multi_label
+    metrics, multi_label = measure(scores) | decision_metrics(scores), predictor.rule.multi_label
     usual = [_USUAL_K] if len(predictor.class_names) > _USUAL_K else []
     top_k = sorted(set(usual if options.top_k is None else options.top_k))
     found_at = np.take_along_axis(scores.targets, ranked_classes(scores.probabilities), axis=1)

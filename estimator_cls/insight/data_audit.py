@@ -124,7 +124,7 @@ def audit_with_run(
 ) -> Findings:
     """Audit on the run's own network, which needs no download. `config` names the cache."""
     config = run.config.model_copy(update={"project": config.project})
-    with run.restored() as (classifier, _):
+    with run.restored() as (classifier, *_):
         trained_on = _as_trained(index, config)["train"]
         features = _cached_features(classifier, config, audited.select("all"), trained_on)
     name = f"this run's {Path(run.model.network.name).name}"

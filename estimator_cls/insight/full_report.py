@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 def _load_index(run: SavedRun, config: Config) -> DataIndex:
     if (path := config.data.path) and not path.exists() and not set("*?[") & set(str(path)):
         raise InputError(f"The run's data, {path}, is not there. Give its new place as --data.")
-    index = load_index(config)
+    index = load_index(config, run.folder)
     if index.class_names != (names := run.model.class_names):
         raise InputError(
             f"{run.folder.path} was trained on the classes {some(names)}, and its data now "

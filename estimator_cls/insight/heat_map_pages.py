@@ -36,7 +36,7 @@ def _maps(
     batches = view_dataset(
         examples, spec=run.model.image, config=run.config.data, batch_size=_BATCH, seed=0, view=0
     )
-    with run.restored() as (classifier, decisions):
+    with run.restored() as (classifier, decisions, _):
 
         def explained(images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
             logits, chosen, maps = logits_and_maps(classifier, images, wanted, multi_label)

@@ -1,4 +1,4 @@
-"""The report that ends a run, made only from what is already at hand."""
+"""The pages that end a run: its report, and its comparison with the previous run."""
 
 import logging
 
@@ -6,15 +6,17 @@ from estimator_cls import atomic
 from estimator_cls.config import Config
 from estimator_cls.data.classes import some
 from estimator_cls.data.index import DataIndex
+from estimator_cls.errors import InputError, RunError
 from estimator_cls.insight.duplicates import Fingerprints
 from estimator_cls.insight.findings import Findings, find_copies
+from estimator_cls.insight.model_comparison import compare_models
 from estimator_cls.insight.report_page import RunReport
-from estimator_cls.runs.folder import RunFolder
+from estimator_cls.runs.folder import RunFolder, Summary
 from estimator_cls.runs.manifest import read_manifest
-from estimator_cls.runs.model_paths import find_export
+from estimator_cls.runs.model_paths import find_export, find_model
 from estimator_cls.training.stored_answers import read_split_answers
 
-__all__ = ["write_run_report"]
+__all__ = ["finish_run", "write_run_report"]
 
 _log = logging.getLogger(__name__)
 # Fingerprinting more than this would hold up the end of a run, so it is left to `report`.
@@ -70,3 +72,18 @@ def write_run_report(run: RunFolder, config: Config, index: DataIndex) -> None:
             error,
             run.path,
         )
+
+
+def finish_run(run: RunFolder, config: Config, index: DataIndex) -> Summary:
+    """Write the report, and compare with `train.previous_run`. Return what the summary gains."""
+    write_run_report(run, config, index)
+    if not (previous := config.train.previous_run):
+        return Summary()
+    try:
+        models = find_model(previous), find_model(run.path)
+        comparison = compare_models(*models, index, None, None, config.session)
+    except (InputError, RunError) as error:
+        _log.warning("This run was not compared with %s. %s", previous, error)
+        return Summary()
+    atomic.write_text(run.comparison_file, comparison.html())
+    return Summary(comparison=comparison.to_dict())

@@ -1,13 +1,14 @@
 """The rule that turns a network's logits into probabilities and an answer."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from scipy import special
 
 from estimator_cls.metrics.calibration import fit_temperature, to_probabilities
+from estimator_cls.metrics.operating_points import RateTarget, choose_point
 from estimator_cls.runs.manifest import ModelInfo
 
 if TYPE_CHECKING:
@@ -29,24 +30,55 @@ class DecisionRule:
 
     multi_label: bool
     temperature: float = 1.0
-    # One probability for each class, or one for all. Only a multi-label rule uses them.
+    # One probability for each class, or one for all.
     thresholds: Sequence[float] | float = 0.5
+    # If a single-label rule has any, it answers the likeliest of these classes when their summed
+    # probability reaches its one threshold, and else the likeliest of the others.
+    positives: tuple[int, ...] = ()
+
+    @classmethod
+    def for_targets(
+        cls,
+        multi_label: bool,
+        temperature: float,
+        thresholds: Sequence[float],
+        rate_targets: Sequence[RateTarget],
+    ) -> Self:
+        """Make the rule of a model with these targets, from a threshold for each class."""
+        if multi_label or not rate_targets:
+            return cls(multi_label, temperature, thresholds)
+        return cls(multi_label, temperature, thresholds[0], rate_targets[0].classes)
 
     @classmethod
     def stored_in(cls, info: ModelInfo) -> Self:
         """The rule that a manifest describes."""
-        multi_label = bool(info.get("multi_label"))
-        return cls(multi_label, info.get("temperature", 1.0), info.get("thresholds") or 0.5)
+        thresholds = info.get("positive_threshold", info.get("thresholds") or 0.5)
+        positives = tuple(info.get("positive_ids", ()))
+        return cls(bool(info.get("multi_label")), info.get("temperature", 1), thresholds, positives)
 
     @classmethod
-    def fitted(cls, logits: np.ndarray, targets: np.ndarray, multi_label: bool) -> Self:
-        """Fit the temperature, and then each class's threshold with the best F1."""
-        temperature = np.float32(fit_temperature(logits, targets, multi_label))
+    def fitted(
+        cls, logits: np.ndarray, targets: np.ndarray, multi_label: bool, given: float | None = None
+    ) -> Self:
+        """Fit the temperature, unless it is `given`, and each class's threshold for the best F1."""
+        temperature = np.float32(given or fit_temperature(logits, targets, multi_label))
         if not multi_label:
             return cls(multi_label, float(temperature))
         columns = zip(np.asarray(logits / temperature, float).T, targets.T > 0.5, strict=True)
         cuts = np.clip([_best_cut(*column) for column in columns], -_LARGEST_LOGIT, _LARGEST_LOGIT)
         return cls(multi_label, float(temperature), special.expit(cuts).astype(np.float32).tolist())
+
+    def meeting(
+        self, rate_targets: Sequence[RateTarget], logits: np.ndarray, targets: np.ndarray
+    ) -> Self:
+        """Move the thresholds so that held-out answers meet the `rate_targets`."""
+        probabilities = self.probabilities(logits)
+        cuts = {t.classes: choose_point(probabilities, targets, t).threshold for t in rate_targets}
+        if not self.multi_label:
+            ((positives, threshold),) = cuts.items()
+            return replace(self, thresholds=threshold, positives=positives)
+        usual = enumerate(np.full(logits.shape[1], self.thresholds).tolist())
+        return replace(self, thresholds=[cuts.get((at,), own) for at, own in usual])
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         """The calibrated probabilities, in float32 as they are served."""
@@ -57,7 +89,16 @@ class DecisionRule:
         """Which classes each image is given, as bool [N, C]. Of equals, the first wins."""
         if self.multi_label:
             return probabilities.astype(np.float32) >= np.asarray(self.thresholds, np.float32)
-        return probabilities.argmax(axis=1)[:, None] == np.arange(probabilities.shape[1])
+        return self.class_ids(probabilities)[:, None] == np.arange(probabilities.shape[1])
+
+    def class_ids(self, probabilities: np.ndarray) -> np.ndarray:
+        """Each image's one class; if multi-label, its likeliest."""
+        if not self.positives:
+            return np.asarray(probabilities.argmax(axis=1))
+        positive = np.isin(np.arange(probabilities.shape[1]), self.positives)
+        summed = probabilities[:, positive].sum(axis=1, keepdims=True, dtype=np.float32)
+        flagged = summed >= np.asarray(self.thresholds, np.float32)
+        return np.asarray(np.where(flagged == positive, probabilities, -1).argmax(axis=1))
 
     def in_graph(self, logits: "tf.Tensor") -> dict[str, "tf.Tensor"]:
         """Trace `probabilities`, `class_ids` and, for a multi-label rule, `predicted`."""
@@ -68,6 +109,12 @@ class DecisionRule:
         answers = {"probabilities": probabilities, "class_ids": tf.argmax(logits, axis=1)}
         if self.multi_label:
             answers["predicted"] = probabilities >= self.thresholds
+        elif self.positives:
+            positive = np.isin(np.arange(logits.shape[1]), self.positives).astype(np.float32)
+            summed = tf.reduce_sum(probabilities * positive, axis=1, keepdims=True)
+            flagged = tf.cast(summed >= self.thresholds, tf.float32)
+            allowed = flagged * positive + (1 - flagged) * (1 - positive)
+            answers["class_ids"] = tf.argmax(probabilities * allowed + (allowed - 1), axis=1)
         return answers
 
     def uncalibrated(self, probabilities: np.ndarray) -> np.ndarray:

@@ -1,8 +1,10 @@
 """Average precision, and 95% intervals: how far another sample of images could move a figure."""
 
+from collections.abc import Callable, Mapping
+
 import numpy as np
 
-__all__ = ["average_precisions", "map_interval", "wilson_interval"]
+__all__ = ["average_precisions", "bootstrap_intervals", "map_interval", "wilson_interval"]
 
 _Z = 1.959963984540054  # The normal distribution's 97.5th percentile.
 _RESAMPLES = 1000
@@ -52,6 +54,24 @@ def map_interval(
             means.append(np.nanmean(precisions))
     low, high = np.percentile(means, [2.5, 97.5])
     return float(low), float(high)
+
+
+def bootstrap_intervals(
+    figures_of: Callable[[np.ndarray], Mapping[str, float]], groups: np.ndarray, classes: int
+) -> dict[str, tuple[float, float]]:
+    """The interval of each figure of some rows, from a seeded bootstrap over whole `groups`."""
+    _, numbers = np.unique(groups, return_inverse=True)
+    random, count, rows = np.random.default_rng(0), numbers.max() + 1, np.arange(len(groups))
+    resamples = int(np.clip(_WORK / 20 / (len(groups) * classes), _FEWEST_RESAMPLES, _RESAMPLES))
+    drawn = (
+        np.bincount(random.integers(count, size=count), minlength=count) for _ in range(resamples)
+    )
+    trials = [figures_of(np.repeat(rows, times[numbers])) for times in drawn]
+    ends = {
+        name: np.nanpercentile([trial.get(name, np.nan) for trial in trials], [2.5, 97.5])
+        for name in figures_of(rows)
+    }
+    return {name: (float(low), float(high)) for name, (low, high) in ends.items()}
 
 
 class _Ranking:

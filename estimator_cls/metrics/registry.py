@@ -1,14 +1,46 @@
 """The metrics. One that is listed here shows in training, `evaluate`, `validate` and the report."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from estimator_cls.data.classes import some
+from estimator_cls.errors import InputError, did_you_mean
 from estimator_cls.metrics.scores import Scores
 
-__all__ = ["METRICS", "Metric", "headline_metric", "measure", "score", "tracked_metrics"]
+__all__ = [
+    "METRICS",
+    "TARGET_METRICS",
+    "UNKNOWN_RATE",
+    "Metric",
+    "all_metrics",
+    "check_metric_name",
+    "class_metrics",
+    "decision_metrics",
+    "headline_metric",
+    "is_share",
+    "measure",
+    "metric_class",
+    "metric_title",
+    "metric_value",
+    "score",
+    "shown_metric",
+    "tracked_metrics",
+]
+
+# With `:CLASS` after it, each of these names one class's figure.
+_BY_CLASS = ("precision", "recall", "f1")
+# Of a single-label model with positive classes, counting those as one.
+TARGET_METRICS = ("positive_recall", "positive_precision", "false_alarm_rate")
+UNKNOWN_RATE = "unknown_rate"
+_TITLES = {
+    "positive_recall": "Positives caught",
+    "positive_precision": "Alarms that are right",
+    "false_alarm_rate": "False alarms among the negatives",
+    UNKNOWN_RATE: "Called unknown",
+}
 
 
 class Metric(NamedTuple):
@@ -59,4 +91,83 @@ def measure(scores: Scores, names: Iterable[str] = METRICS) -> dict[str, float]:
 def score(scores: Scores) -> dict[str, float]:
     """Compute what a test split or a gate reports: the tracked metrics, `map` and `loss`."""
     names = [*tracked_metrics(scores.rule.multi_label), "map"]
-    return {**measure(scores, names), "loss": scores.loss()}
+    return {**measure(scores, names), "loss": scores.loss(), **decision_metrics(scores)}
+
+
+def metric_class(name: str) -> str | None:
+    """The class that a name such as `recall:CLASS` is about, or None for any other name."""
+    kind, colon, own = name.partition(":")
+    return own if colon and kind in _BY_CLASS else None
+
+
+def is_share(name: str) -> bool:
+    """Whether a metric is known to run from 0 to 1."""
+    if name in METRICS:
+        return METRICS[name].is_share
+    return name in (*TARGET_METRICS, UNKNOWN_RATE) or metric_class(name) is not None
+
+
+def metric_title(name: str) -> str:
+    """What to call a metric in a sentence or a table."""
+    if (own := metric_class(name)) is not None:
+        return f"{METRICS[name.partition(':')[0]].title} of {own}"
+    return METRICS[name].title if name in METRICS else _TITLES.get(name, name.capitalize())
+
+
+def shown_metric(name: str, value: float) -> str:
+    """Put a metric's title before its value, which is a percentage if it is a share."""
+    return f"{metric_title(name)} {METRICS.get(name, METRICS['accuracy']).shown(value)}"
+
+
+def class_metrics(scores: Scores, class_names: Sequence[str]) -> dict[str, float]:
+    """Compute `recall:CLASS` and the like, for each class that has an image.
+
+    A class that is never given has a precision of 0.
+    """
+    figures = np.nan_to_num(scores.precision_recall_f1)
+    return {
+        f"{kind}:{class_names[at]}": float(values[at])
+        for kind, values in zip(_BY_CLASS, figures, strict=True)
+        for at in np.flatnonzero(scores.targets.any(axis=0))
+    }
+
+
+def decision_metrics(scores: Scores) -> dict[str, float]:
+    """Compute the `TARGET_METRICS` and the share of unknown images, where they can be known."""
+    found = {} if scores.novelty is None else {UNKNOWN_RATE: float((scores.novelty > 1).mean())}
+    if positives := list(scores.rule.positives):
+        true, said = (own[:, positives].any(axis=1) for own in (scores.targets, scores.predicted))
+        shares = zip(TARGET_METRICS, (said[true], true[said], said[~true]), strict=True)
+        found |= {name: float(marks.mean()) for name, marks in shares if len(marks)}
+    return found
+
+
+def all_metrics(scores: Scores, class_names: Sequence[str]) -> dict[str, float]:
+    """Compute every metric that a gate or a comparison can name."""
+    return measure(scores) | score(scores) | class_metrics(scores, class_names)
+
+
+def metric_value(scores: Scores, name: str, class_names: Sequence[str]) -> float:
+    """Compute one of `all_metrics`. It is NaN where these scores do not give it."""
+    if name in METRICS:
+        return float(METRICS[name].compute(scores))
+    if name == "loss":
+        return scores.loss()
+    found = class_metrics(scores, class_names) if metric_class(name) else decision_metrics(scores)
+    return found.get(name, math.nan)
+
+
+def check_metric_name(
+    name: str, setting: str, known: Sequence[str], class_names: Sequence[str]
+) -> None:
+    """Raise `InputError`, naming `setting`, unless `name` is `known` or is a class's figure."""
+    if (own := metric_class(name)) is not None and own not in class_names:
+        raise InputError(
+            f"{setting} {name}: there is no class {own!r}.{did_you_mean(own, class_names)} The "
+            f"classes are {some(class_names, 10)}."
+        )
+    if own is None and name not in known:
+        raise InputError(
+            f"{setting}: there is no metric {name}.{did_you_mean(name, known)} The metrics are "
+            f"{', '.join(dict.fromkeys(known))}, and precision:CLASS, recall:CLASS and f1:CLASS."
+        )

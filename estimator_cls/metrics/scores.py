@@ -1,6 +1,7 @@
 """A model's answers beside the right ones, and the figures for each class that follow from them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -38,7 +39,11 @@ def commonest_mistakes(confusion: np.ndarray) -> list[tuple[int, int]]:
 
 
 class Scores:
-    """The served probabilities and the 0/1 `targets`, both [N, C], which every metric reads."""
+    """The served probabilities and the 0/1 `targets`, both [N, C], which every metric reads.
+
+    `predicted` stands in for the rule's decisions, where several models made them. `novelty` is
+    that output, if the model has it.
+    """
 
     def __init__(
         self,
@@ -46,23 +51,38 @@ class Scores:
         targets: np.ndarray,
         rule: DecisionRule,
         ap_method: str = "exact",
+        *,
+        predicted: np.ndarray | None = None,
+        novelty: np.ndarray | None = None,
     ) -> None:
         self.probabilities, self.targets = np.asarray(probabilities), np.asarray(targets) > 0.5
-        self.rule, self.ap_method = rule, ap_method
+        self.rule, self.ap_method, self.novelty = rule, ap_method, novelty
         # Bool [N, C], and bool [N]: whether every class of the image was decided rightly.
-        self.predicted = rule.predicted(self.probabilities)
+        self.predicted = rule.predicted(self.probabilities) if predicted is None else predicted
         self.right = np.asarray((self.predicted == self.targets).all(axis=1))
+
+    def subset(self, rows: np.ndarray, classes: Sequence[int] | None = None) -> "Scores":
+        """Keep some images, and perhaps only some classes, in a new order. Decisions stay."""
+        columns = list(range(self.targets.shape[1]) if classes is None else classes)
+        positives = tuple(at for at, own in enumerate(columns) if own in self.rule.positives)
+        cells = np.ix_(rows, columns)
+        return Scores(
+            self.probabilities[cells],
+            self.targets[cells],
+            DecisionRule(self.rule.multi_label, self.rule.temperature, positives=positives),
+            self.ap_method,
+            predicted=self.predicted[cells],
+            novelty=None if self.novelty is None else self.novelty[rows],
+        )
 
     @cached_property
     def precision_recall_f1(self) -> np.ndarray:
         """Each class's precision, recall and F1 as [3, C], with NaN as in `ClassScores`."""
-        from sklearn.metrics import precision_recall_fscore_support
-
-        # A spare column, or it would take a single one for the labels of two classes.
-        truth, said = (np.pad(marks, [(0, 0), (0, 1)]) for marks in (self.targets, self.predicted))
-        *ratios, examples = precision_recall_fscore_support(truth, said, zero_division=np.nan)
-        ratios[2][examples == 0] = np.nan
-        return np.array(ratios)[:, :-1]
+        hits = (self.targets & self.predicted).sum(axis=0)
+        given, true = self.predicted.sum(axis=0), self.targets.sum(axis=0)
+        with np.errstate(invalid="ignore"):
+            f1 = np.where(true > 0, 2 * hits / (given + true), np.nan)
+            return np.array([hits / given, hits / true, f1])
 
     @cached_property
     def average_precisions(self) -> np.ndarray:
@@ -111,7 +131,7 @@ class Scores:
         """Each answer's probability. A multi-label one is as sure as its least sure decision."""
         if self.rule.multi_label:
             return np.asarray(self.support().min(axis=1))
-        return np.asarray(self.probabilities.max(axis=1))
+        return np.asarray((self.probabilities * self.predicted).sum(axis=1))
 
     def calibration_errors(self) -> dict[str, float]:
         """The calibration error without the temperature, and with it."""

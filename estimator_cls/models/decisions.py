@@ -1,5 +1,7 @@
 """The decision rule as variables, which each evaluation fits and each checkpoint keeps."""
 
+from collections.abc import Sequence
+
 import keras
 import numpy as np
 import tensorflow as tf
@@ -8,55 +10,107 @@ from estimator_cls.data.sampling import spread
 from estimator_cls.estimator.checkpoints.tensor_files import read_tensors
 from estimator_cls.estimator.distributed.worker_group import current_group
 from estimator_cls.metrics.decision import DecisionRule
+from estimator_cls.metrics.operating_points import RateTarget
 
-__all__ = ["STORE_NAME", "DecisionVariables", "read_rule", "read_validation_logits"]
+__all__ = [
+    "STORE_NAME",
+    "DecisionVariables",
+    "read_held_out",
+    "read_rule",
+    "read_validation_logits",
+]
 
 STORE_NAME = "decisions"
-# The variables, in the order that checkpoints keep them.
-_NAMES = ("thresholds", "temperature", "validation_logits", "validation_count")
+_TABLES = ("training_answers", "validation_answers")
+# The variables, in the order that checkpoints keep them. A run may lack the tables.
+_NAMES = ("thresholds", "temperature", "validation_logits", "validation_count", *_TABLES)
 # A checkpoint's shapes are fixed, so a larger validation set leaves an even sample.
 _KEPT_ROWS, _KEPT_CELLS = 10_000, 2**19
 
 
-class DecisionVariables:
-    """A `DecisionRule`'s values, and the logits that it was fitted on.
+def _keep(variable: keras.Variable, *columns: np.ndarray) -> None:
+    """Assign an even sample of the rows, and zeros after them."""
+    kept = np.zeros(variable.shape, np.float32)
+    rows = spread(len(columns[0]), len(kept))
+    kept[: len(rows)] = np.column_stack([column[rows] for column in columns])
+    variable.assign(kept)
 
-    With those a report needs no pass over the images. They reach checkpoints but no export, which
-    holds only the variables that its graph reads.
+
+def _answers_in(*tables: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Take the logits and the 0/1 targets from tables whose last column marks the used rows."""
+    rows = np.concatenate(tables)
+    logits, targets = np.hsplit(rows[rows[:, -1] > 0, :-1], 2)
+    return logits, targets
+
+
+class DecisionVariables:
+    """A `DecisionRule`'s values, and the answers that it was fitted on.
+
+    With those a report needs no pass over the images, and if it `keeps_answers`, an export can take
+    other `rate_targets`. They reach checkpoints but no export, which holds only the variables that
+    its graph reads.
     """
 
-    def __init__(self, num_classes: int, multi_label: bool) -> None:
-        self._multi_label = multi_label
+    def __init__(
+        self,
+        num_classes: int,
+        multi_label: bool,
+        rate_targets: Sequence[RateTarget] = (),
+        keeps_answers: bool = False,
+    ) -> None:
+        self._multi_label, self._rate_targets = multi_label, rate_targets
         rows = min(_KEPT_ROWS, max(_KEPT_CELLS // num_classes, 1))
-        initial = (np.full(num_classes, 0.5), 1, np.zeros((rows, num_classes)), 0)
+        initial = [np.full(num_classes, 0.5), 1, np.zeros((rows, num_classes)), 0]
+        initial += [np.zeros((rows, 2 * num_classes + 1))] * len(_TABLES) if keeps_answers else []
         self.variables = [
             keras.Variable(np.array(value, np.float32), trainable=False, name=name)
-            for name, value in zip(_NAMES, initial, strict=True)
+            for name, value in zip(_NAMES, initial, strict=False)
         ]
-        self.thresholds, self.temperature, self._logits, self._count = self.variables
+        self.thresholds, self.temperature, self._logits, self._count, *self._tables = self.variables
 
     def rule(self) -> DecisionRule:
         """Return the rule with the variables' present values."""
         temperature, thresholds = self.temperature.numpy(), self.thresholds.numpy()
-        return DecisionRule(self._multi_label, float(temperature), thresholds.tolist())
+        values = float(temperature), thresholds.tolist()
+        return DecisionRule.for_targets(self._multi_label, *values, self._rate_targets)
 
     def answers(self, logits: tf.Tensor) -> dict[str, tf.Tensor]:
         """Trace the rule on the variables, so that one graph serves every checkpoint."""
-        rule = DecisionRule(self._multi_label, self.temperature.value, self.thresholds.value)
+        values = self.temperature.value, self.thresholds.value
+        rule = DecisionRule.for_targets(self._multi_label, *values, self._rate_targets)
         return rule.in_graph(logits)
+
+    def keep_training_answers(self, logits: np.ndarray, targets: np.ndarray) -> None:
+        """Keep the training images' held-out logits, which later fits use too; none clears them."""
+        if self._tables:
+            _keep(self._tables[0], logits, targets, np.ones(len(logits)))
+
+    def validation_answers(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the kept logits and 0/1 targets of the validation images."""
+        return _answers_in(self._tables[1].numpy())
 
     def fit(self, logits: np.ndarray, targets: np.ndarray) -> None:
         """Fit the rule on the validation data, and keep the logits."""
-        rule = DecisionRule.fitted(logits, targets, self._multi_label)
-        self.temperature.assign(np.float32(rule.temperature))
-        self.thresholds.assign(np.full(self.thresholds.shape, rule.thresholds, np.float32))
+        if self._tables:
+            _keep(self._tables[1], logits, targets, np.ones(len(logits)))
+        self._assign(DecisionRule.fitted(logits, targets, self._multi_label))
         if current_group().size > 1:
             logits = logits[:0]  # They come worker by worker, so no row's image is known.
-        kept = np.zeros(self._logits.shape, np.float32)
-        rows = spread(len(logits), len(kept))
-        kept[: len(rows)] = logits[rows]
-        self._logits.assign(kept)
+        _keep(self._logits, logits)
         self._count.assign(np.float32(len(logits)))
+
+    def set_thresholds(self) -> None:
+        """Choose the thresholds again from the kept answers, and leave the temperature alone."""
+        logits, targets = self.validation_answers()
+        temperature = float(self.temperature.numpy())
+        self._assign(DecisionRule.fitted(logits, targets, self._multi_label, temperature))
+
+    def _assign(self, rule: DecisionRule) -> None:
+        if self._rate_targets:
+            held_out = _answers_in(*(table.numpy() for table in self._tables))
+            rule = rule.meeting(self._rate_targets, *held_out)
+        self.temperature.assign(np.float32(rule.temperature))
+        self.thresholds.assign(np.full(self.thresholds.shape, rule.thresholds, np.float32))
 
 
 def _read(checkpoint_path: str, *names: str) -> list[np.ndarray]:
@@ -64,10 +118,18 @@ def _read(checkpoint_path: str, *names: str) -> list[np.ndarray]:
     return list(read_tensors(checkpoint_path, *keys).values())
 
 
-def read_rule(checkpoint_path: str, multi_label: bool) -> DecisionRule:
+def read_rule(
+    checkpoint_path: str, multi_label: bool, rate_targets: Sequence[RateTarget] = ()
+) -> DecisionRule:
     """Read the rule that was fitted at a checkpoint."""
     temperature, thresholds = _read(checkpoint_path, "temperature", "thresholds")
-    return DecisionRule(multi_label, float(temperature), thresholds.tolist())
+    values = float(temperature), thresholds.tolist()
+    return DecisionRule.for_targets(multi_label, *values, rate_targets)
+
+
+def read_held_out(checkpoint_path: str) -> tuple[np.ndarray, np.ndarray]:
+    """Read the logits and 0/1 targets from which the thresholds for rate targets are chosen."""
+    return _answers_in(*_read(checkpoint_path, *_TABLES))
 
 
 def read_validation_logits(checkpoint_path: str) -> tuple[np.ndarray, np.ndarray]:

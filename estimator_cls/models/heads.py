@@ -64,7 +64,7 @@ class LinearHead(keras.layers.Layer):
         super().__init__(name="head")
         self.maps = maps
         self.dropout = keras.layers.Dropout(dropout, name="head_dropout")
-        self.num_classes = num_classes
+        self.num_classes, self.embedding_width = num_classes, shape[-1]
         # A restored kernel is only right with the centre and scale that came with it.
         self.restored = False
         self.build((None, shape[-1]))
@@ -94,9 +94,13 @@ class LinearHead(keras.layers.Layer):
         """Compute the logits."""
         return tf.matmul(self._standard(inputs, training), self.kernel) + self.bias
 
+    def embedding(self, inputs: tf.Tensor) -> tf.Tensor:
+        """Reduce the head's inputs to the one vector that stands for each image."""
+        return inputs
+
     def outputs(self, inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         """Compute the `embedding` and the `logits`."""
-        return {"embedding": inputs, "logits": self(inputs)}
+        return {"embedding": self.embedding(inputs), "logits": self(inputs)}
 
 
 class ReadoutHead(LinearHead):
@@ -108,9 +112,9 @@ class ReadoutHead(LinearHead):
         self, shape: tuple[int, ...], num_classes: int, dropout: float, width: int
     ) -> None:
         super().__init__(shape, num_classes, dropout)
-        self._embedded = VECTORS["mean"] * width
+        self.embedding_width = VECTORS["mean"] * width
         # However many vectors there are, they get an embedding's length, so one rate suits all.
-        self._shrink = math.sqrt(self._embedded / shape[-1])
+        self._shrink = math.sqrt(self.embedding_width / shape[-1])
 
     def standardise(self, inputs: np.ndarray) -> None:
         """Take each feature's centre and scale from some features, unless the head was restored."""
@@ -139,9 +143,9 @@ class ReadoutHead(LinearHead):
         for variable in (self.kernel, self.bias):
             variable.assign(np.zeros(variable.shape, np.float32))
 
-    def outputs(self, inputs: tf.Tensor) -> dict[str, tf.Tensor]:
-        """Compute the `embedding` and the `logits`."""
-        return {"embedding": inputs[:, : self._embedded], "logits": self(inputs)}
+    def embedding(self, inputs: tf.Tensor) -> tf.Tensor:
+        """Take the highest block's class token and mean."""
+        return inputs[:, : self.embedding_width]
 
 
 class WildcatHead(LinearHead):
@@ -176,11 +180,15 @@ class WildcatHead(LinearHead):
         """Compute the logits."""
         return wildcat_pool(self.class_maps(inputs, training), self._k, self._alpha)
 
+    def embedding(self, inputs: tf.Tensor) -> tf.Tensor:
+        """Average the feature map."""
+        return pool(inputs)
+
     def outputs(self, inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         """Compute the `embedding`, the `logits` and the `class_maps`."""
         class_maps = self.class_maps(inputs)
         logits = wildcat_pool(class_maps, self._k, self._alpha)
-        return {"embedding": pool(inputs), "logits": logits, "class_maps": class_maps}
+        return {"embedding": self.embedding(inputs), "logits": logits, "class_maps": class_maps}
 
 
 class AuxiliaryHead(keras.layers.Layer):

@@ -7,20 +7,43 @@ import tensorflow as tf
 from easydict import EasyDict
 
 from estimator_cls.estimator.contract import EstimatorSpec, GatheredMetric, ModeKeys
-from estimator_cls.metrics.registry import measure, tracked_metrics
+from estimator_cls.metrics.decision import DecisionRule
+from estimator_cls.metrics.registry import (
+    METRICS,
+    class_metrics,
+    decision_metrics,
+    measure,
+    tracked_metrics,
+)
 from estimator_cls.metrics.scores import Scores
 from estimator_cls.models import parts
 from estimator_cls.models.objectives import objective
 from estimator_cls.models.recipe import HeadStage, ModelSpec, RidgeStage, TuneStage
 from estimator_cls.models.train_mode import fit_head, score_solved_head, tune
 
-__all__ = ["model_fn"]
+__all__ = ["model_fn", "validation_metrics"]
 
+# Beyond this, a curve for each figure of each class would slow every evaluation.
+_MOST_TRACKED_CLASSES = 100
 _TRAINING: dict[type, Callable[..., EstimatorSpec]] = {
     HeadStage: fit_head,
     RidgeStage: score_solved_head,
     TuneStage: tune,
 }
+
+
+def validation_metrics(
+    model: ModelSpec, rule: DecisionRule, logits: np.ndarray, targets: np.ndarray
+) -> dict[str, float]:
+    """Compute the metrics that an evaluation logs, and that an export records."""
+    scores = Scores(rule.probabilities(logits), targets, rule, model.ap_method)
+    names = {*tracked_metrics(model.multi_label), model.monitor} & METRICS.keys()
+    by_class = class_metrics(scores, model.class_names)
+    if len(model.class_names) > _MOST_TRACKED_CLASSES:
+        by_class = {name: value for name, value in by_class.items() if name == model.monitor}
+    found = measure(scores, sorted(names)) | decision_metrics(scores) | by_class
+    # Without an image to go by, as when nothing was flagged, the figure is the worst.
+    return {model.monitor: 0.0} | found if model.monitor == "positive_precision" else found
 
 
 def model_fn(
@@ -42,6 +65,7 @@ def model_fn(
     fresh, stage = params.get("fresh", False), params.get("stage")
     classifier, decisions = parts.get_classifier(model, fresh), parts.get_decisions(model)
     averages, cached = parts.get_averages(model, fresh), "activations" in features
+    novelty = parts.get_novelty(model)
     start = classifier.frozen_depth(stage) if cached else 0
     inputs = features["activations" if cached else "image"]
     if mode == ModeKeys.TRAIN:
@@ -61,19 +85,26 @@ def model_fn(
     predictions |= decisions.answers(predictions["logits"])
     predictions["class_names"] = tf.gather(list(model.class_names), predictions["class_ids"])
     if mode == ModeKeys.PREDICT:
+        predictions |= novelty.answers(predictions["embedding"]) if novelty else {}
         return EstimatorSpec(mode, predictions)
 
+    def fit(logits: np.ndarray, targets: np.ndarray, *embeddings: np.ndarray) -> None:
+        if isinstance(stage, TuneStage):  # What was fitted on the frozen features is out of date.
+            decisions.keep_training_answers(logits[:0], targets[:0])
+            if novelty:
+                novelty.fit(embeddings[0], targets)
+        decisions.fit(logits, targets)
+
     def tracked(logits: np.ndarray, targets: np.ndarray) -> dict[str, float]:
-        rule = decisions.rule()  # As this evaluation has just fitted it.
-        scores = Scores(rule.probabilities(logits), targets, rule, model.ap_method)
-        return measure(scores, tracked_metrics(model.multi_label))
+        return validation_metrics(model, decisions.rule(), logits, targets)  # As just fitted.
 
     pair = [predictions["logits"], labels["targets"]]
+    embedded = [predictions["embedding"]] if novelty and isinstance(stage, TuneStage) else []
     losses, metrics = objective(pair[0], pair[1], mode, model.plugins, model.multi_label)
     return EstimatorSpec(
         mode,
         predictions,
         tf.reduce_mean(losses),
         eval_metric_ops={**metrics, "accuracy": GatheredMetric(tracked, pair)},
-        evaluation_fit=GatheredMetric(decisions.fit, pair),
+        evaluation_fit=GatheredMetric(fit, pair + embedded),
     )

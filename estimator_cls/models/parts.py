@@ -9,11 +9,19 @@ from estimator_cls.estimator.store import get_or_create
 from estimator_cls.models.averages import MovingAverages
 from estimator_cls.models.classifier import Classifier
 from estimator_cls.models.decisions import STORE_NAME, DecisionVariables
+from estimator_cls.models.novelty_variables import NoveltyVariables
 from estimator_cls.models.quantization import Int8Simulation
 from estimator_cls.models.recipe import ModelSpec
 from estimator_cls.models.warm_start import warm_start, warm_start_averages
 
-__all__ = ["as_exported", "get_averages", "get_classifier", "get_decisions", "get_simulation"]
+__all__ = [
+    "as_exported",
+    "get_averages",
+    "get_classifier",
+    "get_decisions",
+    "get_novelty",
+    "get_simulation",
+]
 
 
 def get_classifier(
@@ -35,8 +43,18 @@ def get_classifier(
 
 def get_decisions(model: ModelSpec) -> DecisionVariables:
     """Get the variables of the decision rule."""
-    classes = len(model.class_names)
-    return get_or_create(STORE_NAME, lambda: DecisionVariables(classes, model.multi_label))
+    settings = len(model.class_names), model.multi_label, model.rate_targets, model.keeps_answers
+    return get_or_create(STORE_NAME, lambda: DecisionVariables(*settings))
+
+
+def get_novelty(model: ModelSpec) -> NoveltyVariables | None:
+    """Get the variables behind `unknown`, if the model has that output."""
+    if not (rate := model.decision.unknown_rate):
+        return None
+    width, classes = get_classifier(model).head.embedding_width, len(model.class_names)
+    return get_or_create(
+        "novelty", lambda: NoveltyVariables(width, classes, model.multi_label, rate)
+    )
 
 
 def get_averages(model: ModelSpec, fresh: bool = False) -> MovingAverages | None:

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
-from estimator_cls.config import Config, ModelConfig, PluginsConfig
+from estimator_cls.config import Config, DecisionConfig, ModelConfig, PluginsConfig
 from estimator_cls.config.tuning import OptimizerConfig, ScheduleConfig
 from estimator_cls.config.warm_start import WarmStartConfig
 from estimator_cls.data.spec import ImageSpec
+from estimator_cls.metrics.operating_points import RateTarget, rate_targets
 from estimator_cls.models.networks.catalogue import Network
 
 __all__ = [
@@ -58,6 +59,9 @@ class ModelSpec:
     settings: ModelConfig = field(default_factory=ModelConfig)
     warm_start: WarmStartConfig = field(default_factory=WarmStartConfig)
     plugins: PluginsConfig = field(default_factory=PluginsConfig)
+    decision: DecisionConfig = field(default_factory=DecisionConfig)
+    # The metric that the run follows, which each evaluation must therefore compute.
+    monitor: str = ""
     # Tuning changes the layers under these prefixes, or without any, this share of the blocks.
     tuned_prefixes: tuple[str, ...] = ()
     tuned_share: float = 1.0
@@ -75,6 +79,16 @@ class ModelSpec:
         """The height and width of the network's input."""
         return self.image.height, self.image.width
 
+    @property
+    def rate_targets(self) -> tuple[RateTarget, ...]:
+        """The recalls and precisions that its thresholds are chosen for."""
+        return rate_targets(self.decision, self.class_names, self.multi_label)
+
+    @property
+    def keeps_answers(self) -> bool:
+        """Whether its checkpoints have held-out answers, which runs without `decision` lack."""
+        return self.decision.unknown_rate is not None
+
     @classmethod
     def from_config(cls, config: Config, network: Network, class_names: Sequence[str]) -> Self:
         """Read it from a config whose choices have been made, such as a run's `config.yaml`."""
@@ -88,6 +102,8 @@ class ModelSpec:
             settings=config.model,
             warm_start=train.warm_start,
             plugins=config.plugins,
+            decision=config.decision,
+            monitor=train.monitor or "",
             tuned_prefixes=tuple(name for name in train.trainable if name not in ("auto", "all")),
             tuned_share=1.0 if train.trainable == ("all",) else train.unfreeze_share or 1.0,
             readout=Readout(blocks, pooling) if blocks else None,

@@ -1,10 +1,36 @@
 """A converted model's size, speed and score, beside those of the SavedModel that it came from."""
 
+import math
+import statistics
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from estimator_cls.errors import RunError
 
-__all__ = ["Comparison", "Measurement", "RefusedError"]
+__all__ = ["Comparison", "Measurement", "RefusedError", "latency_ms", "size_bytes"]
+
+_TIMED_CALLS, _TIMED_SECONDS = 20, 2.0
+
+
+def latency_ms(call: Callable[[], object]) -> float:
+    """Time a few calls, and take their median."""
+    call()  # The first call builds kernels.
+    times: list[float] = []
+    while len(times) < _TIMED_CALLS and math.fsum(times) < _TIMED_SECONDS:
+        started = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - started)
+    return 1000 * statistics.median(times)
+
+
+def size_bytes(model: Path) -> int:
+    """Measure a model's file, a SavedModel's graph and variables, or a checkpoint's files."""
+    saved = [model / "saved_model.pb", *model.glob("variables/*")]
+    parts = (file for file in model.parent.iterdir() if file.name.startswith(f"{model.name}."))
+    files = [model] if model.is_file() else saved if model.is_dir() else parts
+    return sum(file.stat().st_size for file in files)
 
 
 @dataclass(frozen=True)

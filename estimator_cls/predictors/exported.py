@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 __all__ = ["RUNTIME_NAMES", "EdgePredictor", "SavedModelPredictor"]
 
 RUNTIME_NAMES = {"tflite": "LiteRT", "onnx": "ONNX Runtime"}
-Runner = Callable[[np.ndarray], np.ndarray]
+Runner = Callable[[np.ndarray], Answers]
 
 
 class SavedModelPredictor(Predictor):
@@ -33,9 +33,9 @@ class SavedModelPredictor(Predictor):
         self.model = model
         self._extras = {name: INSPECTED[name] for name in extras}
         renamed = self.info.get("output_names", {})
-        self._outputs = {"probabilities": renamed.get("probabilities", "probabilities")}
-        if self.rule.multi_label and "predicted" in model.signature(DEFAULT_SIGNATURE).outputs:
-            self._outputs["predicted"] = "predicted"
+        self._outputs = {name: renamed.get(name, name) for name in self.output_names}
+        if "predicted" not in model.signature(DEFAULT_SIGNATURE).outputs:
+            self._outputs.pop("predicted", None)
 
     @classmethod
     def open(cls, export: Path, extras: Sequence[str] = ()) -> Self:
@@ -74,7 +74,11 @@ class EdgePredictor(Predictor):
         self, source: str, model: bytes, file_format: str, description: Description
     ) -> None:
         super().__init__(source, description.labels, description.info, description.step)
-        self.run_pixels = _load_runner(model, file_format)
+        self.answer_pixels = _load_runner(model, file_format)
+
+    def run_pixels(self, pixels: np.ndarray) -> np.ndarray:
+        """Compute just the probabilities, for images that have the model's size already."""
+        return self.answer_pixels(pixels)[OUTPUT]
 
     @classmethod
     def open(cls, path: Path) -> Self:
@@ -85,8 +89,8 @@ class EdgePredictor(Predictor):
             raise InputError(f"{path}: {error} Copy or export the file again.") from error
 
     def _answer(self, files: Sequence[bytes]) -> Answers:
-        answers = {"probabilities": self.run_pixels(self.pixels(files))}
-        if self.rule.multi_label:
+        answers = self.answer_pixels(self.pixels(files))
+        if self.rule.multi_label and "predicted" not in answers:
             answers["predicted"] = self.rule.predicted(answers["probabilities"])
         return answers
 
@@ -99,11 +103,12 @@ def _load_runner(model: bytes, file_format: str) -> Runner:
     except Exception as error:  # ONNX Runtime's errors have no narrower base class.
         raise ServingError(StatusCode.DATA_LOSS, f"{name} cannot load it: {error}") from error
 
-    def guarded(pixels: np.ndarray) -> np.ndarray:
+    def guarded(pixels: np.ndarray) -> Answers:
         try:
             # One at a time, as on a device. Dynamic quantisation in ONNX takes its ranges from the
             # whole batch, so an image's answer would otherwise depend on its neighbours.
-            return np.concatenate([run(image[None]) for image in np.asarray(pixels, np.float32)])
+            rows = [run(image[None]) for image in np.asarray(pixels, np.float32)]
+            return {output: np.concatenate([row[output] for row in rows]) for output in rows[0]}
         except Exception as error:
             raise ServingError(StatusCode.INTERNAL, f"{name} cannot run it: {error}") from error
 
@@ -116,12 +121,13 @@ def _litert(model: bytes) -> Runner:
     with muted():  # It announces its kernels, whatever the log level.
         interpreter = Interpreter(model_content=model, num_threads=worker_count(DataConfig()))
         interpreter.allocate_tensors()
-    (image,), (answer,) = interpreter.get_input_details(), interpreter.get_output_details()
+    (image,) = interpreter.get_input_details()
+    outputs = interpreter.get_signature_runner().get_output_details()
 
-    def run(pixels: np.ndarray) -> np.ndarray:
+    def run(pixels: np.ndarray) -> Answers:
         interpreter.set_tensor(image["index"], pixels)
         interpreter.invoke()
-        return np.asarray(interpreter.get_tensor(answer["index"]))
+        return {name: interpreter.get_tensor(own["index"]) for name, own in outputs.items()}
 
     return run
 
@@ -135,4 +141,5 @@ def _onnx_runtime(model: bytes) -> Runner:
     # Its idle threads would spin while TensorFlow decodes the next images.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-    return lambda pixels: np.asarray(session.run([OUTPUT], {INPUT: pixels})[0])
+    names = [output.name for output in session.get_outputs()]
+    return lambda pixels: dict(zip(names, session.run(names, {INPUT: pixels}), strict=True))

@@ -24,14 +24,13 @@ class CheckpointPredictor(Predictor):
         run = open_run(checkpoint)
         self._model = model = run.model
         super().__init__(checkpoint, model.class_names, {}, None)
-        own = ["probabilities", *(["predicted"] if model.multi_label else [])]
-        self._outputs = {name: name for name in (*own, *(f"layer/{layer}" for layer in layers))}
-        self._outputs |= {name: INSPECTED[name] for name in extras}
         # Not `Estimator.predict`, which looks at the files again for each batch: the trainer may
         # delete them at any time.
         params = {"model": model, "layers": list(layers)}
         self._runtime = Runtime(model_fn, run.folder.path, RunConfig(), params)
         self.load(checkpoint)
+        own = (*self.output_names, *(f"layer/{layer}" for layer in layers))
+        self._outputs = {name: name for name in own} | {name: INSPECTED[name] for name in extras}
         with plugin_errors():
             self._graph = self._runtime.predictor({"image": tf.zeros([1, *model.image_size, 3])})
 

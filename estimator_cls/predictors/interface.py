@@ -36,6 +36,17 @@ class Predictor(abc.ABC):
         return DecisionRule.stored_in(self.info)
 
     @property
+    def has_novelty(self) -> bool:
+        """Whether it answers `unknown` and `novelty`."""
+        return "unknown_rate" in self.info
+
+    @property
+    def output_names(self) -> list[str]:
+        """What `run` returns, besides any extras."""
+        decision = ["predicted"] * self.rule.multi_label + ["class_ids"] * bool(self.rule.positives)
+        return ["probabilities", *decision, *["unknown", "novelty"] * self.has_novelty]
+
+    @property
     def spec(self) -> ImageSpec:
         """How it turns a file into pixels."""
         try:
@@ -44,7 +55,7 @@ class Predictor(abc.ABC):
             raise InputError(f"{self.source} has no resize rule. Export it again.") from error
 
     def run(self, files: Sequence[bytes]) -> Answers:
-        """Return `probabilities`, `predicted` if it is multi-label, and any extras, a row a file.
+        """Return its `output_names` and any extras, with a row for each file.
 
         A file that cannot be decoded is a `ServingError` with the code INVALID_ARGUMENT.
         """

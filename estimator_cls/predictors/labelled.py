@@ -1,7 +1,7 @@
 """A classifier's answers on labelled examples, beside the right ones."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from estimator_cls.data.sources import read_encoded
 from estimator_cls.errors import InputError, RunError, did_you_mean
 from estimator_cls.meter import metered
 from estimator_cls.metrics.scores import Scores
-from estimator_cls.predictors.interface import Predictor
+from estimator_cls.predictors.interface import Answers, Predictor
 from estimator_cls.predictors.status import ServingError, StatusCode
 
 __all__ = ["score_examples", "scored_split", "targets_by_name", "warn_if_learnt"]
@@ -68,27 +68,44 @@ def targets_by_name(
 
 
 def score_examples(
-    predictor: Predictor, examples: Sequence[Example], title: str, batch_size: int = 32
+    predictor: Predictor,
+    examples: Sequence[Example],
+    title: str,
+    batch_size: int = 32,
+    *,
+    known: Mapping[str, np.ndarray] | None = None,
 ) -> Scores:
-    """Run a model on every example, with progress shown under `title`. It must answer them all."""
+    """Run a model on every example, with progress shown under `title`. It must answer them all.
+
+    Examples whose probabilities are `known` by their digest are not run. There is then no novelty.
+    """
     targets = targets_by_name(examples, predictor.class_names, predictor.rule.multi_label)
 
-    def answer(batch: Sequence[Example]) -> np.ndarray:
+    def answer(batch: Sequence[Example]) -> list[Answers]:
         try:
-            return predictor.run([read_encoded(example) for example in batch])["probabilities"]
+            return [predictor.run([read_encoded(example) for example in batch])]
         except ServingError as error:
             if error.code != StatusCode.INVALID_ARGUMENT:
                 raise
             if len(batch) == 1:
                 message = f"The model rejects {batch[0].id}: {error}"
                 raise ServingError(error.code, message) from None
-            return np.concatenate([answer([example]) for example in batch])
+            return [part for example in batch for part in answer([example])]
 
-    batches = (examples[at : at + batch_size] for at in range(0, len(examples), batch_size))
-    probabilities = np.concatenate(list(map(answer, metered(batches, len(examples), title))))
+    known = known or {}
+    new = [example for example in examples if example.digest not in known]
+    batches = (new[at : at + batch_size] for at in range(0, len(new), batch_size))
+    parts = [part for batch in metered(batches, len(new), title) for part in answer(batch)]
+    rows = (row for part in parts for row in part["probabilities"])
+    probabilities = np.array(
+        [known[e.digest] if e.digest in known else next(rows) for e in examples]
+    )
+    has_novelty = predictor.has_novelty and len(new) == len(examples)
+    novelty = np.concatenate([part["novelty"] for part in parts]) if has_novelty else None
     if broken := np.flatnonzero(~np.isfinite(probabilities).all(axis=1)).tolist():
         raise RunError(
             f"The model gives NaN or infinity for {some(examples[row].id for row in broken)}. "
             "Use an earlier checkpoint, or train with a lower learning rate."
         )
-    return Scores(probabilities, targets, predictor.rule, predictor.info.get("ap_method", "exact"))
+    ap_method = predictor.info.get("ap_method", "exact")
+    return Scores(probabilities, targets, predictor.rule, ap_method, novelty=novelty)

@@ -46,7 +46,7 @@ def open_predictor(
     """Start TensorFlow and load a model. `extras` may name `logits` and `embeddings`."""
     if model.kind == "edge_file" and (extras or layers):
         raise InputError(
-            f"{model.path} gives probabilities only. For logits, embeddings or layers, give the "
+            f"{model.path} gives its answers only. For logits, embeddings or layers, give the "
             "run folder as --model."
         )
     start_for(model, session)

@@ -36,6 +36,9 @@ class Description(Manifest):
     quantize: str | None = None
     # What the file answered to the made-up pattern when it was written.
     pattern_answer: list[float] = Field(default_factory=list)
+    pattern_novelty: float | None = None
+    # The content hashes of its training images, with spaces between. None if they are too many.
+    trained_on: str | None = None
 
 
 def require_packages(file_format: str, *, writing: bool = False) -> None:

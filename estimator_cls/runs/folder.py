@@ -13,7 +13,7 @@ from estimator_cls.estimator.checkpoints.directory import Checkpoints
 from estimator_cls.estimator.versions import exports_folder, latest_version
 from estimator_cls.runs.manifest import read_label_file, read_manifest
 
-__all__ = ["Calibration", "ExportEntry", "HistoryRow", "RunFolder", "Summary"]
+__all__ = ["Calibration", "CrossValidation", "ExportEntry", "HistoryRow", "RunFolder", "Summary"]
 
 _log = logging.getLogger(__name__)
 _FORMAT_VERSION = 1
@@ -39,6 +39,15 @@ class Calibration(TypedDict, total=False):
     test: dict[str, float]
 
 
+class CrossValidation(TypedDict):
+    """The metrics of out-of-fold answers, and their 95% intervals."""
+
+    folds: int
+    images: int
+    metrics: dict[str, float]
+    intervals: dict[str, tuple[float, float]]
+
+
 class Summary(TypedDict, total=False):
     """The content of `summary.json`, which docs/training.md describes."""
 
@@ -50,6 +59,12 @@ class Summary(TypedDict, total=False):
     final: ExportEntry | None
     test: dict[str, float] | None
     test_ap: dict[str, float]
+    # By split, and then by class: `examples`, `precision`, `recall` and `f1`.
+    per_class: dict[str, dict[str, dict[str, float | None]]]
+    warnings: list[str]
+    cross_validation: CrossValidation
+    # What `compare --json` gives for `train.previous_run` and this run.
+    comparison: dict[str, Any]
     calibration: Calibration
     stop_reason: str | None
     error: str
@@ -69,10 +84,13 @@ class RunFolder:
         self.log_file = path / "output.log"
         self.skipped_file = path / "skipped.csv"
         self.report_file = path / "report.html"
+        self.comparison_file = path / "compare.html"
         self.answers_file = path / "answers.npz"
         self.tensorboard = path / "tensorboard"
         self.model_files = path / "model_files"
         self.examples_file = self.model_files / "examples.json"
+        self.split_file = self.model_files / "split.json"
+        self.trained_on_file = self.model_files / "trained_on.json"
         self.network_file = self.model_files / "network.json"
         self.packages_file = self.model_files / "packages.txt"
 

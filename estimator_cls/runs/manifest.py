@@ -15,8 +15,10 @@ from estimator_cls.errors import InputError, check_format_version
 __all__ = [
     "LABELS_FILE",
     "MANIFEST_FILE",
+    "TRAINED_ON_FILE",
     "Manifest",
     "ModelInfo",
+    "TargetInfo",
     "installed_versions",
     "labels_text",
     "parse_manifest",
@@ -30,6 +32,7 @@ __all__ = [
 _FORMAT_VERSION = 1
 MANIFEST_FILE = Path("assets.extra/manifest.json")
 LABELS_FILE = Path("assets.extra/labels.txt")
+TRAINED_ON_FILE = Path("assets.extra/trained_on.json")
 _EXPORT_AGAIN = "Export the model again with estimator-cls."
 
 
@@ -40,6 +43,23 @@ def installed_versions(*packages: str) -> dict[str, str]:
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
     return versions
+
+
+class TargetInfo(TypedDict):
+    """A recall or precision target, its threshold, and what that did on held-out images."""
+
+    kind: str
+    level: float
+    classes: list[str]
+    confidence: float
+    threshold: float
+    positives: int
+    negatives: int
+    hits: int
+    false_alarms: int
+    # Whether those images show that the level holds, and how many that takes at the least.
+    promised: bool
+    fewest_images: int
 
 
 class ModelInfo(TypedDict, total=False):
@@ -58,6 +78,12 @@ class ModelInfo(TypedDict, total=False):
     output_names: dict[str, str]
     temperature: float
     thresholds: list[float]
+    # A single-label model answers one of these classes when they together reach the threshold.
+    positive_ids: list[int]
+    positive_threshold: float
+    rate_targets: list[TargetInfo]
+    # The share of ordinary images that are `unknown`. Without it, there is no such output.
+    unknown_rate: float
     # The head was fitted on the run's validation images too, so they cannot judge it.
     learnt_validation: bool
 

@@ -13,12 +13,14 @@ import numpy as np
 
 from estimator_cls import atomic
 from estimator_cls.errors import InputError
+from estimator_cls.runs.manifest import ModelInfo
 
 __all__ = [
     "ANSWERS_FILE",
     "TOLERANCE",
     "Tensors",
     "compare",
+    "decision_edges",
     "normalized",
     "read_answers",
     "write_answers",
@@ -66,18 +68,26 @@ def read_answers(export_dir: str | Path) -> dict[str, tuple[Tensors, Tensors]]:
         raise InputError(f"Cannot read {path} ({error}). Export the model again.") from error
 
 
+def decision_edges(info: ModelInfo) -> dict[str, Any]:
+    """Read from a manifest the arguments that tell `compare` where a decision tips over."""
+    thresholds = info.get("positive_threshold", info.get("thresholds") or 0.5)
+    return {"thresholds": thresholds, "positives": info.get("positive_ids", ())}
+
+
 def compare(
     expected: Tensors,
     actual: Tensors,
     tolerance: float = TOLERANCE,
     *,
     thresholds: float | Sequence[float] = 0.5,
+    positives: Sequence[int] = (),
 ) -> list[str]:
     """Describe how `actual` differs from `expected`; an empty list means that they agree.
 
     Floats agree within `tolerance`, absolute and relative. Other outputs must be equal, unless
     rounding explains the change: a top class between scores that are tied within the tolerance,
-    or a multi-label flag whose score is that close to its entry in `thresholds`.
+    a multi-label flag whose score is that close to its entry in `thresholds`, a class where the
+    `positives` together are that close to it, or `unknown` where `novelty` is that close to 1.
     """
     wanted = {name: normalized(value) for name, value in expected.items()}
     scores = [array for array in wanted.values() if array.dtype.kind == "f" and array.ndim == 2]
@@ -95,8 +105,10 @@ def compare(
             continue
         if want.dtype.kind == "f":
             wrong = ~np.isclose(got, want, rtol=tolerance, atol=tolerance)
+        elif name == "unknown" and "novelty" in wanted:
+            wrong = (got != want) & (np.abs(wanted["novelty"] - 1) > 2 * tolerance)
         else:
-            wrong = (got != want) & ~_undecided(want, got, scores, tolerance, thresholds)
+            wrong = (got != want) & ~_undecided(want, got, scores, tolerance, thresholds, positives)
         if np.any(wrong):
             at = tuple(int(i) for i in np.argwhere(wrong)[0])
             differences.append(
@@ -112,6 +124,7 @@ def _undecided(
     all_scores: Sequence[np.ndarray],
     tolerance: float,
     thresholds: float | Sequence[float],
+    positives: Sequence[int],
 ) -> np.ndarray:
     """Mark where a discrete output may change while its scores stay within tolerance."""
     undecided = np.zeros(want.shape, bool)
@@ -119,6 +132,11 @@ def _undecided(
         if want.dtype == bool and want.shape == scores.shape:
             undecided |= np.abs(scores - np.asarray(thresholds)) <= 2 * tolerance
         elif want.shape == scores.shape[:1] and scores.size:
+            if positives:  # The class is the likeliest on its side of the threshold.
+                positive = np.isin(np.arange(scores.shape[1]), positives)
+                beyond = scores[:, positive].sum(axis=1) - np.asarray(thresholds)
+                undecided |= np.abs(beyond) <= 2 * tolerance
+                scores = np.where((beyond >= 0)[:, None] == positive, scores, -1)
             leading = scores >= scores.max(axis=1, keepdims=True) - 2 * tolerance
             tied = leading.sum(axis=1) > 1
             if want.dtype.kind in "iu":

@@ -26,9 +26,12 @@ class ServerPredictor(Predictor):
         with Client(server, model_name) as newest:
             metadata = newest.metadata()
         signature = metadata.signature(DEFAULT_SIGNATURE)
+        fixed = ("unknown", "novelty") if signature.outputs.get("unknown") == "DT_BOOL" else ()
+        others = {name: kind for name, kind in signature.outputs.items() if name not in fixed}
         # By type, because a config may have renamed them.
-        kinds = {"DT_FLOAT": "probabilities", "DT_BOOL": "predicted"}
-        self._outputs = {kinds[t]: name for name, t in signature.outputs.items() if t in kinds}
+        kinds = {"DT_FLOAT": "probabilities", "DT_BOOL": "predicted", "DT_INT64": "class_ids"}
+        self._outputs = {kinds[kind]: name for name, kind in others.items() if kind in kinds}
+        self._outputs |= {name: name for name in fixed}
         ours = "probabilities" in self._outputs and "classify" in metadata.signatures
         if list(signature.inputs.values()) != ["DT_STRING"] or not ours:
             raise InputError(
@@ -41,6 +44,11 @@ class ServerPredictor(Predictor):
         names = [name for name, _ in self._client.classify([blank])[0]]
         info = ModelInfo(multi_label="predicted" in self._outputs)
         super().__init__(f"{server}, version {metadata.version}", names, info, None)
+
+    @property
+    def has_novelty(self) -> bool:
+        """Whether the served model answers `unknown` and `novelty`."""
+        return "novelty" in self._outputs
 
     def _answer(self, files: Sequence[bytes]) -> Answers:
         try:

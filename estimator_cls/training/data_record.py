@@ -9,6 +9,7 @@ from pathlib import Path
 
 from estimator_cls import atomic
 from estimator_cls.data.classes import some
+from estimator_cls.data.image_records import example_mark
 from estimator_cls.data.index import DataIndex, Example
 
 __all__ = ["data_changes", "data_fingerprint", "in_recorded_order", "write_data_record"]
@@ -19,10 +20,10 @@ _SPLITS = ("train", "val")
 
 def _marked(index: DataIndex, split: str) -> Iterator[tuple[str, Example]]:
     """Each example with a hash of its split, content and labels, which a rename leaves alone."""
-    copies: Counter[str] = Counter()
+    copies: Counter[tuple[str, tuple[int, ...]]] = Counter()
     for example in index.splits[split]:
-        copies[facts := f"{split} {example.digest} {example.labels}"] += 1
-        yield hashlib.sha256(f"{facts} {copies[facts]}".encode()).hexdigest()[:16], example
+        copies[facts := (example.digest, example.labels)] += 1
+        yield example_mark(split, *facts, copies[facts]), example
 
 
 def _marks(index: DataIndex) -> dict[str, str]:

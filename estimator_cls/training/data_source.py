@@ -22,8 +22,9 @@ from estimator_cls.data.loading import load_training_data
 from estimator_cls.data.readers import data_name
 from estimator_cls.errors import InputError
 from estimator_cls.plugins import call_plugin, load_plugin, plugin_errors, plugin_file
+from estimator_cls.runs.folder import RunFolder
 
-__all__ = ["is_demo", "load_index", "run_name"]
+__all__ = ["is_demo", "load_index", "previous_run", "run_name"]
 
 _log = logging.getLogger(__name__)
 _KEYS = {"path", "image", "label", "labels", "split", "group"}
@@ -41,8 +42,24 @@ def run_name(config: Config) -> str:
     return (config.plugins.input or "demo").rpartition(":")[2]
 
 
-def load_index(config: Config) -> DataIndex:
-    """Load a config's examples, split as training splits them."""
+def previous_run(config: Config) -> RunFolder | None:
+    """Find the run that `train.previous_run` names. Raise `InputError` if it is not usable."""
+    if not (path := config.train.previous_run):
+        return None
+    run = RunFolder.containing(path)
+    if not (run and run.examples_file.exists() and run.newest_export()):
+        raise InputError(
+            f"--previous {path} is no run with an export. Give an earlier --model_dir."
+        )
+    return run
+
+
+def load_index(config: Config, run: RunFolder | None = None) -> DataIndex:
+    """Load a config's examples, split as training splits them, or as a `run` has split them."""
+    if run and run.started:
+        as_in = run if run.split_file.exists() else None
+    else:
+        as_in = previous_run(config)
     cache_dir = config.project.cache_dir
     if config.plugins.input:
         with plugin_errors(InputError):
@@ -50,7 +67,7 @@ def load_index(config: Config) -> DataIndex:
     else:
         path = config.data.path or write_digits(cache_dir)
     data = config.data.model_copy(update={"path": path})
-    return load_training_data(data, seed=config.train.seed, cache_dir=cache_dir)
+    return load_training_data(data, seed=config.train.seed, cache_dir=cache_dir, as_in=as_in)
 
 
 def _plugged_in(reference: str, config: Config) -> Path:

@@ -79,7 +79,7 @@ def _hooks(plan: Plan, started_at: float) -> list[SessionRunHook]:
     train, metric, plugins = plan.config.train, plan.monitor, plan.model.plugins
     chosen = [
         hooks.NanGuardHook(),
-        hooks.ProgressHook("images"),
+        hooks.ProgressHook("images", monitor=metric),
         hooks.MetricsFileHook(train.log_every_steps),
         hooks.TensorBoardHook(train.summary_every_steps or train.log_every_steps),
         hooks.EarlyStoppingHook(metric, train.monitor_mode, train.min_delta, train.patience or 0),
@@ -149,7 +149,7 @@ def run_estimator(
     eval_spec = EvalSpec(
         inputs.val,
         train.eval_max_batches,
-        exporters=build_exporters(plan, index, verifier),
+        exporters=build_exporters(plan, index, run, verifier),
         start_delay_secs=train.eval_start_delay_secs,
         throttle_secs=train.eval_throttle_secs,
         other_inputs={"train_eval": inputs.train_eval} if train.eval_train_examples else {},

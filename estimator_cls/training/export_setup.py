@@ -1,7 +1,6 @@
 """The exporters that a run's settings ask for."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
@@ -21,9 +20,10 @@ from estimator_cls.exporters.latest import FinalExporter, LatestExporter
 from estimator_cls.exporters.saved_model import SavedModelExporter
 from estimator_cls.exporters.verification import Verifier
 from estimator_cls.models.recipe import ModelSpec
-from estimator_cls.models.saved_run import model_info, open_run
+from estimator_cls.models.saved_run import SavedRun, model_info, open_run
 from estimator_cls.plugins import build_plugin
-from estimator_cls.runs.manifest import ModelInfo
+from estimator_cls.runs.folder import RunFolder
+from estimator_cls.runs.manifest import TRAINED_ON_FILE, ModelInfo
 from estimator_cls.training.plan import Plan
 
 __all__ = ["build_exporters", "checkpoint_exporter", "simulated_graph"]
@@ -38,37 +38,43 @@ def _receiver_fn(model: ModelSpec, export: ExportConfig, val: Sequence[Example])
     return lambda: image_receivers(model.image, model.class_names, export, map(read_encoded, real))
 
 
-def _options(model: ModelSpec, export: ExportConfig) -> dict[str, Any]:
+def _options(model: ModelSpec, export: ExportConfig, run: RunFolder) -> dict[str, Any]:
+    record = run.trained_on_file
     names = ModelInfo(input_name=export.input_name, output_names=export.output_names)
     return {
         "exports_to_keep": export.exports_to_keep,
+        "assets_extra": {TRAINED_ON_FILE.name: record} if record.exists() else None,
         "labels": model.class_names,
         "tolerance": export.tolerance,
         "model_info": lambda checkpoint_path: model_info(model, checkpoint_path) | names,
     }
 
 
-def checkpoint_exporter(model: ModelSpec, export: ExportConfig) -> SavedModelExporter:
+def checkpoint_exporter(run: SavedRun, export: ExportConfig) -> SavedModelExporter:
     """Make an exporter that writes what a run's own do, without needing its data."""
-    return LatestExporter("step", _receiver_fn(model, export, ()), **_options(model, export))
+    options = _options(run.model, export, run.folder)
+    return LatestExporter("step", _receiver_fn(run.model, export, ()), **options)
 
 
-def simulated_graph(path: Path) -> FrozenGraph:
-    """Freeze the quantisation-aware checkpoint that `path` stands for, with its learnt ranges."""
-    run = open_run(path)
-    with run.restored(int8=True) as (classifier, decisions):
+def simulated_graph(run: SavedRun) -> FrozenGraph:
+    """Freeze a quantisation-aware checkpoint, with its learnt ranges."""
+    with run.restored(int8=True) as (classifier, decisions, novelty):
 
-        def probabilities(images: tf.Tensor) -> tf.Tensor:
-            logits = classifier.head(classifier.run(images, 0, classifier.full_depth))
-            return decisions.answers(logits)["probabilities"]
+        def answers(images: tf.Tensor) -> dict[str, tf.Tensor]:
+            outputs = classifier.head.outputs(classifier.run(images, 0, classifier.full_depth))
+            decided = decisions.answers(outputs["logits"])
+            return decided | (novelty.answers(outputs["embedding"]) if novelty else {})
 
-        return freeze(probabilities, *run.model.image_size)
+        return freeze(answers, *run.model.image_size, bool(run.model.rate_targets))
 
 
-def build_exporters(plan: Plan, index: DataIndex, verifier: Verifier) -> list[Exporter]:
+def build_exporters(
+    plan: Plan, index: DataIndex, run: RunFolder, verifier: Verifier
+) -> list[Exporter]:
     """Make the best exporter, the others that are listed, and the plug-ins'."""
     model, export = plan.model, plan.config.export
-    receiver_fn, options = _receiver_fn(model, export, index.splits["val"]), _options(model, export)
+    receiver_fn = _receiver_fn(model, export, index.splits["val"])
+    options = _options(model, export, run)
     mode, every = plan.config.train.monitor_mode, export.best_every_steps or 0
     exporters: list[Exporter] = [
         BestExporter(
@@ -87,7 +93,7 @@ def build_exporters(plan: Plan, index: DataIndex, verifier: Verifier) -> list[Ex
     for name in export.exporters[1:]:
         if name in _EDGE_FILES:
             simulated = model.simulates_int8 and (name, export.quantize) == ("tflite", "int8")
-            graph_of = simulated_graph if simulated else None
+            graph_of = (lambda path: simulated_graph(open_run(path))) if simulated else None
             exporters.append(_EDGE_FILES[name](index, export, graph_of=graph_of))
         else:
             exporters.append(_SAVED_MODELS[name](name, receiver_fn, **options))

@@ -1,5 +1,6 @@
 """The classifier's `input_fn`s: images, or the cached output of a stage's frozen blocks."""
 
+import dataclasses
 import functools
 import logging
 from collections.abc import Callable, Sequence
@@ -15,11 +16,13 @@ from estimator_cls.data.inputs import eval_dataset, index_batches, train_dataset
 from estimator_cls.data.sampling import example_weights, spread, targets_of
 from estimator_cls.estimator.contract import Nest
 from estimator_cls.estimator.distributed.worker_group import current_group, share_of
+from estimator_cls.metrics.neighbours import near_groups
 from estimator_cls.models.classifier import Classifier
 from estimator_cls.models.features.extractor import Extractor, Pass
 from estimator_cls.models.features.shards import Rows
 from estimator_cls.models.heads import ReadoutHead
-from estimator_cls.models.parts import get_classifier
+from estimator_cls.models.novelty_variables import FITTED_IMAGES, NoveltyVariables
+from estimator_cls.models.parts import get_classifier, get_decisions, get_novelty
 from estimator_cls.models.recipe import HeadStage, RidgeStage, StageSchedule, TuneStage
 from estimator_cls.models.train_mode import auxiliary_layer
 from estimator_cls.training.evidence import labels_of
@@ -29,6 +32,7 @@ __all__ = ["InputFns"]
 
 _log = logging.getLogger(__name__)
 _STATISTICS_BYTES = 64 * 2**20
+_READ_ROWS = 64
 _Context: TypeAlias = tf.distribute.InputContext
 
 
@@ -74,6 +78,8 @@ class InputFns:
         views = [self._rows(classifier, "train", depth, v) for v in range(1 + stage.cached_views)]
         self._rows(classifier, "val", depth)  # Now, rather than in the middle of the steps.
         size = len(self._train) * classifier.bytes_at(depth)
+        if isinstance(stage, HeadStage) and (novelty := get_novelty(self._model)):
+            self._fit_novelty(classifier, novelty)
         if isinstance(stage, RidgeStage):
             self._solve(classifier, stage)
         elif isinstance(stage, HeadStage) and start_step == 0:
@@ -98,23 +104,45 @@ class InputFns:
         batches = index_batches(self._train, **order).enumerate(start_step)
         return self._as_batches(batches, gather, views[0], own.stop - own.start)
 
+    def features(self, classifier: Classifier, split: str, positions: np.ndarray) -> np.ndarray:
+        """Read the frozen network's output for some images of `train` or `val`."""
+        return self._rows(classifier, split, classifier.full_depth)[positions]
+
+    def embeddings(self, classifier: Classifier, split: str, positions: np.ndarray) -> np.ndarray:
+        """Read just their embeddings, a few at a time, since the features may be far wider."""
+        rows = self._rows(classifier, split, classifier.full_depth)
+        embeddings = np.empty((len(positions), classifier.head.embedding_width), np.float32)
+        for some in (slice(at, at + _READ_ROWS) for at in range(0, len(positions), _READ_ROWS)):
+            embeddings[some] = classifier.head.embedding(rows[positions[some]])
+        return embeddings
+
+    def _fit_novelty(self, classifier: Classifier, novelty: NoveltyVariables) -> None:
+        count = len(self._train)
+        chosen = spread(count + len(self._val), FITTED_IMAGES)
+        parts = {"train": chosen[chosen < count], "val": chosen[chosen >= count] - count}
+        embeddings = np.concatenate([self.embeddings(classifier, *part) for part in parts.items()])
+        examples = [*self._train, *self._val]
+        novelty.fit(embeddings, targets_of([examples[at] for at in chosen], self._classes))
+
     def _solve(self, classifier: Classifier, stage: RidgeStage) -> None:
         """Solve the head. A resumed run does so again, for the validation images' answers."""
         splits = {"train": self._train, "val": self._val if self._model.learns_validation else ()}
-        parts = [
-            self._rows(classifier, split, classifier.full_depth)[np.arange(len(examples))]
-            for split, examples in splits.items()
-        ]
+        features = np.concatenate(
+            [self.features(classifier, split, np.arange(len(own))) for split, own in splits.items()]
+        )
         examples = [example for own in splits.values() for example in own]
         labels = labels_of(examples, self._classes, self._model.multi_label, self._data)
         head = cast(ReadoutHead, classifier.head)
-        held_out = head.solve(np.concatenate(parts), labels, stage.penalties[0])
+        groups = near_groups(head.embedding(features), labels.targets, labels.groups)
+        labels = dataclasses.replace(labels, groups=groups)
+        held_out, count = head.solve(features, labels, stage.penalties[0]), len(self._train)
+        get_decisions(self._model).keep_training_answers(held_out[:count], labels.targets[:count])
         if (group := current_group()).size > 1:  # Unlike CPUs would round differently.
             own = [variable.numpy() for variable in head.weights]
             for variable, value in zip(head.weights, group.gather_arrays(own)[0], strict=True):
                 variable.assign(value)
         if self._model.learns_validation:
-            self._held_out_logits = held_out[len(self._train) :]
+            self._held_out_logits = held_out[count:]
 
     def val(self, params: EasyDict, input_context: _Context) -> tf.data.Dataset:
         """Every validation image once."""
@@ -165,10 +193,14 @@ class InputFns:
             return 0
         return depth
 
-    def _rows(self, classifier: Classifier, split: str, depth: int, view: int = 0) -> Rows:
+    def extractor(self, classifier: Classifier) -> Extractor:
+        """Get the one extractor of the run's classifier."""
         if self._extractor is None:
             self._extractor = Extractor(classifier, self._data, self._seed, self._project.cache_dir)
-        via, last = 0, self._plan.stages[-1]
+        return self._extractor
+
+    def _rows(self, classifier: Classifier, split: str, depth: int, view: int = 0) -> Rows:
+        extractor, via, last = self.extractor(classifier), 0, self._plan.stages[-1]
         may_tune = len(self._plan.stages) > 1 and self._plan.config.train.tune is not False
         if may_tune and depth == classifier.full_depth:
             # Fine-tuning may want this on the way; it is kept if that costs little.
@@ -176,9 +208,9 @@ class InputFns:
             if via == depth or len(self._train) * classifier.bytes_at(via) > self._memory:
                 via = 0
         if split == "val":  # Always in float32: these are the export's own numbers.
-            return self._extractor.rows(self._val, Pass(depth), "Validation features", via)
+            return extractor.rows(self._val, Pass(depth), "Validation features", via)
         title = "Training features" + (f", augmented view {view}" if view else "")
-        return self._extractor.rows(self._train, Pass(depth, view, last.precision), title, via)
+        return extractor.rows(self._train, Pass(depth, view, last.precision), title, via)
 
     def _as_batches(
         self,

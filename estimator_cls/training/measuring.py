@@ -16,7 +16,7 @@ from estimator_cls.estimator.store import Store
 from estimator_cls.models.classifier import Classifier
 from estimator_cls.models.features.extractor import Extractor, Pass
 from estimator_cls.models.parts import get_classifier
-from estimator_cls.models.recipe import ModelSpec, Readout
+from estimator_cls.models.recipe import ModelSpec
 from estimator_cls.training.evidence import (
     Evidence,
     candidates,
@@ -27,7 +27,7 @@ from estimator_cls.training.evidence import (
 )
 from estimator_cls.training.plan import Plan
 
-__all__ = ["Measured", "measure"]
+__all__ = ["Measured", "load_classifier", "measure"]
 
 
 class Measured(NamedTuple):
@@ -58,7 +58,7 @@ def _explained(measured: Measured, why_size: str) -> Measured:
     return measured._replace(evidence=dataclasses.replace(measured.evidence, why_size=why_size))
 
 
-def _loaded(plan: Plan, model: ModelSpec) -> Classifier:
+def load_classifier(plan: Plan, model: ModelSpec) -> Classifier:
     """Load the network as the estimator would, with its seed and on its devices."""
     strategy = distribution_strategy(plan.config.session) or tf.distribute.get_strategy()
     with Store(strategy, plan.config.train.seed).tracing():
@@ -71,7 +71,7 @@ def _measure_at(plan: Plan, index: DataIndex, size: tuple[int, int]) -> Measured
     readouts = candidates(network.block_count, config.model, len(train), classes, network.width)
     image = dataclasses.replace(plan.model.image, height=size[0], width=size[1])
     model = dataclasses.replace(plan.model, image=image, readout=widest(readouts))
-    probe = _loaded(plan, model)
+    probe = load_classifier(plan, model)
 
     def extractor_of(classifier: Classifier) -> Extractor:
         return Extractor(classifier, config.data, config.train.seed, config.project.cache_dir)

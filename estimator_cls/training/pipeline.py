@@ -13,6 +13,8 @@ from estimator_cls.config.plugins import plugin_references
 from estimator_cls.data.classes import some
 from estimator_cls.data.index import DataIndex
 from estimator_cls.data.loading import BadDataError
+from estimator_cls.data.splits import related_groups
+from estimator_cls.errors import InputError
 from estimator_cls.estimator.callbacks import SessionRunHook
 from estimator_cls.estimator.devices.startup import start_tensorflow
 from estimator_cls.estimator.disk import explaining_disk_errors, locked
@@ -33,13 +35,12 @@ from estimator_cls.training.stats import dataset_stats
 if TYPE_CHECKING:
     import keras
 
-    from estimator_cls.training.measuring import Measured
-
 __all__ = ["train_run"]
 
 _log = logging.getLogger(__name__)
 # Gets a run that has just finished, while that run still has its lock and its log.
-_OnFinished = Callable[[RunFolder, Config, DataIndex], None]
+# It may return more for the summary.
+_OnFinished = Callable[[RunFolder, Config, DataIndex], Summary | None]
 # The network's blocks, if they were loaded in order to measure.
 _Blocks: TypeAlias = Sequence["keras.Layer"]
 
@@ -51,6 +52,8 @@ def train_run(
     started_at = time.monotonic()
     run = RunFolder(config.project.model_dir or Path("runs") / run_name(config))
     resume.check_ours(run, config.data.path)
+    if (previous := config.train.previous_run) and previous.resolve() == run.path.resolve():
+        raise InputError(f"--previous {previous} is this run's own folder. Give a new --model_dir.")
     task = task_from_environment()
     with (
         terminating_as_interrupt(),
@@ -84,15 +87,27 @@ def train_run(
             plan = PlanBuilder(config, stats, devices, run).build()
             cluster_checks.check_same_run(group, plan.config, index)
 
-            def decided() -> tuple[Plan, _Blocks]:
+            if config.train.folds:
+                _check_folds(index, config.train.folds)
+
+            def decided() -> tuple[Plan, DataIndex, _Blocks]:
                 if not plan.trial_sizes:
-                    return plan, ()
-                evidence, blocks = _measure(plan, index, run)
-                return PlanBuilder(config, stats, devices, run, evidence).build(), blocks
+                    return plan, index, ()
+                from estimator_cls.training.measuring import measure
+                from estimator_cls.training.near_shots import with_shots_together
+
+                with _before_first_checkpoint(plan, run):
+                    evidence, blocks = measure(plan, index)
+                    measured = PlanBuilder(config, stats, devices, run, evidence).build()
+                    regrouped = with_shots_together(measured, index, blocks)
+                if regrouped is not index:
+                    counts = dataset_stats(regrouped)
+                    measured = PlanBuilder(config, counts, devices, run, evidence).build()
+                return measured, regrouped, blocks
 
             if not task.is_chief:
                 _log.info("This is %s %d; the chief reports the progress.", task.kind, task.index)
-                plan, blocks = decided()
+                plan, index, blocks = decided()
                 results = run_estimator(plan, index, run, hooks, started_at, blocks)
                 if task.is_evaluator:
                     return run.path, run.new_summary(index.splits, results)
@@ -105,19 +120,26 @@ def train_run(
                 _write_summary(run, index, {"status": "running"})
                 log_to(run.log_file)
                 with _noting_failure(run, index):
-                    plan, blocks = decided()
+                    plan, index, blocks = decided()
                     _announce(plan, run, changes)
                     resume.begin_run(run, plan, index)
                     results = run_estimator(plan, index, run, hooks, started_at, blocks)
+                    if plan.config.train.folds:
+                        from estimator_cls.training.cross_validation import cross_validate
+
+                        results["cross_validation"] = cross_validate(plan, index, run, blocks)
                 summary = _finish(plan, index, run, results)
-                on_finished(run, plan.config, index)
+                if more := on_finished(run, plan.config, index):
+                    summary = _write_summary(run, index, {**summary, **more})
+                for warning in summary["warnings"]:
+                    _log.warning("%s", warning)
                 _log.info("Finished in %.1f s.", time.monotonic() - started_at)
             return run.path, group.from_chief(summary)
 
 
-def _measure(plan: Plan, index: DataIndex, run: RunFolder) -> "Measured":
+@contextlib.contextmanager
+def _before_first_checkpoint(plan: Plan, run: RunFolder) -> Iterator[None]:
     from estimator_cls.training.estimator_specs import explaining_failures
-    from estimator_cls.training.measuring import measure
 
     task = current_group().task
     # The evaluator waits for the first checkpoint only while it hears from the chief.
@@ -128,7 +150,18 @@ def _measure(plan: Plan, index: DataIndex, run: RunFolder) -> "Measured":
         beating(run.path, "chief", last=False) if awaited else contextlib.nullcontext(),
         explaining_failures(plan.config.train, run),
     ):
-        return measure(plan, index)
+        yield
+
+
+def _check_folds(index: DataIndex, folds: int) -> None:
+    if current_group().size > 1 or current_group().task.has_evaluator:
+        raise InputError("--folds runs in one process. Drop it, or unset TF_CONFIG.")
+    groups = len(related_groups([*index.splits["train"], *index.splits["val"]]))
+    if groups < 2 * folds:
+        raise InputError(
+            f"--folds {folds} needs {2 * folds} different images or groups, and there are "
+            f"{groups}. Ask for fewer folds."
+        )
 
 
 def _as_demo(config: Config) -> Config:
@@ -142,7 +175,7 @@ def _as_demo(config: Config) -> Config:
 
 def _load_index(config: Config, run: RunFolder, is_chief: bool) -> DataIndex:
     try:
-        return load_index(config)
+        return load_index(config, run)
     except BadDataError as error:
         if not is_chief:
             raise

@@ -2,22 +2,33 @@
 
 import functools
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 import pydantic
 
 from estimator_cls.config import Config
+from estimator_cls.config.decision import TARGET_KEYS, USUAL_UNKNOWN_RATE
 from estimator_cls.config.loading import shown_setting
 from estimator_cls.config.presets import PRESETS, whole_image_settings
 from estimator_cls.config.section import Section
+from estimator_cls.data.classes import some
 from estimator_cls.data.spec import ImageSpec
-from estimator_cls.errors import InputError, did_you_mean
+from estimator_cls.errors import InputError
 from estimator_cls.estimator.distributed.worker_group import current_group
-from estimator_cls.metrics.registry import headline_metric, tracked_metrics
+from estimator_cls.metrics.operating_points import RateTarget, rate_targets
+from estimator_cls.metrics.registry import (
+    METRICS,
+    TARGET_METRICS,
+    check_metric_name,
+    headline_metric,
+    metric_class,
+)
 from estimator_cls.models.networks.catalogue import Network, cannot_simulate, has_convolutions
 from estimator_cls.models.networks.lookup import network_of
 from estimator_cls.models.recipe import ModelSpec, Readout
 from estimator_cls.runs.folder import RunFolder
+from estimator_cls.training.data_source import previous_run
 from estimator_cls.training.evidence import Evidence
 from estimator_cls.training.plan import (
     Plan,
@@ -92,7 +103,7 @@ class PlanBuilder:
         gflops = network.gflops_at(config.model.image_size or sizes[-1])
         measures = self._can_measure(network)
         self._choose_precision(network.gflops_at(sizes[-1]))
-        monitor = self._choose_monitor()
+        monitor = self._choose_monitor(self._choose_decision())
         self.choose("model.dropout", 0.0 if config.model.pretrained else 0.1)
         self._choose_readout(network, measures)
         chooser = StageChooser(config, self.choose, network, gflops, data, self._device)
@@ -296,18 +307,45 @@ class PlanBuilder:
                 f"on at most {_MOST_SOLVED_IMAGES:,} images. Drop it."
             )
 
-    def _choose_monitor(self) -> str:
-        multi_label, classes = self._data.multi_label, len(self._data.class_names)
-        metrics = [*tracked_metrics(multi_label), "loss"]
+    def _choose_decision(self) -> tuple[RateTarget, ...]:
+        config, data = self.config, self._data
+        if not self._resumed:  # A run without these outputs has no variables for them.
+            if previous := previous_run(config):
+                earlier = previous.read_config().decision.model_dump(exclude_defaults=True)
+                own_target = config.decision.model_fields_set & set(TARGET_KEYS)
+                for key, value in earlier.items():
+                    if not (own_target and key in (*TARGET_KEYS, "positive")):
+                        shown = "" if key == "unknown_rate" else "as in the previous run"
+                        self.choose(f"decision.{key}", value, shown)
+            self.choose("decision.unknown_rate", USUAL_UNKNOWN_RATE)
+        taken = {"unknown", "novelty"} & set(config.export.output_names.values())
+        if taken and config.decision.unknown_rate:
+            raise InputError(
+                f"The export has an output {taken.pop()} of its own. Give yours another name, or "
+                "leave ours out with --unknown_rate 0."
+            )
+        return rate_targets(config.decision, data.class_names, data.multi_label)
+
+    def _choose_monitor(self, targets: Sequence[RateTarget]) -> str:
+        data, metrics = self._data, [*METRICS, "loss"]
+        if targets and not data.multi_label:
+            metrics += TARGET_METRICS
         if self.config.plugins.objective:
             from estimator_cls.models.objectives import objective_metric_names
 
-            metrics += objective_metric_names(self.config.plugins, multi_label, classes)
-        self.choose("train.monitor", headline_metric(multi_label))
-        if (monitor := self.config.train.monitor or "") not in metrics:
+            classes = len(data.class_names)
+            metrics += objective_metric_names(self.config.plugins, data.multi_label, classes)
+        # A target moves the threshold with each evaluation, so only the ranking tells steps apart.
+        self.choose("train.monitor", "map" if targets else headline_metric(data.multi_label))
+        monitor = self.config.train.monitor or ""
+        check_metric_name(monitor, "train.monitor", metrics, data.class_names)
+        needed = {metric_class(monitor) or ""}
+        if monitor in TARGET_METRICS:
+            needed = {data.class_names[at] for at in targets[0].classes}
+        if needed <= data.unvalidated:
             raise InputError(
-                f"train.monitor cannot be {monitor!r}: the metrics for this data are "
-                f"{', '.join(metrics)}.{did_you_mean(monitor, metrics)}"
+                f"train.monitor {monitor}: no validation image is of {some(sorted(needed))}. Add "
+                "some, or follow another metric."
             )
         return monitor
 

@@ -12,12 +12,14 @@ from estimator_cls.estimator.distributed.worker_group import current_group
 from estimator_cls.exporters.verification import Verifier
 from estimator_cls.metrics.decision import DecisionRule
 from estimator_cls.metrics.registry import score
+from estimator_cls.metrics.scores import Scores
 from estimator_cls.models.decisions import read_validation_logits
 from estimator_cls.predictors.exported import SavedModelPredictor
 from estimator_cls.predictors.labelled import score_examples
 from estimator_cls.runs.folder import Calibration, ExportEntry, RunFolder, Summary
 from estimator_cls.runs.manifest import Manifest, read_manifest
 from estimator_cls.runs.model_paths import find_export
+from estimator_cls.training.cautions import cautions
 from estimator_cls.training.stored_answers import SplitAnswers, write_split_answers
 
 __all__ = ["collect_results", "score_splits"]
@@ -55,6 +57,15 @@ def _entry(export: Path) -> ExportEntry:
     return {"step": manifest.step, "metrics": manifest.metrics, "export": str(export.absolute())}
 
 
+def _per_class(scores: Scores, names: Sequence[str]) -> dict[str, dict[str, float | None]]:
+    keys = ("examples", "precision", "recall", "f1")
+    columns = (scores.targets.sum(axis=0).tolist(), *scores.precision_recall_f1.tolist())
+    return {
+        name: {key: None if math.isnan(v) else v for key, v in zip(keys, values, strict=True)}
+        for name, *values in zip(names, *columns, strict=True)
+    }
+
+
 def _kept_answers(
     run: RunFolder, manifest: Manifest, val: Sequence[Example]
 ) -> SplitAnswers | None:
@@ -85,6 +96,10 @@ def collect_results(run: RunFolder, index: DataIndex, verifier: Verifier) -> Sum
         best=_entry(best),
         final=_entry(final) if final else None,
         test=score(answers["test"].scores) if "test" in answers else None,
+        per_class={
+            split: _per_class(own.scores, index.class_names) for split, own in answers.items()
+        },
+        warnings=list(cautions(index, answers, manifest.info)),
         calibration=cast(Calibration, {"temperature": manifest.info["temperature"], **errors}),
     )
     if "test" in answers and index.multi_label:

@@ -7,11 +7,13 @@ from estimator_cls import atomic
 from estimator_cls.config import Config, load_config, save_config
 from estimator_cls.config.loading import Settings, flatten, shown_setting
 from estimator_cls.data.classes import some
+from estimator_cls.data.image_records import content_hash, trained_on, write_hashes
 from estimator_cls.data.index import DataIndex
 from estimator_cls.errors import InputError
 from estimator_cls.models.networks.lookup import network_name, save_network
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import installed_versions, labels_text
+from estimator_cls.runs.model_paths import StoredModel
 from estimator_cls.training.data_record import data_changes, in_recorded_order, write_data_record
 from estimator_cls.training.model_files import with_copies, without_originals
 from estimator_cls.training.plan import Plan, plan_stages, total_steps
@@ -29,6 +31,7 @@ __all__ = [
 # With any of these changed, the checkpoints or the best metric would mean something else.
 _FIXED = (
     "model.",
+    "decision.",
     *(f"train.{key}" for key in ("trainable", "unfreeze_share", "seed", "preset", "monitor")),
     *(f"data.{key}" for key in ("val_fraction", "resize_", "crop_fraction", "grayscale", "multi_")),
     *(f"train.{key}" for key in ("optimizer.name", "ap_method", "quant", "ridge_", "learn_from")),
@@ -89,7 +92,11 @@ def resumed_config(run: RunFolder, config: Config) -> tuple[Config, dict[str, st
         if key in saved and saved[key] != value and not isinstance(value, Path)
     }
     if refused := [text for key, text in changes.items() if key.startswith(_FIXED)]:
-        raise InputError(f"{run.path} holds another run: {'; '.join(refused)}. {_START_AGAIN}")
+        only_decision = all(text.startswith("decision.") for text in refused)
+        remedy = " `estimator-cls export` takes those flags without training." * only_decision
+        raise InputError(
+            f"{run.path} holds another run: {'; '.join(refused)}. {_START_AGAIN}{remedy}"
+        )
     if "train.moving_average_decay" in changes and not saved["train.moving_average_decay"]:
         raise InputError(
             f"{run.path} has kept no moving averages. Start a new run that does, with "
@@ -102,28 +109,42 @@ def resumed_data(run: RunFolder, index: DataIndex) -> DataIndex:
     """Put the examples in the order in which the run has seen them. Other ones are refused."""
     if not run.started:
         return index
+    follow = (
+        f"{_START_AGAIN} With --previous {run.path}, old images keep their side of the split. "
+        "Features that are already cached are not computed again."
+    )
     if (saved := run.read_labels()) != (names := tuple(index.class_names)):
         extras = {"the run": set(saved) - set(names), "the data": set(names) - set(saved)}
         differences = [f"only {who} has {some(sorted(own))}" for who, own in extras.items() if own]
         detail = "; ".join(differences) or "their order differs"
-        raise InputError(f"{run.path} was trained on other classes: {detail}. {_START_AGAIN}")
+        raise InputError(f"{run.path} was trained on other classes: {detail}. {follow}")
     # Its best score would be compared with scores on other images, or on its training images.
     if changes := data_changes(run.examples_file, index):
         raise InputError(
-            f"The images differ from those that {run.path} was trained on: {changes}. "
-            f"{_START_AGAIN} Features that are already cached are not computed again."
+            f"The images differ from those that {run.path} was trained on: {changes}. {follow}"
         )
     return in_recorded_order(run.examples_file, index)
 
 
 def is_finished(run: RunFolder, config: Config, count: int, changes: Collection[str]) -> bool:
     """Whether the run has ended, and the `changes` to its settings give it no more to do."""
-    if run.read_summary().get("status") != "finished":
+    if run.read_summary().get("status") != "finished" or "train.folds" in changes:
         return False
     state = run.checkpoints.newest_state()
     planned = total_steps(plan_stages(config, count), config.train.max_steps)
     longer = "train.max_steps" in changes or "train.epochs" in changes
     return bool(state and state.stop_reason and not (longer and state.goes_on_with(planned)))
+
+
+def _record_images(run: RunFolder, plan: Plan, index: DataIndex) -> None:
+    sides = {split: set(map(content_hash, index.splits[split])) for split in ("train", "val")}
+    learnt = sides["train"] | (sides["val"] if plan.model.learns_validation else set())
+    if (start := plan.config.train.warm_start.path) and (earlier := RunFolder.containing(start)):
+        learnt |= (
+            trained_on(StoredModel("checkpoint", start, earlier), index.select("all")) or set()
+        )
+    write_hashes(run.trained_on_file, {"images": learnt})
+    write_hashes(run.split_file, sides)
 
 
 def begin_run(run: RunFolder, plan: Plan, index: DataIndex) -> None:
@@ -133,6 +154,8 @@ def begin_run(run: RunFolder, plan: Plan, index: DataIndex) -> None:
     atomic.write_text(run.labels_file, labels_text(index.class_names))
     index.write_skipped(run.skipped_file)
     write_data_record(run.examples_file, index)
+    if not (run.started and run.split_file.exists()):
+        _record_images(run, plan, index)
     save_network(plan.model.network, run)
     versions = installed_versions("keras-hub", "numpy", "Pillow").items()
     atomic.write_text(run.packages_file, "".join(f"{name}=={at}\n" for name, at in versions))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from estimator_cls.config import Config
 from estimator_cls.config.presets import HEAD_LEARNING_RATE, PRESETS
 from estimator_cls.estimator.monitor import higher_is_better
-from estimator_cls.metrics.registry import METRICS
+from estimator_cls.metrics.registry import is_share
 from estimator_cls.models.networks.catalogue import Network
 from estimator_cls.training.evidence import Evidence
 from estimator_cls.training.plan import HEAD_BATCH, stage_names, tuned_by_hand
@@ -59,7 +59,7 @@ class StageChooser:
 
     def _follow(self, evidence: Evidence) -> None:
         train, monitor = self._config.train, self._config.train.monitor or ""
-        if monitor in METRICS and METRICS[monitor].is_share:
+        if is_share(monitor):
             self._choose("export.best_margin", round(_TIED_IMAGES / self._data.val_count, 6))
         if "tune" not in self._stages:
             return
@@ -109,8 +109,7 @@ class StageChooser:
             self._choose("train.learning_rate", HEAD_LEARNING_RATE)
             return
         self._choose_share()
-        a_share = (monitor := train.monitor or "") in METRICS and METRICS[monitor].is_share
-        a_share = a_share and higher_is_better(monitor)
+        a_share = is_share(monitor := train.monitor or "") and higher_is_better(monitor)
         decided = self._length_given or train.tune is not None
         if decided or tuned_by_hand(self._config) or not a_share:
             return  # Null: fine-tuning follows, unless `train.tune` is false.

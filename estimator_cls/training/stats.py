@@ -36,6 +36,8 @@ class DatasetStats:
     multi_label: bool = False
     class_names: tuple[str, ...] = ()
     has_test: bool = False
+    # The classes without a validation image.
+    unvalidated: frozenset[str] = frozenset()
 
     @property
     def small(self) -> bool:
@@ -83,6 +85,8 @@ def dataset_stats(index: DataIndex) -> DatasetStats:
     size = median_low(e.height for e in train), median_low(e.width for e in train)
     counts, tested = (len(train), len(index.splits["val"])), "test" in index.splits
     stats = DatasetStats(*counts, size, False, index.multi_label, index.class_names, tested)
+    validated = {name for example in index.splits["val"] for name in example.label_names}
+    stats = replace(stats, unvalidated=frozenset(index.class_names) - validated)
     return replace(stats, simple=stats.small_and_many and _pixels_tell_classes(index))
 
 

@@ -104,6 +104,7 @@ CHECKS = (
         "Call the network with training=False, and use no statistic of the batch.",
     ),
     Check(classifier_checks.labels, "Restore the export's own labels.txt, or export again."),
+    Check(classifier_checks.decision, "Restore the export's own manifest, or export again."),
     Check(
         classifier_checks.signatures_agree,
         "Make every signature call the same preprocessing and the same network.",
@@ -121,7 +122,7 @@ CHECKS = (
     Check(
         quality_checks.baseline_classes,
         "Train on the baseline's classes. If its clients are ready for the change, pass "
-        "--skip baseline_classes.",
+        "--allow_new_classes where it only adds some, or else --skip baseline_classes.",
         "baseline",
     ),
     Check(

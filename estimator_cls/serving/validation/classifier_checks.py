@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from estimator_cls.estimator.receiver import DEFAULT_SIGNATURE
+from estimator_cls.metrics.decision import DecisionRule
 from estimator_cls.runs.manifest import LABELS_FILE, read_labels
 from estimator_cls.serving import example_api
 from estimator_cls.serving.answers import Tensors
@@ -13,7 +14,7 @@ from estimator_cls.serving.validation import sample_requests
 from estimator_cls.serving.validation.export import Export
 from estimator_cls.serving.validation.outcomes import Failed, Skipped, fail_if, listed
 
-__all__ = ["labels", "signatures_agree"]
+__all__ = ["decision", "labels", "signatures_agree"]
 
 # Flat images look the same after any resize or crop, so a file and its pixels must agree.
 _COLOURS = np.array([[230, 40, 20], [30, 200, 60], [10, 50, 240], [128, 128, 128], [0, 0, 0]])
@@ -34,6 +35,31 @@ def labels(export: Export) -> str:
         raise Skipped("no output is named probabilities or scores")
     fail_if(problem for answer in outputs for problem in _label_problems(names, answer, ours))
     return f"{len(names)} classes, as in the outputs"
+
+
+def decision(export: Export) -> str:
+    """Check that `unknown` and the chosen class follow the rules that the manifest states."""
+    info, rule = export.info, DecisionRule.stored_in(export.info)
+    if "unknown_rate" not in info and not rule.positives:
+        raise Skipped("the export has no `unknown` output, and no threshold for positive classes")
+    problems = []
+    for name in sorted(export.answered.keys() & {DEFAULT_SIGNATURE, "pixels"}):
+        given = export.canonical(export.answered[name].outputs)
+        if "unknown_rate" in info and not {"unknown", "novelty"} <= given.keys():
+            problems.append(f"{name} lacks unknown or novelty")
+            continue
+        expected = {key: given[key] for key in given.keys() & {"probabilities", "novelty"}}
+        if "unknown_rate" in info:
+            expected["unknown"] = given["novelty"] > 1
+        if rule.positives:
+            expected["class_ids"] = rule.class_ids(given["probabilities"])
+        problems += export.differences(name, expected, {key: given[key] for key in expected})
+    fail_if(problems)
+    rules = (
+        [f"unknown for {rate:.1%} of ordinary images"] if (rate := info.get("unknown_rate")) else []
+    )
+    rules += [f"positive from {info['positive_threshold']:.3g}"] if rule.positives else []
+    return ", and ".join(rules)
 
 
 def signatures_agree(export: Export) -> str:

@@ -1,14 +1,18 @@
 """A TFLite or ONNX file under test, and the checks that only such a file has."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
+from estimator_cls.data.index import Example
 from estimator_cls.data.pictures import pattern
 from estimator_cls.errors import InputError
+from estimator_cls.metrics.scores import Scores
 from estimator_cls.predictors.exported import RUNTIME_NAMES, EdgePredictor
-from estimator_cls.runs.edge_files import Description, format_of, read_description
+from estimator_cls.predictors.interface import Answers
+from estimator_cls.runs.edge_files import OUTPUT, Description, format_of, read_description
 from estimator_cls.serving.validation.options import ValidationOptions
 from estimator_cls.serving.validation.outcomes import Failed, Skipped
 
@@ -25,7 +29,8 @@ class EdgeFile:
         self.path = path
         self.options = options
         self.metrics: dict[str, float] = {}
-        self.pattern_answer: np.ndarray | None = None  # Set by the `requests` check.
+        self.scored: tuple[Sequence[Example], Scores] | None = None
+        self.pattern_answers: Answers = {}  # Set by the `requests` check.
         self._predictor: EdgePredictor | None = None
 
     @cached_property
@@ -52,9 +57,9 @@ class EdgeFile:
     @property
     def answer(self) -> np.ndarray:
         """The file's probabilities for the made-up pattern."""
-        if self.pattern_answer is None:
+        if not self.pattern_answers:
             raise Skipped("the file gave no answer")
-        return self.pattern_answer
+        return np.asarray(self.pattern_answers[OUTPUT][0])
 
     def load(self) -> None:
         """Load the file in its runtime."""
@@ -89,7 +94,7 @@ def load(file: EdgeFile) -> str:
 def requests(file: EdgeFile) -> str:
     """Check that the file answers a made-up image of the size that its manifest gives."""
     spec = file.predictor.spec
-    file.pattern_answer = file.predictor.run_pixels(pattern(spec.height, spec.width)[None])[0]
+    file.pattern_answers = file.predictor.answer_pixels(pattern(spec.height, spec.width)[None])
     return f"answers to {spec.height}x{spec.width} pixels, the size in its resize rule"
 
 
@@ -117,4 +122,8 @@ def recorded_answers(file: EdgeFile) -> str:
         raise Failed(f"it has {len(answer)} outputs, and {len(recorded)} were recorded")
     if not (difference := np.abs(answer - recorded).max()) <= tolerance:
         raise Failed(f"its answer differs from the recorded one by {difference:.3g}")
+    if (expected := file.manifest.pattern_novelty) is not None:
+        novelty = float(file.pattern_answers.get("novelty", [np.nan])[0])
+        if not abs(novelty - expected) <= tolerance * (1 + expected):
+            raise Failed(f"its novelty is {novelty:.4g}, and {expected:.4g} was recorded")
     return f"within {tolerance:g} of its answer at export"

@@ -1,14 +1,16 @@
 """A SavedModel under test, with the parts that the checks share, each read or run once."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from estimator_cls.compat.protos import meta_graph_pb2, types_pb2
+from estimator_cls.data.index import Example
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.receiver import DEFAULT_SIGNATURE
-from estimator_cls.metrics.decision import DecisionRule
+from estimator_cls.metrics.scores import Scores
 from estimator_cls.predictors import graph_model
 from estimator_cls.predictors.exported import SavedModelPredictor
 from estimator_cls.predictors.graph_model import GraphModel
@@ -51,6 +53,7 @@ class Export:
         self.path = path
         self.options = options
         self.metrics: dict[str, float] = {}  # On the user's data, once they are measured.
+        self.scored: tuple[Sequence[Example], Scores] | None = None
         self._model: GraphModel | None = None
 
     def load(self) -> None:
@@ -152,8 +155,8 @@ class Export:
 
     def differences(self, where: str, expected: Tensors, actual: Tensors) -> list[str]:
         """Describe how two sets of outputs differ, starting each line with `where`."""
-        thresholds = DecisionRule.stored_in(self.info).thresholds
-        found = answers.compare(expected, actual, self.options.tolerance, thresholds=thresholds)
+        edges = answers.decision_edges(self.info)
+        found = answers.compare(expected, actual, self.options.tolerance, **edges)
         return [f"{where}: {difference}" for difference in found]
 
     @cached_property

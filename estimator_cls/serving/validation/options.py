@@ -20,7 +20,7 @@ class ValidationOptions:
         tolerance: How far two float answers may differ.
         data: Labelled images to score the export on.
         split: The split of `data` to score. By default test, else val.
-        min_metrics: The worst acceptable value on `data`, by metric name.
+        min_metrics: The worst acceptable value by metric name, on `data` or else as recorded.
         baseline: The model in production. Worse metrics or other classes are refused.
         max_regression: How much worse than the baseline a metric may be.
         server: A live server to compare with over REST, as `http://host:8501`.
@@ -28,6 +28,10 @@ class ValidationOptions:
         model_name: The model's name on that server.
         push_to: A folder in which to publish a passing export as the next version.
         skip: The names of checks to waive.
+        min_images: How many images must remain, if training images were left out of `data`.
+        allow_new_classes: Let the export have more classes than the baseline.
+        paired: Count a loss against the baseline only if a paired test shows it.
+        max_doubt: With `paired`, the further loss in the main metric that must be ruled out.
     """
 
     serving_version: str = DEFAULT_SERVING_VERSION
@@ -42,3 +46,7 @@ class ValidationOptions:
     model_name: str = "model"
     push_to: Path | None = None
     skip: frozenset[str] = frozenset()
+    min_images: int = 30
+    allow_new_classes: bool = False
+    paired: bool = False
+    max_doubt: float = 0.05

@@ -1,4 +1,4 @@
-"""The exceptions that fail or skip a check. A check passes by returning a sentence."""
+"""How a check ends. It passes by returning a sentence, and fails or is skipped by raising."""
 
 from collections.abc import Iterable
 
@@ -9,6 +9,11 @@ _SHOWN = 5
 
 class Failed(Exception):
     """Raised by a check that finds the export at fault. The message says how."""
+
+    def __init__(self, message: str, remedy: str = "") -> None:
+        """A `remedy` takes the place of the check's usual one."""
+        super().__init__(message)
+        self.remedy = remedy
 
 
 class Skipped(Exception):

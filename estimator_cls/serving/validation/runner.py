@@ -10,7 +10,7 @@ from pathlib import Path
 
 from estimator_cls.errors import InputError, RunError, did_you_mean
 from estimator_cls.estimator.versions import latest_version, publish_version
-from estimator_cls.metrics.registry import METRICS
+from estimator_cls.metrics.registry import is_share
 from estimator_cls.predictors.labelled import scored_split
 from estimator_cls.predictors.status import ServingError
 from estimator_cls.runs.edge_files import FORMATS, format_of, require_packages
@@ -20,7 +20,11 @@ from estimator_cls.serving.op_lists import read_op_list
 from estimator_cls.serving.validation.checks import CHECKS, EDGE_CHECKS, Check
 from estimator_cls.serving.validation.options import ValidationOptions
 from estimator_cls.serving.validation.outcomes import Failed, Skipped
-from estimator_cls.serving.validation.quality_checks import ModelUnderTest, model_under_test
+from estimator_cls.serving.validation.quality_checks import (
+    ModelUnderTest,
+    check_metric_names,
+    model_under_test,
+)
 from estimator_cls.serving.validation.report import CheckResult, Report
 
 __all__ = ["CHECK_NAMES", "validate_export"]
@@ -50,6 +54,7 @@ def validate_export(model: str | Path, options: ValidationOptions | None = None)
     _check_options(options, path)
     report = Report(path, read_op_list(options.serving_version).tensorflow)
     with closing(model_under_test(path, options)) as export:
+        check_metric_names(export)
         for check in EDGE_CHECKS if path.is_file() else CHECKS:
             if check.option is None or getattr(options, check.option):
                 started = time.perf_counter()
@@ -70,9 +75,8 @@ def _run(check: Check, export: ModelUnderTest) -> CheckResult:
     except Skipped as reason:
         return CheckResult(check.name, "skipped", str(reason))
     except (Failed, ServingError, InputError) as error:
-        if isinstance(error, InputError) and check.name == "min_metric":
-            raise  # A mistyped metric. In every other check it means a damaged file.
-        return CheckResult(check.name, "failed", " ".join(str(error).split("\n")), check.remedy)
+        remedy = getattr(error, "remedy", "") or check.remedy
+        return CheckResult(check.name, "failed", " ".join(str(error).split("\n")), remedy)
 
 
 def _find(model: Path) -> Path:
@@ -97,12 +101,12 @@ def _check_options(options: ValidationOptions, path: Path) -> None:
             raise InputError(f"--skip: there is no check {name}.{did_you_mean(name, CHECK_NAMES)}")
         if name in _ESSENTIAL:
             raise InputError(f"--skip: {name} cannot be waived, as other checks depend on it.")
-    if options.min_metrics and options.data is None:
-        raise InputError("--min_metric needs --data, the labelled images to score the export on.")
+    if options.paired and not (options.baseline and options.data):
+        raise InputError("--paired needs --baseline, and --data to score both models on.")
     if (data := options.data) is not None and not data.select(scored_split(data, options.split)):
         raise InputError("--data has no images in that split. Choose another with --split.")
     for name, bound in options.min_metrics.items():
-        if name in METRICS and METRICS[name].is_share and bound >= 2:  # A percentage.
+        if is_share(name) and bound >= 2:  # A percentage.
             raise InputError(f"--min_metric {name}={bound:g}: write it from 0 to 1, such as 0.9.")
     if path.is_file() and (options.server or options.grpc_server):
         raise InputError(f"The server runs SavedModels, so it cannot be compared with {path}.")

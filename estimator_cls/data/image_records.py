@@ -1,0 +1,86 @@
+"""Which images a model has learnt from, and on which side of its run's split each one lay.
+
+An image is known by a short hash of its file's content, from which no picture can be made.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from estimator_cls import atomic
+from estimator_cls.data.index import Example
+from estimator_cls.errors import InputError, check_format_version
+from estimator_cls.runs.edge_files import Description
+from estimator_cls.runs.folder import RunFolder
+from estimator_cls.runs.manifest import TRAINED_ON_FILE
+from estimator_cls.runs.model_paths import StoredModel
+
+__all__ = ["content_hash", "example_mark", "read_sides", "trained_on", "write_hashes"]
+
+_FORMAT_VERSION = 1
+# A relabelled image is looked for under each class's mark, which with more would take too long.
+_MOST_TRIED_CLASSES = 100
+
+
+def content_hash(example: Example) -> str:
+    """Identify the whole image, whatever its path, label or box."""
+    return (example.image_digest or example.digest)[:12]
+
+
+def example_mark(split: str, digest: str, labels: tuple[int, ...], copy: int = 1) -> str:
+    """Hash an example's split, content and labels, as a run's `examples.json` lists it."""
+    return hashlib.sha256(f"{split} {digest} {labels} {copy}".encode()).hexdigest()[:16]
+
+
+def write_hashes(path: Path, lists: Mapping[str, Iterable[str]]) -> None:
+    """Write some named lists of content hashes."""
+    fields = {name: sorted(set(hashes)) for name, hashes in lists.items()}
+    atomic.write_text(path, json.dumps({"format_version": _FORMAT_VERSION, **fields}))
+
+
+def _read(path: Path, *names: str) -> list[set[str]]:
+    try:
+        fields = json.loads(path.read_bytes())
+        check_format_version(path, fields["format_version"], _FORMAT_VERSION)
+        return [set(fields[name]) for name in names]
+    except (LookupError, TypeError, json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{path} is damaged. Restore it from a copy, or train again.") from error
+
+
+def _marked(run: RunFolder, split: str, examples: Sequence[Example]) -> set[str]:
+    """Find the examples that were in a split of a run that has only its `examples.json`."""
+    (marks,), names = _read(run.examples_file, "ids"), run.read_labels()
+    numbers = {name: number for number, name in enumerate(names)}
+    others = [(number,) for number in range(len(names)) if len(names) <= _MOST_TRIED_CLASSES]
+
+    def listed(example: Example) -> bool:
+        own = tuple(sorted(numbers[name] for name in example.label_names if name in numbers))
+        return any(example_mark(split, example.digest, one) in marks for one in (own, *others))
+
+    return {content_hash(example) for example in examples if listed(example)}
+
+
+def read_sides(run: RunFolder, examples: Sequence[Example]) -> dict[str, str]:
+    """Say by content hash whether a run had an image in `train` or in `val`, if at all."""
+    if run.split_file.exists():
+        train, val = _read(run.split_file, "train", "val")
+    else:
+        train, val = (_marked(run, split, examples) for split in ("train", "val"))
+    return dict.fromkeys(val, "val") | dict.fromkeys(train, "train")
+
+
+def trained_on(model: StoredModel, examples: Sequence[Example]) -> set[str] | None:
+    """Hash the images that a model has learnt from, or return None if nothing records them.
+
+    For a run that has only its `examples.json`, they are just those among `examples`.
+    """
+    if model.kind == "edge_file":
+        carried = model.manifest()
+        if isinstance(carried, Description) and carried.trained_on is not None:
+            return set(carried.trained_on.split())
+    run = model.run
+    for file in (model.path / TRAINED_ON_FILE, *([run.trained_on_file] if run else [])):
+        if file.exists():
+            return _read(file, "images")[0]
+    return _marked(run, "train", examples) if run and run.examples_file.exists() else None

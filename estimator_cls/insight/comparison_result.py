@@ -1,0 +1,167 @@
+"""What `compare` reports, and its forms: a sentence, tables, JSON and a page."""
+
+import dataclasses
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from rich.console import RenderableType
+
+from estimator_cls.data.classes import some
+from estimator_cls.data.index import Example
+from estimator_cls.errors import counted
+from estimator_cls.metrics.paired import Difference
+from estimator_cls.metrics.registry import is_share, metric_title
+from estimator_cls.tables import table
+
+__all__ = ["ChangedImage", "ClassChange", "ComparedModel", "ModelComparison"]
+
+_FORMAT_VERSION = 1
+_SHOWN_CLASSES, _SHOWN_IMAGES = 30, 120
+
+
+@dataclass(frozen=True)
+class ComparedModel:
+    """One of the two models."""
+
+    path: str
+    step: int | None
+    size_bytes: int
+    # The median for one of the image files, decoding included.
+    latency_ms: float
+
+
+@dataclass(frozen=True)
+class ClassChange:
+    """One class's recall and precision, each as the old model's and the new one's."""
+
+    examples: int
+    recall: tuple[float | None, float | None]
+    precision: tuple[float | None, float | None]
+    # The paired test's verdict on the recall. Empty for a class that one model lacks.
+    verdict: str
+
+
+class ChangedImage(NamedTuple):
+    """An image that just one model gets right, with each one's classes."""
+
+    example: Example
+    old: list[str]
+    new: list[str]
+
+
+@dataclass(frozen=True)
+class ModelComparison:
+    """Two models on the same unseen images. `difference` has the metric and its interval."""
+
+    old: ComparedModel
+    new: ComparedModel
+    data: str
+    split: str
+    difference: Difference
+    # How many images one of the models was trained on.
+    left_out: int
+    per_class: dict[str, ClassChange]
+    added_classes: list[str]
+    dropped_classes: list[str]
+    fixed: Sequence[ChangedImage] = field(repr=False)
+    broken: Sequence[ChangedImage] = field(repr=False)
+
+    @property
+    def verdict(self) -> str:
+        """Whether the new model is "better" or "worse", or else "cannot tell"."""
+        return self.difference.verdict
+
+    def sentence(self) -> str:
+        """Put the verdict in words, with its figures and what would settle it."""
+        found = self.difference
+        scale, form, unit = (100, ".1f", "%") if is_share(found.metric) else (1, ".4f", "")
+        points = " points" if unit else ""
+        opening = {"cannot tell": "Cannot tell which is better"}.get(
+            self.verdict, f"The new model is {self.verdict}"
+        )
+        words = (
+            f"{opening}. {metric_title(found.metric)} went from {scale * found.old:{form}}{unit} "
+            f"to {scale * found.new:{form}}{unit} on {counted(found.images, 'unseen image')}; the "
+            f"95% interval of the change is {scale * found.low:+{form}} to "
+            f"{scale * found.high:+{form}}{points}."
+        )
+        if self.verdict != "cannot tell":
+            return words
+        gap = f"{scale * found.gap:{form}}{points}"
+        return f"{words} About {found.images_needed:,} images would settle a gap of {gap}."
+
+    def notes(self) -> list[str]:
+        """Say which images and classes the verdict does not cover."""
+        notes = []
+        if self.left_out:
+            notes.append(f"Left out {counted(self.left_out, 'image')} that a model was trained on.")
+        for verb, names in (("adds", self.added_classes), ("drops", self.dropped_classes)):
+            if names:
+                notes.append(f"The new model {verb} {some(names)}, which the verdict leaves out.")
+        return notes
+
+    def class_rows(self) -> list[list[str]]:
+        """Word each class's figures, with the largest fall in recall first."""
+
+        def change(old: float | None, new: float | None) -> str:
+            return " to ".join("-" if value is None else f"{value:.1%}" for value in (old, new))
+
+        def fall(own: ClassChange) -> float:
+            old, new = own.recall
+            return -2 if old is None or new is None else new - old
+
+        return [
+            [name, f"{own.examples:,}", change(*own.recall), own.verdict, change(*own.precision)]
+            for name, own in sorted(self.per_class.items(), key=lambda row: fall(row[1]))
+        ]
+
+    def tables(self) -> Iterator[RenderableType]:
+        """Yield the lines and tables that `compare` prints."""
+        models = [
+            [f"{word}: {own.path}", f"{own.size_bytes / 1e6:.1f}", f"{own.latency_ms:.1f}"]
+            for word, own in (("Old", self.old), ("New", self.new))
+        ]
+        rows = self.class_rows()
+        yield from (table(["Model", "Size, MB", "Latency, ms"], models), "")
+        yield table(["Class", "Images", "Recall", "Verdict", "Precision"], rows[:_SHOWN_CLASSES])
+        if len(rows) > _SHOWN_CLASSES:
+            yield f"The page has all {len(rows):,} classes."
+        yield from ("", *self.notes())
+        changed = f"{len(self.fixed):,} fixed, {len(self.broken):,} broken"
+        yield from (f"Images of {self.data} ({self.split}): {changed}.", self.sentence())
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return what `compare --json` writes, which docs/retraining.md describes."""
+        found, unsettled = self.difference, self.verdict == "cannot tell"
+        return {
+            "format_version": _FORMAT_VERSION,
+            "verdict": self.verdict,
+            "sentence": self.sentence(),
+            "metric": found.metric,
+            "old": {**dataclasses.asdict(self.old), "value": found.old},
+            "new": {**dataclasses.asdict(self.new), "value": found.new},
+            "difference": found.new - found.old,
+            "interval": [found.low, found.high],
+            "images_needed": found.images_needed if unsettled else None,
+            "data": self.data,
+            "split": self.split,
+            "examples": found.images,
+            "left_out": self.left_out,
+            "added_classes": self.added_classes,
+            "dropped_classes": self.dropped_classes,
+            "per_class": {name: dataclasses.asdict(own) for name, own in self.per_class.items()},
+            "fixed": [image.example.id for image in self.fixed],
+            "broken": [image.example.id for image in self.broken],
+        }
+
+    def to_json(self, indent: int | None = None) -> str:
+        """Return `to_dict` as JSON, on one line unless `indent` is given."""
+        return json.dumps(self.to_dict(), indent=indent, allow_nan=False)
+
+    def html(self) -> str:
+        """Render a page with the images that were fixed and broken."""
+        from estimator_cls.insight.pages import render
+
+        return render("comparison", result=self, most=_SHOWN_IMAGES)

@@ -1,0 +1,75 @@
+"""Finds several shots of one object by their embeddings, and deals whole groups into folds."""
+
+from collections.abc import Hashable, Iterable
+
+import numpy as np
+
+__all__ = ["deal_folds", "label_kinds", "near_groups", "near_pairs", "unit_length"]
+
+_CELLS_PER_BLOCK = 2**23
+_NEIGHBOURS = 20
+_NEAR = 0.3
+
+
+def unit_length(vectors: np.ndarray) -> np.ndarray:
+    """Scale each row to a length of 1. A row of zeros stays as it is."""
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-6)
+
+
+def label_kinds(labels: Iterable[Hashable]) -> np.ndarray:
+    """Number the images' sets of labels in one column, which `near_pairs` takes for `targets`."""
+    numbers: dict[Hashable, int] = {}
+    return np.array([[numbers.setdefault(own, len(numbers))] for own in labels])
+
+
+def near_pairs(embeddings: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """List, as [pairs, 2], images of the same labels that are far nearer than other neighbours.
+
+    Each image sets its own scale, so a class of look-alikes does not become one object. `targets`
+    has a row for each image, which is the same for the same labels.
+    """
+    count = len(embeddings)
+    if (neighbours := min(_NEIGHBOURS, count // 4)) < 2:
+        return np.empty((0, 2), int)
+    points = unit_length(np.asarray(embeddings, np.float32))
+    points -= points.mean(axis=0)  # Or rounding would swamp the distances between look-alikes.
+    squares, step = np.square(points).sum(axis=1), max(_CELLS_PER_BLOCK // count, 1)
+    nearest, distances = np.empty((count, neighbours), int), np.empty((count, neighbours))
+    for rows in (slice(top, top + step) for top in range(0, count, step)):
+        block = squares[rows, None] + squares - 2 * points[rows] @ points.T
+        np.fill_diagonal(block[:, rows], np.inf)
+        nearest[rows] = block.argpartition(neighbours - 1, axis=1)[:, :neighbours]
+        distances[rows] = np.take_along_axis(block, nearest[rows], axis=1).clip(0)
+    reach = distances.max(axis=1)
+    first, rank = np.nonzero(distances < _NEAR * np.minimum(reach[:, None], reach[nearest]))
+    pairs = np.unique(np.sort(np.column_stack([first, nearest[first, rank]]), axis=1), axis=0)
+    return np.asarray(pairs[(targets[pairs[:, 0]] == targets[pairs[:, 1]]).all(axis=1)])
+
+
+def near_groups(
+    embeddings: np.ndarray, targets: np.ndarray, groups: np.ndarray | None = None
+) -> np.ndarray:
+    """Number the images so that near pairs, and members of the given `groups`, share a number."""
+    from scipy import sparse
+
+    count, pairs = len(embeddings), near_pairs(embeddings, targets)
+    if groups is not None:
+        _, firsts, numbers = np.unique(groups, return_index=True, return_inverse=True)
+        pairs = np.vstack([pairs, np.column_stack([np.arange(count), firsts[numbers]])])
+    links = sparse.coo_array((np.ones(len(pairs)), pairs.T), (count, count))
+    return np.asarray(sparse.csgraph.connected_components(links, directed=False)[1])
+
+
+def deal_folds(groups: np.ndarray, targets: np.ndarray, folds: int, seed: int = 0) -> np.ndarray:
+    """Give each image a fold. A group stays in one, and each class is spread over them evenly."""
+    rarity = 1 / targets.sum(axis=0).clip(1)
+    classes = (targets * rarity).argmax(axis=1)  # Of several labels, the rarest counts.
+    _, firsts, numbers, sizes = np.unique(groups, True, True, True)
+    held, chosen = np.zeros((targets.shape[1], folds)), np.empty(len(firsts), int)
+    totals, shuffled = np.zeros(folds), np.random.default_rng(seed).permutation(len(firsts))
+    for group in shuffled[np.argsort(-sizes[shuffled], kind="stable")]:
+        own = held[classes[firsts[group]]]
+        chosen[group] = fold = np.lexsort((totals, own))[0]
+        own[fold] += sizes[group]
+        totals[fold] += sizes[group]
+    return chosen[numbers]

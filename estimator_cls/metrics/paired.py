@@ -1,0 +1,118 @@
+"""Whether one model is better than another, from their answers on the same images."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from estimator_cls.estimator.monitor import higher_is_better
+from estimator_cls.metrics.registry import metric_class, metric_value
+from estimator_cls.metrics.scores import Scores
+
+__all__ = ["Difference", "paired_difference"]
+
+_Z = 1.959963984540054
+# With the 80th percentile added: four times in five, that many standard errors show a real gap.
+_Z_WITH_POWER = _Z + 0.8416
+_SMALLEST_GAP = 0.01
+_SWAPS, _FEWEST_SWAPS, _WORK = 999, 199, 2e7
+
+
+class Difference(NamedTuple):
+    """One metric of two models, and the 95% interval of the new one's minus the old one's."""
+
+    metric: str
+    old: float
+    new: float
+    low: float
+    high: float
+    images: int
+
+    @property
+    def gains(self) -> tuple[float, float]:
+        """The interval, turned so that above 0 is better."""
+        return (self.low, self.high) if higher_is_better(self.metric) else (-self.high, -self.low)
+
+    @property
+    def verdict(self) -> Literal["better", "worse", "cannot tell"]:
+        """What the interval says of the new model."""
+        least, most = self.gains
+        return "better" if least > 0 else "worse" if most < 0 else "cannot tell"
+
+    @property
+    def gap(self) -> float:
+        """The gap that more images would be asked to show: the one seen, or at least a point."""
+        return max(abs(self.new - self.old), _SMALLEST_GAP)
+
+    @property
+    def images_needed(self) -> int:
+        """About how many such images would show a real `gap` four times in five."""
+        error = (self.high - self.low) / (2 * _Z)
+        needed = max(self.images * (_Z_WITH_POWER * error / self.gap) ** 2, self.images)
+        unit = 10 ** max(math.floor(math.log10(needed)) - 1, 0)
+        return int(math.ceil(needed / unit) * unit)
+
+
+def _outcomes(scores: Scores, metric: str, class_names: Sequence[str]) -> np.ndarray | None:
+    """The yes-or-no outcomes that a metric is the mean of, if both models count the same ones."""
+    if metric == "accuracy":
+        return scores.right
+    if metric.startswith("recall:"):
+        column = list(class_names).index(metric_class(metric) or "")
+        return np.asarray(scores.predicted[scores.targets[:, column], column])
+    return None
+
+
+def _share_interval(old: np.ndarray, new: np.ndarray) -> tuple[float, float]:
+    """Join Bonett and Price's interval with that of McNemar's exact test.
+
+    The first allows for disagreements that were not seen; the second keeps false verdicts under 5%.
+    """
+    count, gained, lost = len(old), int((new & ~old).sum()), int((old & ~new).sum())
+    centre, changed = (gained - lost) / (count + 2), (gained + lost + 2) / (count + 2)
+    reach = _Z * math.sqrt((changed - centre**2) / (count + 2))
+    ends = [
+        special.betaincinv(gained, lost + 1, 0.025) if gained else 0,
+        special.betaincinv(gained + 1, lost, 0.975) if lost else 1,
+    ]
+    low, high = (float(2 * end - 1) * (gained + lost) / count for end in ends)
+    return max(min(centre - reach, low), -1), min(max(centre + reach, high), 1)
+
+
+def _chance_gap(old: Scores, new: Scores, metric: str, class_names: Sequence[str]) -> float:
+    """The gap that 5% of trials exceed when each image's two answers are swapped at random."""
+
+    def mixed(own: Scores, other: Scores, swapped: np.ndarray) -> float:
+        scores = Scores(
+            np.where(swapped, other.probabilities, own.probabilities),
+            own.targets,
+            own.rule,
+            own.ap_method,
+            predicted=np.where(swapped, other.predicted, own.predicted),
+        )
+        return metric_value(scores, metric, class_names)
+
+    dice, trials = (
+        np.random.default_rng(0),
+        np.clip(_WORK / old.targets.size, _FEWEST_SWAPS, _SWAPS),
+    )
+    swaps = (dice.random((len(old.targets), 1)) < 0.5 for _ in range(int(trials)))
+    gaps = np.abs([mixed(new, old, swapped) - mixed(old, new, swapped) for swapped in swaps])
+    # A little more, so that a gap that merely ties with it gives no verdict.
+    return float(np.quantile(np.nan_to_num(gaps, nan=1), 0.95, method="higher")) + 1e-9
+
+
+def paired_difference(
+    old: Scores, new: Scores, metric: str, class_names: Sequence[str]
+) -> Difference:
+    """Compare one metric, which both must have. The rows and columns of the two are the same."""
+    before, after = (metric_value(scores, metric, class_names) for scores in (old, new))
+    outcomes = _outcomes(old, metric, class_names), _outcomes(new, metric, class_names)
+    if outcomes[0] is not None and outcomes[1] is not None:
+        low, high = _share_interval(outcomes[0], outcomes[1])
+    else:
+        reach = _chance_gap(old, new, metric, class_names)
+        low, high = after - before - reach, after - before + reach
+    return Difference(metric, before, after, low, high, len(old.targets))

@@ -1,0 +1,92 @@
+"""Two models on the same images: those that neither has learnt from, in the classes of both."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from estimator_cls.data.classes import some
+from estimator_cls.data.image_records import content_hash, trained_on
+from estimator_cls.data.index import Example
+from estimator_cls.errors import InputError, counted
+from estimator_cls.metrics.scores import Scores
+from estimator_cls.predictors.interface import Predictor
+from estimator_cls.predictors.labelled import score_examples
+from estimator_cls.runs.model_paths import StoredModel
+
+__all__ = ["Paired", "Unseen", "paired_with", "unseen_by", "within_classes"]
+
+
+class Unseen(NamedTuple):
+    """The examples that some models have not learnt from."""
+
+    examples: list[Example]
+    left_out: int
+    # The models that do not say what they learnt from.
+    unrecorded: list[StoredModel]
+
+    @property
+    def note(self) -> str:
+        """Say what was left out, and what could not be known. Empty if there is nothing to say."""
+        notes = [f"{counted(self.left_out, 'training image')} left out"] if self.left_out else []
+        notes += [f"{model.path} has no record of its training images" for model in self.unrecorded]
+        return "; ".join(notes)
+
+
+class Paired(NamedTuple):
+    """Two models' scores, with the same rows and the same columns."""
+
+    examples: Sequence[Example]
+    class_names: tuple[str, ...]
+    old: Scores
+    new: Scores
+
+
+def unseen_by(models: Sequence[StoredModel], examples: Sequence[Example]) -> Unseen:
+    """Leave out every example whose file one of the models was trained on."""
+    records = [trained_on(model, examples) for model in models]
+    learnt = set[str]().union(*filter(None, records))
+    kept = [example for example in examples if content_hash(example) not in learnt]
+    unrecorded = [model for model, own in zip(models, records, strict=True) if own is None]
+    return Unseen(kept, len(examples) - len(kept), unrecorded)
+
+
+def within_classes(
+    examples: Sequence[Example], class_names: Sequence[str], multi_label: bool
+) -> dict[int, Example]:
+    """Take other classes' labels off, by position. A single-label example goes with its label."""
+    known, kept = set(class_names), {}
+    for at, example in enumerate(examples):
+        if (own := tuple(name for name in example.label_names if name in known)) or multi_label:
+            kept[at] = dataclasses.replace(example, label_names=own)
+    return kept
+
+
+def paired_with(
+    old: Predictor,
+    new: Scores,
+    new_names: Sequence[str],
+    examples: Sequence[Example],
+    known: Mapping[str, np.ndarray] | None = None,
+) -> Paired:
+    """Score `old` beside `new`'s scores of the examples. An answer of an added class is wrong.
+
+    `known` has probabilities that `old` gave earlier, by digest.
+    """
+    if old.rule.multi_label != new.rule.multi_label:
+        raise InputError("Only one of the two models is multi-label. Give two of a kind.")
+    shared = tuple(name for name in new_names if name in old.class_names)
+    kept = within_classes(examples, shared, new.rule.multi_label)
+    if not any(example.label_names for example in kept.values()):
+        raise InputError(
+            f"No image is of a class that both models have ({some(shared) or 'there is none'})."
+        )
+    chosen = list(kept.values())
+    scores = score_examples(old, chosen, "Scoring the older model", known=known)
+    return Paired(
+        [examples[at] for at in kept],
+        shared,
+        scores.subset(np.arange(len(chosen)), [old.class_names.index(name) for name in shared]),
+        new.subset(np.array(list(kept)), [list(new_names).index(name) for name in shared]),
+    )

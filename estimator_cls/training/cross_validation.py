@@ -1,0 +1,136 @@
+"""Scores the run's recipe on every training and validation image, each from a fit without it."""
+
+import contextlib
+import dataclasses
+import logging
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import keras
+import numpy as np
+
+from estimator_cls.data.index import DataIndex, Example
+from estimator_cls.data.sampling import spread
+from estimator_cls.data.splits import hold_out
+from estimator_cls.metrics.decision import DecisionRule
+from estimator_cls.metrics.intervals import bootstrap_intervals, wilson_interval
+from estimator_cls.metrics.neighbours import deal_folds, near_groups
+from estimator_cls.metrics.registry import class_metrics, decision_metrics, measure
+from estimator_cls.metrics.scores import Scores
+from estimator_cls.models.classifier import Classifier
+from estimator_cls.models.recipe import HeadStage, RidgeStage
+from estimator_cls.models.ridge import Labels, Ridge, standardisation
+from estimator_cls.runs.folder import CrossValidation, RunFolder
+from estimator_cls.runs.manifest import read_manifest
+from estimator_cls.runs.model_paths import find_export
+from estimator_cls.training.estimator_specs import run_estimator
+from estimator_cls.training.evidence import labels_of
+from estimator_cls.training.input_fns import InputFns
+from estimator_cls.training.measuring import load_classifier
+from estimator_cls.training.plan import Plan, plan_stages
+from estimator_cls.training.stored_answers import read_split_answers
+
+__all__ = ["cross_validate"]
+
+_log = logging.getLogger(__name__)
+# A closed form costs the cube of its images, so a large validation split gives a sample.
+_MOST_SOLVED_VAL = 1000
+
+
+def _solved(
+    plan: Plan, features: np.ndarray, labels: Labels, folds: np.ndarray
+) -> Iterator[Scores]:
+    """Answer each fold in closed form, with a decision rule that was fitted on the others."""
+    centre, scale = standardisation(features)
+    features -= centre
+    features *= scale
+    ridge = Ridge(features @ features.T, dataclasses.replace(labels, groups=folds))
+    logits, targets = ridge.fit(plan.config.train.ridge_penalty or 1).held_out, labels.targets
+    for held in (folds == fold for fold in np.unique(folds)):
+        rule = DecisionRule.fitted(logits[~held], targets[~held], labels.multi_label)
+        if rate_targets := plan.model.rate_targets:
+            rule = rule.meeting(rate_targets, logits[~held], targets[~held])
+        yield Scores(rule.probabilities(logits[held]), targets[held], rule, plan.model.ap_method)
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Keep a fold's evaluations and exports, which nobody can use, out of the log."""
+    logging.disable(logging.INFO)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _trained(
+    plan: Plan, index: DataIndex, pool: Sequence[Example], groups: np.ndarray, folds: np.ndarray
+) -> Iterator[Scores]:
+    """Run the recipe again for each fold, which takes no part in choosing that run's best step."""
+    config = plan.config.model_copy(deep=True)
+    config.export.exporters, config.plugins.exporters = ("best",), ()
+    grouped = [dataclasses.replace(e, group=str(own)) for e, own in zip(pool, groups, strict=True)]
+    for number, fold in enumerate(numbers := np.unique(folds), 1):
+        _log.info("Training fold %d of %d.", number, len(numbers))
+        test, rest = (
+            [grouped[at] for at in np.flatnonzero((folds == fold) == held)]
+            for held in (True, False)
+        )
+        train, val = hold_out(rest, config.data.val_fraction, config.train.seed)
+        own = dataclasses.replace(index, splits={"train": train, "val": val, "test": test})
+        own_plan = dataclasses.replace(plan, config=config, stages=plan_stages(config, len(train)))
+        with tempfile.TemporaryDirectory(prefix="estimator-cls-") as folder, _quietly():
+            run_estimator(own_plan, own, run := RunFolder(Path(folder)), (), time.monotonic())
+            scores = read_split_answers(run, read_manifest(find_export(folder)), own)["test"].scores
+        yield scores
+
+
+def cross_validate(
+    plan: Plan, index: DataIndex, run: RunFolder, blocks: Sequence[keras.Layer]
+) -> CrossValidation:
+    """Deal the images into `train.folds` folds, with groups and near shots whole, and score each.
+
+    `run` has finished. `blocks` are the network's, if they were loaded.
+    """
+    model, config, train, val = plan.model, plan.config, index.splits["train"], index.splits["val"]
+    solved = isinstance(plan.stages[0], RidgeStage) and run.checkpoints.steps()[-1] == 1
+    positions = {
+        "train": np.arange(len(train)),
+        "val": spread(len(val), _MOST_SOLVED_VAL if solved else len(val)),
+    }
+    pool = [*train, *(val[at] for at in positions["val"])]
+    labels = labels_of(pool, len(model.class_names), model.multi_label, config.data)
+    groups, inputs = labels.groups, InputFns(plan, index)
+    if isinstance(plan.stages[0], HeadStage):
+        intact = solved and blocks  # Tuning changes them in place.
+        classifier = Classifier(model, blocks=blocks) if intact else load_classifier(plan, model)
+        embeddings = np.concatenate(
+            [inputs.embeddings(classifier, *own) for own in positions.items()]
+        )
+        groups = near_groups(embeddings, labels.targets, groups)
+    folds = deal_folds(groups, labels.targets, config.train.folds or 2, config.train.seed)
+    if solved:
+        features = np.concatenate([inputs.features(classifier, *own) for own in positions.items()])
+        parts = list(_solved(plan, features, labels, folds))
+    else:
+        parts = list(_trained(plan, index, pool, groups, folds))
+
+    probabilities, targets, predicted = (
+        np.concatenate([getattr(part, name) for part in parts])
+        for name in ("probabilities", "targets", "predicted")
+    )
+    scores = Scores(probabilities, targets, parts[0].rule, model.ap_method, predicted=predicted)
+
+    def figures(rows: np.ndarray) -> dict[str, float]:
+        some = scores.subset(rows)
+        return measure(some) | decision_metrics(some) | class_metrics(some, model.class_names)
+
+    in_fold_order = groups[np.argsort(folds, kind="stable")]
+    intervals = bootstrap_intervals(figures, in_fold_order, len(model.class_names))
+    # A bootstrap of answers that are nearly all right is too sure of itself.
+    ends = (*intervals["accuracy"], *wilson_interval(int(scores.right.sum()), len(pool)))
+    intervals["accuracy"] = min(ends), max(ends)
+    metrics = figures(np.arange(len(pool)))
+    return CrossValidation(folds=len(parts), images=len(pool), metrics=metrics, intervals=intervals)
