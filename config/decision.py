@@ -48,7 +48,7 @@ class DecisionConfig(Section):
         (), description="The classes that a target is about. For multi-label data, empty means all."
     )
     confidence: float = Field(
-        0.8,
+        0.9,
         ge=0.5,
         lt=1,
         description="How likely a target must be to hold on new images. More costs false alarms.",

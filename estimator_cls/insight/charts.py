@@ -5,17 +5,20 @@ Importing matplotlib would take longer than all the rest of a report.
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+import numpy as np
 
 from estimator_cls.data.sampling import spread
 from estimator_cls.metrics.calibration import Bin
 from estimator_cls.metrics.intervals import wilson_interval
-from estimator_cls.metrics.registry import METRICS
+from estimator_cls.metrics.operating_points import TradeOff
+from estimator_cls.metrics.registry import is_share, metric_title
 from estimator_cls.runs.folder import HistoryRow
 
-__all__ = ["Chart", "learning_curves", "reliability_chart"]
+__all__ = ["Chart", "learning_curves", "reliability_chart", "trade_off_chart"]
 
 _MOST_POINTS = 300
 _MOST_DOTS = 40
@@ -98,9 +101,7 @@ def _curve(history: Sequence[HistoryRow], metric: str, best_step: int) -> Chart 
         return None
     last = max(best_step, *(row["step"] for row in history), 1)
     x = Axis(0, last, max(_round_step(last), 1), 50, 470)
-    known = METRICS.get(metric)
-    title = known.title if known else metric.capitalize()
-    chart = Chart(title, "step", x, y := _value_axis(values, bool(known and known.is_share)))
+    chart = Chart(metric_title(metric), "step", x, y := _value_axis(values, is_share(metric)))
     for split, own in points.items():
         if own:
             kept = [*(own[at] for at in spread(len(own) - 1, _MOST_POINTS)), own[-1]]
@@ -142,4 +143,22 @@ def reliability_chart(before: Sequence[Bin], after: Sequence[Bin]) -> Chart:
         Series("before calibration", "before", dots=dots(before)),
         Series("as exported", "val", dots=dots(after), bars=bars),
     ]
+    return chart
+
+
+def trade_off_chart(curves: Mapping[str, TradeOff], threshold: float, by_precision: bool) -> Chart:
+    """Chart recall against false alarms or precision, with a dot where `threshold` lies.
+
+    `curves` has one or two sets of images by their names, each with positives and negatives.
+    """
+    x, y = Axis(0, 1, 0.2, 50, 470, True), Axis(0, 1, 0.2, 290, 20, True)
+    across = "precision" if by_precision else "false alarms among the negatives"
+    chart = Chart("Positives caught", across, x, y)
+    for (name, curve), style in zip(curves.items(), ("val", "train_eval"), strict=False):
+        thresholds, hits, alarms = curve
+        costs = hits / (hits + alarms) if by_precision else alarms / alarms[-1]
+        points = list(zip(map(x, costs.tolist()), map(y, (hits / hits[-1]).tolist()), strict=True))
+        line = [*(points[at] for at in spread(len(points) - 1, _MOST_POINTS)), points[-1]]
+        chosen = points[min(int(np.sum(thresholds > threshold)), len(points) - 1)]
+        chart.series.append(Series(name, style, line, [(*chosen, 5)]))
     return chart

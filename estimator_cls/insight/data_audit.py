@@ -1,6 +1,7 @@
 """Runs an audit on the features that training caches."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -18,7 +19,7 @@ from estimator_cls.insight.duplicates import Fingerprints
 from estimator_cls.insight.findings import Findings, find_copies, with_feature_findings
 from estimator_cls.insight.label_errors import Features
 from estimator_cls.models.networks.catalogue import has_convolutions
-from estimator_cls.models.recipe import VECTORS
+from estimator_cls.models.recipe import Readout
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.training.data_source import load_index
 from estimator_cls.training.evidence import candidates, sample_of, widest
@@ -59,8 +60,11 @@ def _cached_features(
     config: Config,
     examples: Sequence[Example],
     trained_on: Sequence[Example],
-) -> Features:
-    """Get features through training's cache, which has training images in its own precision."""
+) -> list[Features]:
+    """Get the embeddings and, if the classifier pools more, each block's mean and deviation.
+
+    They come through training's cache, which has training images in its own precision.
+    """
     from estimator_cls.models.features.extractor import Extractor, Pass
 
     extractor = Extractor(classifier, config.data, config.train.seed, config.project.cache_dir)
@@ -74,21 +78,25 @@ def _cached_features(
             rows = extractor.rows([examples[at] for at in positions], wanted, "New features")
             parts.append((chosen, rows))
     *grid, width = classifier.shape_at(classifier.full_depth)
-    if classifier.spec.readout:  # It begins with the embedding.
-        width = VECTORS["mean"] * classifier.network.width
+    columns = [np.arange(width)]
+    if readout := classifier.spec.readout:
+        pooled = Readout(readout.blocks, "mean" if readout.pooling == "mean" else "deviation")
+        vectors = columns[0].reshape(readout.vectors, -1)
+        wanted_readouts = dict.fromkeys([Readout(readout.blocks[-1:], "mean"), pooled])
+        columns = [vectors[own.within(readout)].ravel() for own in wanted_readouts]
     # A WILDCAT head's features are whole maps, of which few fit in memory.
     step = max(2**24 // classifier.bytes_at(classifier.full_depth), 1)
 
-    def features(positions: np.ndarray) -> np.ndarray:
-        result = np.empty((len(positions), width), np.float32)
+    def features(read: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        result = np.empty((len(positions), len(read)), np.float32)
         for chosen, rows in parts:
             own = np.flatnonzero(chosen[positions])
             for some in (own[at : at + step] for at in range(0, len(own), step)):
-                taken = rows[places[positions[some]]][..., :width]
+                taken = rows[places[positions[some]]][..., read]
                 result[some] = taken.mean(tuple(range(1, len(grid) + 1)))
         return result
 
-    return features
+    return [functools.partial(features, read) for read in columns]
 
 
 def audit_data(

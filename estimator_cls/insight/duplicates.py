@@ -3,6 +3,7 @@
 A network's features would also join different photos of one thing, and would cost a pass.
 """
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from PIL import Image
+from scipy import ndimage
 from scipy.cluster.hierarchy import DisjointSet
 
 from estimator_cls import cache
@@ -33,6 +35,10 @@ _FORMAT_VERSION = 1
 _COARSE_LIMIT, _COLOUR_LIMIT, _ROUNDING = 3.0, 4.0, 0.6
 # The difference between copies, as a share of their fine detail.
 _DETAIL_SHARE = 0.3
+# At this side, copies differ by fine noise, which smoothing removes. Look-alikes differ in patches.
+_CONFIRMED_SIDE, _SMOOTHING = 96, 3.0
+# What may be left of the difference after that: some levels, and a share of what there was.
+_PATCH_LIMIT, _NOISE_SHARE = 0.4, 0.2
 _CANDIDATES = 8
 _BLOCK, _CHUNK = 1024, 64
 
@@ -91,6 +97,24 @@ def _are_copies(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return same_colour & (_rms(cells[0] - cells[1]) <= _ROUNDING + _DETAIL_SHARE * detail)
 
 
+def _grey(example: Example) -> Image.Image:
+    with open_image(read_encoded(example), example.megapixels) as image:
+        grey = upright_rgb(image).convert("L")
+    grey.thumbnail((8 * _CONFIRMED_SIDE,) * 2)
+    return grey
+
+
+def _confirmed(*images: Image.Image) -> bool:
+    """Whether two grey images with like fingerprints are still the same at a higher resolution."""
+    width, height = np.min([image.size for image in images], axis=0).tolist()
+    size = min(width, _CONFIRMED_SIDE), min(height, _CONFIRMED_SIDE)
+    first, second = (np.asarray(own.resize((width, height)).resize(size), float) for own in images)
+    whole, patches = _rms(
+        np.stack([first - second, ndimage.gaussian_filter(first - second, _SMOOTHING)])
+    )
+    return bool(patches <= _PATCH_LIMIT + _NOISE_SHARE * whole)
+
+
 def _close_pairs(coarse: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Positions of rows within `_COARSE_LIMIT`, from one block of distances at a time.
 
@@ -122,10 +146,13 @@ def duplicate_groups(examples: Sequence[Example], fingerprints: Fingerprints) ->
     blocks = np.array_split(np.arange(len(distinct)), math.ceil(len(distinct) / _BLOCK))
     coarse = np.concatenate([_cells(prints[block]).mean(axis=(2, 4)) for block in blocks])
     joined = DisjointSet(example.digest for example in distinct)
+    grey = functools.lru_cache(4 * _CHUNK)(lambda at: _grey(distinct[at]))
     for first, second in _close_pairs(coarse.reshape(len(distinct), -1)):
         copies = _are_copies(prints[first], prints[second])
-        for one, other in zip(first[copies], second[copies], strict=True):
-            joined.merge(distinct[one].digest, distinct[other].digest)
+        for one, other in zip(first[copies].tolist(), second[copies].tolist(), strict=True):
+            digests = distinct[one].digest, distinct[other].digest
+            if not joined.connected(*digests) and _confirmed(grey(one), grey(other)):
+                joined.merge(*digests)
     groups = defaultdict(list)
     for position, example in enumerate(examples):
         groups[joined[example.digest]].append(position)

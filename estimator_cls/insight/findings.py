@@ -1,7 +1,7 @@
 """What an audit finds in some labelled images."""
 
 import functools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from estimator_cls.data.index import DataIndex, Example
 from estimator_cls.insight.duplicates import Fingerprints, duplicate_groups
 from estimator_cls.insight.label_errors import Features, second_opinions
 from estimator_cls.insight.outliers import OUTLYING, strangeness
+from estimator_cls.metrics.neighbours import MOST_IMAGES, label_kinds, near_groups
 
 __all__ = ["Findings", "LabelIssue", "Outlier", "find_copies", "with_feature_findings"]
 
@@ -45,6 +46,8 @@ class Findings:
     outliers: Sequence[Outlier] | None = None
     # The network whose features were used, in words.
     features: str = ""
+    # Groups that seem to show one object, and lie in several splits. Copies are in `leaks`.
+    near_leaks: Sequence[Sequence[int]] | None = None
 
     @functools.cached_property
     def examples(self) -> Sequence[Example]:
@@ -86,6 +89,7 @@ class Findings:
             "Groups of copies": self.duplicates,
             "Conflicting labels": self.conflicts,
             "Leaks between splits": self.leaks,
+            "Near shots in splits": self.near_leaks,
             "Outliers": self.outliers,
             "Tiny classes": self.tiny_classes,
         }
@@ -117,6 +121,7 @@ class Findings:
             "duplicates": ids(self.duplicates or ()),
             "conflicts": ids(self.conflicts),
             "leaks": ids(self.leaks),
+            "near_leaks": ids(self.near_leaks or ()),
             "outliers": [
                 {"id": self.examples[at].id, "split": self.splits[at], "score": round(score, 2)}
                 for at, score in self.outliers or ()
@@ -130,13 +135,30 @@ def find_copies(index: DataIndex, fingerprints: Fingerprints) -> Findings:
     return Findings(index, duplicate_groups(index.select("all"), fingerprints))
 
 
-def with_feature_findings(findings: Findings, features: Features, source: str) -> Findings:
-    """Add the label issues and the outliers, the most suspect first."""
+def _near_leaks(findings: Findings, features: Features) -> list[Sequence[int]] | None:
+    examples, splits = findings.examples, findings.splits
+    if len(set(splits)) < 2 or len(examples) > MOST_IMAGES:
+        return None
+    kinds, groups = label_kinds(example.labels for example in examples), defaultdict(list)
+    for at, number in enumerate(near_groups(features(np.arange(len(examples))), kinds).tolist()):
+        groups[number].append(at)
+    copies = {tuple(group) for group in findings.leaks}
+    parted = (group for group in groups.values() if len({splits[at] for at in group}) > 1)
+    return [group for group in parted if tuple(group) not in copies]
+
+
+def with_feature_findings(
+    findings: Findings, readouts: Sequence[Features], source: str
+) -> Findings:
+    """Add the label issues and the outliers, the most suspect first, and the near shots.
+
+    The first of the `readouts` gives the embeddings. Any others may judge the labels instead.
+    """
     index, examples, issues = findings.index, findings.examples, []
-    names = index.class_names
+    names, features = index.class_names, readouts[0]
     if len(names) > 1 or index.multi_label:
         copies = findings.duplicates or ()
-        opinions = second_opinions(features, examples, copies, len(names), index.multi_label)
+        opinions = second_opinions(readouts, examples, copies, len(names), index.multi_label)
         sizes = Counter(label for example in examples for label in example.labels)
         issues = [
             LabelIssue(at, tuple(names[label] for label in labels), score)
@@ -152,4 +174,5 @@ def with_feature_findings(findings: Findings, features: Features, source: str) -
         label_issues=sorted(issues, key=lambda issue: -issue.score),
         outliers=sorted(outliers, key=lambda outlier: -outlier.score),
         features=source,
+        near_leaks=_near_leaks(findings, features),
     )

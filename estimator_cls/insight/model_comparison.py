@@ -81,7 +81,7 @@ def _changed(pair: Paired, chosen: np.ndarray) -> list[ChangedImage]:
     def said(scores: Scores, row: int) -> list[str]:
         return list(itertools.compress(pair.class_names, scores.predicted[row]))
 
-    rows = np.flatnonzero(chosen)
+    rows = np.flatnonzero(chosen).tolist()
     return [ChangedImage(pair.examples[at], said(pair.old, at), said(pair.new, at)) for at in rows]
 
 

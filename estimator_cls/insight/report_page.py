@@ -10,14 +10,18 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from estimator_cls.config import Config
 from estimator_cls.insight.breakdown import class_rows, confident_mistakes, confusion_of
-from estimator_cls.insight.charts import learning_curves, reliability_chart
+from estimator_cls.insight.charts import Chart, learning_curves, reliability_chart, trade_off_chart
 from estimator_cls.insight.findings import Findings
 from estimator_cls.insight.pages import render
 from estimator_cls.metrics.calibration import confidence_cuts, reliability_bins
+from estimator_cls.metrics.decision import DecisionRule
 from estimator_cls.metrics.intervals import wilson_interval
-from estimator_cls.metrics.registry import METRICS
+from estimator_cls.metrics.operating_points import target_in_words, trade_off
+from estimator_cls.metrics.registry import METRICS, decision_metrics, is_share, metric_title
+from estimator_cls.models.decisions import read_held_out
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import Manifest
+from estimator_cls.training.cautions import cautions
 from estimator_cls.training.stored_answers import SplitAnswers
 
 if TYPE_CHECKING:
@@ -26,7 +30,7 @@ if TYPE_CHECKING:
 __all__ = ["RunReport"]
 
 _SPLIT_NAMES = {"test": "test", "val": "validation"}
-_MISTAKES = 12
+_MISTAKES, _STRANGEST, _TARGETS = 12, 6, 6
 _PLOTTED_BINS = 10
 # The bootstrap goes class by class, and on more than this it would hold up the end of a run.
 _QUICK_CLASSES, _QUICK_CELLS = 12, 20_000
@@ -81,6 +85,9 @@ class RunReport:
             headlines=self._headlines(),
             curves=learning_curves(history, self.config.train.monitor or "accuracy", step),
             details=split and self._details(split),
+            cautions=list(cautions(index, self.answers, info)) if split else [],
+            targets=self._targets(),
+            folds=self._folds(),
             config_text=self.run.config_file.read_text("utf-8"),
         )
 
@@ -103,18 +110,52 @@ class RunReport:
                 headlines.append(Headline(title, right / count, interval, count))
         return headlines
 
+    def _targets(self) -> list[tuple[str, Chart]]:
+        """Describe the first few recall or precision targets, each with its trade-off."""
+        info, step, saved = self.manifest.info, self.manifest.step, self.run.checkpoints
+        if not (targets := info.get("rate_targets", [])[:_TARGETS]):
+            return []
+        answers = {}
+        if step in saved.steps():
+            logits, truth = read_held_out(saved.prefix(step))
+            answers["held-out"] = DecisionRule.stored_in(info).probabilities(logits), truth
+        if test := self.answers.get("test"):
+            answers["test"] = test.scores.probabilities, test.scores.targets
+        described = []
+        for target in targets:
+            classes = [self.findings.index.class_names.index(name) for name in target["classes"]]
+            curves = {name: trade_off(*own, classes) for name, own in answers.items()}
+            drawn = {name: c for name, c in curves.items() if c.hits[-1] and c.false_alarms[-1]}
+            chart = trade_off_chart(drawn, target["threshold"], target["kind"] == "precision")
+            described.append((target_in_words(target), chart))
+        return described
+
+    def _folds(self) -> list[Headline]:
+        if not (found := self.run.read_summary().get("cross_validation")):
+            return []
+        return [
+            Headline(metric_title(name), found["metrics"][name], interval, found["images"])
+            for name, interval in found["intervals"].items()
+            if is_share(name)
+        ]
+
     def _details(self, split: str) -> dict[str, object]:
         """Break one split down. The test split is best, as validation chose the model."""
-        scores, names = self.answers[split].scores, self.findings.index.class_names
+        (examples, scores), names = self.answers[split], self.findings.index.class_names
         after, truth = scores.probabilities, (scores.targets, scores.rule.multi_label)
         both = scores.rule.uncalibrated(after), after
         cuts = confidence_cuts(scores.confidence(), scores.right)
+        rates = decision_metrics(scores)
+        novelty = () if scores.novelty is None else scores.novelty.tolist()
+        unknown = [pair for pair in zip(examples, novelty, strict=False) if pair[1] > 1]
         return {
             "split": _SPLIT_NAMES[split],
             "images": len(scores.right),
             "split_size": len(self.findings.index.splits[split]),
             "wrong": int((~scores.right).sum()),
             "metrics": {m.title: m.shown(m.compute(scores)) for m in METRICS.values()},
+            "rates": {metric_title(name): value for name, value in rates.items()},
+            "strangest": sorted(unknown, key=lambda pair: -pair[1])[:_STRANGEST],
             "classes": class_rows(scores, names),
             "confusion": None if scores.rule.multi_label else confusion_of(scores, names),
             "mistakes": confident_mistakes(self.answers[split], names, _MISTAKES),

@@ -4,11 +4,14 @@ from collections.abc import Hashable, Iterable
 
 import numpy as np
 
-__all__ = ["deal_folds", "label_kinds", "near_groups", "near_pairs", "unit_length"]
+__all__ = ["MOST_IMAGES", "deal_folds", "label_kinds", "near_groups", "near_pairs", "unit_length"]
 
+# Every pair is compared, which beyond this would take longer than a minute.
+MOST_IMAGES = 50_000
 _CELLS_PER_BLOCK = 2**23
-_NEIGHBOURS = 20
-_NEAR = 0.3
+# Two images are near if their squared distance is under this share of that to the tenth neighbour
+# of either. With more neighbours, look-alikes from one batch pass for one object.
+_NEIGHBOURS, _NEAR = 10, 0.35
 
 
 def unit_length(vectors: np.ndarray) -> np.ndarray:

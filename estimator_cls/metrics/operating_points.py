@@ -83,6 +83,7 @@ def rate_targets(
                 f"{flag} takes a level for each class only on multi-label data. Give one number, "
                 "and name the classes with --positive."
             )
+        levels: dict[tuple[int, ...], float]
         if isinstance(level, dict):
             levels = {(number(name, flag),): own for name, own in level.items()}
         elif level and multi_label:

@@ -128,7 +128,7 @@ def class_metrics(scores: Scores, class_names: Sequence[str]) -> dict[str, float
     return {
         f"{kind}:{class_names[at]}": float(values[at])
         for kind, values in zip(_BY_CLASS, figures, strict=True)
-        for at in np.flatnonzero(scores.targets.any(axis=0))
+        for at in np.flatnonzero(scores.targets.any(axis=0)).tolist()
     }
 
 
@@ -136,7 +136,7 @@ def decision_metrics(scores: Scores) -> dict[str, float]:
     """Compute the `TARGET_METRICS` and the share of unknown images, where they can be known."""
     found = {} if scores.novelty is None else {UNKNOWN_RATE: float((scores.novelty > 1).mean())}
     if positives := list(scores.rule.positives):
-        true, said = (own[:, positives].any(axis=1) for own in (scores.targets, scores.predicted))
+        true, said = (own[:, positives].sum(1) > 0 for own in (scores.targets, scores.predicted))
         shares = zip(TARGET_METRICS, (said[true], true[said], said[~true]), strict=True)
         found |= {name: float(marks.mean()) for name, marks in shares if len(marks)}
     return found

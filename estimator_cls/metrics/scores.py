@@ -65,7 +65,7 @@ class Scores:
         """Keep some images, and perhaps only some classes, in a new order. Decisions stay."""
         columns = list(range(self.targets.shape[1]) if classes is None else classes)
         positives = tuple(at for at, own in enumerate(columns) if own in self.rule.positives)
-        cells = np.ix_(rows, columns)
+        cells = np.ix_(rows, np.array(columns, int))
         return Scores(
             self.probabilities[cells],
             self.targets[cells],

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-__all__ = ["PENALTIES", "Labels", "Ridge", "RidgeFit", "standardisation"]
+__all__ = ["PENALTIES", "Labels", "Ridge", "RidgeFit", "platt_scaling", "standardisation"]
 
 # In units of one image's squared length.
 PENALTIES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
@@ -103,7 +103,7 @@ class Ridge:
             residuals[groups] = np.linalg.solve(blocks, dual[groups])
         answers = labels.targets - residuals / self._roots - 0.5
         targets, weights = labels.targets[judged], labels.weights[judged]
-        gain, offsets = _platt_scaling(answers[judged], targets, weights, labels.multi_label)
+        gain, offsets = platt_scaling(answers[judged], targets, weights, labels.multi_label)
         logits, dual = gain * answers + offsets, gain * dual * self._roots
         if labels.multi_label:  # Counted per label that is given, as most cells are easy zeros.
             wrong = ((logits[judged] > 0) != targets).sum() / (2 * targets.sum() or 1)
@@ -131,7 +131,7 @@ def _cross_entropy(
     return -(targets * logs).sum(axis=1), np.exp(logs) - targets
 
 
-def _platt_scaling(
+def platt_scaling(
     answers: np.ndarray, targets: np.ndarray, weights: np.ndarray, multi_label: bool
 ) -> tuple[float, np.ndarray]:
     """Find the gain and each class's offset under which `answers` are the likeliest logits.

@@ -14,7 +14,7 @@ from estimator_cls.data.sampling import spread
 from estimator_cls.data.splits import hold_out
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.distributed.worker_group import current_group
-from estimator_cls.metrics.neighbours import label_kinds, near_pairs
+from estimator_cls.metrics.neighbours import MOST_IMAGES, label_kinds, near_pairs
 from estimator_cls.models.classifier import Classifier
 from estimator_cls.models.features.extractor import Pass
 from estimator_cls.training.data_source import previous_run
@@ -24,8 +24,6 @@ from estimator_cls.training.plan import Plan
 __all__ = ["with_shots_together"]
 
 _log = logging.getLogger(__name__)
-# Every pair is compared, which beyond this would take longer than a minute.
-_MOST_IMAGES = 50_000
 # Each test image costs a pass that training does not need, so a sample stands for them.
 _TEST_IMAGES = 48
 
@@ -66,7 +64,7 @@ def with_shots_together(plan: Plan, index: DataIndex, blocks: Sequence[keras.Lay
     It returns `index` itself if nothing changes. `blocks` are the frozen network's.
     """
     pool, test = [*index.splits["train"], *index.splits["val"]], index.splits.get("test", ())
-    if len(pool) > _MOST_IMAGES:
+    if len(pool) > MOST_IMAGES:
         return index
     tested = [test[at] for at in spread(len(test), _TEST_IMAGES)]
     examples = [*pool, *tested]
@@ -88,8 +86,8 @@ def with_shots_together(plan: Plan, index: DataIndex, blocks: Sequence[keras.Lay
     for word, own in (("validation", index.splits["val"]), (sample, tested)):
         if ids := [example.id for example in own if example.digest in leaked]:
             _log.warning(
-                "%d of %d %s images look like other shots of training images, which flatters the "
-                "score: %s. `estimator-cls audit` shows them all.",
+                "%d of %d %s images are unusually like a training image: %s. If they show the same "
+                "object or batch, the score is flattered. `estimator-cls audit` shows them.",
                 len(ids),
                 len(own),
                 word,

@@ -25,7 +25,7 @@ def audited(features, labels, classes, copies=(), multi_label=False):
     rows = [np.atleast_1d(own).tolist() for own in labels]
     examples = [example(at, own, [names[c] for c in own]) for at, own in enumerate(rows)]
     index = DataIndex("made up", names, multi_label, {"train": examples})
-    return with_feature_findings(Findings(index, copies), features.__getitem__, "made up")
+    return with_feature_findings(Findings(index, copies), [features.__getitem__], "made up")
 
 
 def copies_in(folder):
