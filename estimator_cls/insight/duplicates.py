@@ -108,11 +108,12 @@ def _confirmed(*images: Image.Image) -> bool:
     """Whether two grey images with like fingerprints are still the same at a higher resolution."""
     width, height = np.min([image.size for image in images], axis=0).tolist()
     size = min(width, _CONFIRMED_SIDE), min(height, _CONFIRMED_SIDE)
-    first, second = (np.asarray(own.resize((width, height)).resize(size), float) for own in images)
-    whole, patches = _rms(
-        np.stack([first - second, ndimage.gaussian_filter(first - second, _SMOOTHING)])
-    )
-    return bool(patches <= _PATCH_LIMIT + _NOISE_SHARE * whole)
+    alike = [own.resize((width, height)) for own in images]
+    difference = np.subtract(*(np.asarray(own.resize(size), float) for own in alike))
+    whole, patches = _rms(np.stack([difference, ndimage.gaussian_filter(difference, _SMOOTHING)]))
+    # At pure black or white, noise goes one way only, and smoothing leaves it.
+    clipped = np.isin(alike, (0, 255)).mean()
+    return bool(patches <= _PATCH_LIMIT + (_NOISE_SHARE + clipped) * whole)
 
 
 def _close_pairs(coarse: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -38,15 +38,17 @@ def near_pairs(embeddings: np.ndarray, targets: np.ndarray) -> np.ndarray:
     points -= points.mean(axis=0)  # Or rounding would swamp the distances between look-alikes.
     squares, step = np.square(points).sum(axis=1), max(_CELLS_PER_BLOCK // count, 1)
     nearest, distances = np.empty((count, neighbours), int), np.empty((count, neighbours))
+    kinds, spans = label_kinds(row.tobytes() for row in targets), np.empty(count)
     for rows in (slice(top, top + step) for top in range(0, count, step)):
         block = squares[rows, None] + squares - 2 * points[rows] @ points.T
+        spans[rows] = block.max(axis=1, where=kinds[rows] == kinds.T, initial=0)
         np.fill_diagonal(block[:, rows], np.inf)
         nearest[rows] = block.argpartition(neighbours - 1, axis=1)[:, :neighbours]
         distances[rows] = np.take_along_axis(block, nearest[rows], axis=1).clip(0)
-    reach = distances.max(axis=1)
+    reach = np.minimum(distances.max(axis=1), spans)  # Or a small class would be one object.
     first, rank = np.nonzero(distances < _NEAR * np.minimum(reach[:, None], reach[nearest]))
     pairs = np.unique(np.sort(np.column_stack([first, nearest[first, rank]]), axis=1), axis=0)
-    return np.asarray(pairs[(targets[pairs[:, 0]] == targets[pairs[:, 1]]).all(axis=1)])
+    return np.asarray(pairs[kinds[pairs[:, 0], 0] == kinds[pairs[:, 1], 0]])
 
 
 def near_groups(

@@ -33,8 +33,13 @@ class NoveltyModel(NamedTuple):
     means: np.ndarray
 
     @classmethod
-    def fitted(cls, embeddings: np.ndarray, targets: np.ndarray, most_means: int) -> Self:
-        """Fit on some images. Classes that are small, or beyond `most_means`, share one mean."""
+    def fitted(
+        cls, embeddings: np.ndarray, targets: np.ndarray, most_means: int, like: int = 0
+    ) -> Self:
+        """Fit on some images. Classes that are small, or beyond `most_means`, share one mean.
+
+        The number of axes sets the distances' scale, so a fold keeps as many as `like` images do.
+        """
         points = unit_length(np.asarray(embeddings, np.float64))
         points -= (centre := points.mean(axis=0))
         _, kinds, sizes = np.unique(
@@ -47,7 +52,8 @@ class NoveltyModel(NamedTuple):
         if rest.any():
             members.append(rest)
             means.append(points[rest].mean(axis=0) if rest.sum() >= _FEWEST else 0 * centre)
-        axes = _shrinking_axes(points - np.array(means)[np.argmax(members, axis=0)])
+        residuals = points - np.array(means)[np.argmax(members, axis=0)]
+        axes = _shrinking_axes(residuals, min((like or len(points)) // _FEWEST, MOST_AXES))
         whitened = means - means @ axes @ axes.T
         return cls(*(np.asarray(part, np.float32) for part in (centre, axes, whitened)))
 
@@ -74,10 +80,10 @@ class NoveltyModel(NamedTuple):
         return tf.sqrt(squared(points - nearest) + _NOISE**2)
 
 
-def _shrinking_axes(residuals: np.ndarray) -> np.ndarray:
+def _shrinking_axes(residuals: np.ndarray, most: int) -> np.ndarray:
     """Find A, such that x - x A A' has along each main axis the variance that the others have."""
     count, width = residuals.shape
-    kept = min(MOST_AXES, count // _FEWEST, width // 2)
+    kept = min(most, count // 2, width // 2)
     # The smaller of the two products has the same spectrum.
     spectrum, turns = np.linalg.eigh(
         residuals @ residuals.T if count < width else residuals.T @ residuals
@@ -93,7 +99,7 @@ def held_out_distances(embeddings: np.ndarray, targets: np.ndarray, most_means: 
     folds, found = deal_folds(near_groups(embeddings, targets), targets, _FOLDS), [np.empty(0)]
     for held in (folds == fold for fold in np.unique(folds)):
         if (~held).sum() >= _FEWEST:
-            model = NoveltyModel.fitted(embeddings[~held], targets[~held], most_means)
+            model = NoveltyModel.fitted(embeddings[~held], targets[~held], most_means, len(folds))
             found.append(model.distances(embeddings[held]))
     return np.concatenate(found)
 

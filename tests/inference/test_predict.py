@@ -46,7 +46,7 @@ def test_bad_files_keep_their_rows_and_no_cell_is_a_formula(trained_run, mixed, 
 
 
 def test_npz_rows_line_up_and_load_without_pickle(trained_run, mixed, tmp_path):
-    with open_run(trained_run).restored() as (classifier, _):
+    with open_run(trained_run).restored() as (classifier, *_):
         layer, shape = classifier.output_layer(0), classifier.shape_at(1)
     options = {"logits": True, "embeddings": True, "batch_size": 1}
     written = api.predict(trained_run, mixed, tmp_path / "a.npz", **options)

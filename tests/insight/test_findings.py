@@ -9,7 +9,7 @@ from estimator_cls.data.index import DataIndex
 from estimator_cls.data.loading import load_data
 from estimator_cls.insight import duplicates
 from estimator_cls.insight.findings import Findings, find_copies, with_feature_findings
-from estimator_cls.insight.label_errors import _Ridge
+from estimator_cls.insight.label_errors import _Ridge, second_opinions
 from tests.insight.scenes import example, scene
 
 
@@ -40,11 +40,12 @@ def test_left_out_answers_are_those_of_fitting_again_without_the_example():
     ridge = _Ridge(
         features.__getitem__, [example(at, [c]) for at, c in enumerate(labels)], everyone, 3
     )
-    (answers,) = ridge.left_out(everyone, [0.3])
+    answers, _ = ridge.left_out(everyone)
     inputs, targets = ridge._inputs(everyone), np.eye(3)[labels]
     for at in everyone:
         weighted = inputs.T * ridge._weights * (everyone != at)
-        kernel = np.linalg.solve(weighted @ inputs + 0.3 * np.eye(33), weighted @ targets)
+        gram = weighted @ inputs + ridge._penalty * np.eye(33)
+        kernel = np.linalg.solve(gram, weighted @ targets)
         np.testing.assert_allclose(answers[at], inputs[at] @ kernel, atol=1e-8)
 
 
@@ -141,6 +142,25 @@ def test_pages_with_one_layout_and_other_words_are_not_copies(tmp_path):
         page.save(tmp_path / f"{number}.png")
     page.resize((150, 200)).save(tmp_path / "scan.jpg")
     assert copies_in(tmp_path) == [{"11.png", "scan.jpg"}]
+
+
+def test_look_alike_parts_are_not_copies(tmp_path):
+    pattern = np.where(np.arange(300) % 100 < 30, 60, 170)[:, None]
+    for seed in range(12):
+        patches = np.random.default_rng(seed).normal(0, 2.5, (8, 8)).astype("float32")
+        pixels = pattern + np.asarray(Image.fromarray(patches).resize((300, 300)))
+        (part := Image.fromarray(pixels.astype("uint8"))).save(tmp_path / f"{seed}.png")
+    part.resize((150, 150)).save(tmp_path / "half.jpg")
+    assert copies_in(tmp_path) == [{"11.png", "half.jpg"}]
+
+
+def test_the_read_out_that_tells_the_classes_apart_judges_the_labels():
+    features, truth = clusters(200, 4)
+    blind = np.random.default_rng(1).normal(size=(200, 16)).astype("float32")
+    wide = np.tile(features, 40)  # Wider than the fit takes whole.
+    examples = [example(at, [(c + (at == 9)) % 4]) for at, c in enumerate(truth)]
+    opinions = second_opinions([blind.__getitem__, wide.__getitem__], examples, (), 4, False)
+    assert [opinion.labels for opinion in opinions] == [(c,) for c in truth]
 
 
 def test_many_blank_frames_are_one_group(tmp_path):

@@ -72,7 +72,7 @@ def test_the_example_trains_and_outlives_its_files(tmp_path, capsys):
     moved = run.rename(tmp_path / "moved")
     saved = open_run(moved)
     assert len(load_index(saved.config).select("all")) == 30
-    with saved.restored() as (classifier, _):
+    with saved.restored() as (classifier, *_):
         assert classifier.shape_at(classifier.full_depth) == (16,)
 
     for file in moved.glob("model_files/plugins/*.py"):  # Reading an export runs none of them.
