@@ -157,7 +157,7 @@ def trade_off_chart(curves: Mapping[str, TradeOff], threshold: float, by_precisi
     for (name, curve), style in zip(curves.items(), ("val", "train_eval"), strict=False):
         thresholds, hits, alarms = curve
         costs = hits / (hits + alarms) if by_precision else alarms / alarms[-1]
-        points = list(zip(map(x, costs.tolist()), map(y, (hits / hits[-1]).tolist()), strict=True))
+        points = [(x(a), y(b)) for a, b in np.column_stack([costs, hits / hits[-1]]).tolist()]
         line = [*(points[at] for at in spread(len(points) - 1, _MOST_POINTS)), points[-1]]
         chosen = points[min(int(np.sum(thresholds > threshold)), len(points) - 1)]
         chart.series.append(Series(name, style, line, [(*chosen, 5)]))

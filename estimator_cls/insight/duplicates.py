@@ -112,7 +112,7 @@ def _confirmed(*images: Image.Image) -> bool:
     difference = np.subtract(*(np.asarray(own.resize(size), float) for own in alike))
     whole, patches = _rms(np.stack([difference, ndimage.gaussian_filter(difference, _SMOOTHING)]))
     # At pure black or white, noise goes one way only, and smoothing leaves it.
-    clipped = np.isin(alike, (0, 255)).mean()
+    clipped = np.isin(np.array(alike), (0, 255)).mean()
     return bool(patches <= _PATCH_LIMIT + (_NOISE_SHARE + clipped) * whole)
 
 

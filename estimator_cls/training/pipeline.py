@@ -131,7 +131,7 @@ def train_run(
                 summary = _finish(plan, index, run, results)
                 if more := on_finished(run, plan.config, index):
                     summary = _write_summary(run, index, {**summary, **more})
-                for warning in summary["warnings"]:
+                for warning in summary.get("warnings", ()):
                     _log.warning("%s", warning)
                 _log.info("Finished in %.1f s.", time.monotonic() - started_at)
             return run.path, group.from_chief(summary)

@@ -27,8 +27,8 @@ def small_model():
 def test_no_private_name_stands_outside_compat():
     private = re.compile(
         r"tensorflow\.(lite\.)?(python|core)|keras(_hub)?\.src|tf\.__internal__|vars\(\w+\)\["
-        r"|(?<!self)(?<!cls)(?<!os)(?<=[\w)\]])\._(?!_|replace\b|runtime\b|state_key|kept_steps"
-        r"|recipe\b|(owns_)?verifier\b)[a-z]"
+        r"|(?<!self)(?<!cls)(?<!os)(?<=[\w)\]])\._(?!_|replace\b|asdict\b|runtime\b|state_key"
+        r"|kept_steps|recipe\b|(owns_)?verifier\b)[a-z]"
     )
     folders = ("estimator_cls", "config", "hooks", "exporters")
     files = [file for folder in folders for file in (ROOT / folder).rglob("*.py")]

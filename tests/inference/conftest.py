@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from estimator_cls import api
 from estimator_cls.config import Config
@@ -31,10 +31,9 @@ def ten_images(image_folder, tmp_path_factory):
     for number, pair in enumerate(pairs):
         colour, label = pair.split()[0], pair.split()[-1]
         (root / label).mkdir(exist_ok=True)
-        shutil.copy(
-            image_folder / "train" / colour / f"{number // 2 * 2}.png",
-            root / label / f"{number}.png",
-        )
+        with Image.open(image_folder / "train" / colour / f"{number // 2 * 2}.png") as image:
+            # Mirrored, since the gate leaves out what a model was trained on.
+            ImageOps.mirror(image).save(root / label / f"{number}.png")
     return root
 
 

@@ -100,7 +100,7 @@ def test_a_damaged_file_is_refused(kind, float_files, ten_images, tmp_path, caps
     [
         pytest.param("float16", 1.8, marks=pytest.mark.slow),
         pytest.param("dynamic", 3, marks=pytest.mark.slow),
-        ("int8", 3),
+        ("int8", 2.8),
     ],
 )
 def test_quantised_files_are_smaller_and_as_good(

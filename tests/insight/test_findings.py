@@ -34,6 +34,16 @@ def copies_in(folder):
     return [{findings.examples[at].id for at in group} for group in findings.duplicates]
 
 
+def test_shots_that_are_no_copies_are_found_across_a_split():
+    features, labels = clusters(90, 3)
+    features[87:] = features[:3] + np.random.default_rng(1).normal(0, 0.02, (3, 32))
+    examples = [example(at, [label], [f"c{label}"]) for at, label in enumerate(labels.tolist())]
+    splits = {"train": examples[:80], "test": examples[80:]}
+    index = DataIndex("made up", ("c0", "c1", "c2"), False, splits)
+    found = with_feature_findings(Findings(index, [[0, 87]]), [features.__getitem__], "made up")
+    assert (found.leaks, found.near_leaks) == ([[0, 87]], [[1, 88], [2, 89]])
+
+
 def test_left_out_answers_are_those_of_fitting_again_without_the_example():
     features, labels = clusters(25, 3)
     everyone = np.arange(25)

@@ -147,4 +147,4 @@ def test_a_listed_metric_shows_in_training_evaluate_and_the_report(train, monkey
     assert shown in (result.model_dir / "report.html").read_text()
     assert evaluate.main([f"--model={result.model_dir}"]) == 0
     assert shown in capsys.readouterr().out
-    assert api.evaluate(result.model_dir).metrics.keys() == METRICS.keys()
+    assert api.evaluate(result.model_dir).metrics.keys() == {*METRICS, "unknown_rate"}

@@ -1,5 +1,6 @@
 """Ways to break an export, and the check that must notice each."""
 
+import json
 import shutil
 
 import keras
@@ -34,6 +35,14 @@ def function(body, *specs, **kwargs):
 
 def written(name, change):
     return lambda path: (path / name).write_bytes(change((path / name).read_bytes()))
+
+
+def claiming(**rule):
+    def change(text):
+        manifest = json.loads(text)
+        return json.dumps(manifest | {"model": manifest["model"] | rule}).encode()
+
+    return written(MANIFEST_FILE, change)
 
 
 def graph(edit):
@@ -179,6 +188,8 @@ BROKEN = [
     ("signatures_agree", "pixels against", rebuilt(save_classifier, fault="pixels"), set()),
     ("signatures_agree", "classify against", rebuilt(save_classifier, fault="classify"), set()),
     ("signatures_agree", "logits do not", rebuilt(save_classifier, fault="inspect"), set()),
+    ("decision", "lacks unknown", claiming(unknown_rate=0.05), set()),
+    ("decision", "class_ids", claiming(positive_ids=[1], positive_threshold=1e-6), set()),
     ("recorded_answers", "probabilities", other_weights, set()),
     ("recorded_answers", "Cannot read", written(ANSWERS_FILE, lambda data: data[:99]), set()),
 ]

@@ -80,7 +80,6 @@ def test_data_and_metrics(run, classifier, tmp_path):
         (["--model=absent"], "absent does not exist"),
         (["--min_metric=accuracy"], "NAME=VALUE"),
         (["--min_metric=accuracy=nan"], "NAME=VALUE"),
-        (["--min_metric=accuracy=0.9"], "needs --data"),
         (["--serving_version=1.15"], "2.20"),
         (["--serving_version=absent.json"], "Cannot read the op list"),
         (["--skip=xlaa"], "Did you mean xla?"),

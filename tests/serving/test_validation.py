@@ -76,18 +76,20 @@ def test_a_good_export_passes_every_check(classifier, colours, built_in):
         grpc_server=built_in.grpc_address,
         model_name="m",
     )
-    assert result == dict.fromkeys(CHECK_NAMES, "passed")
+    assert result == dict.fromkeys(CHECK_NAMES, "passed") | {"decision": "skipped"}
 
 
 def test_renamed_inputs_and_outputs(tmp_path, colours):
     names = {"image_bytes": "photo", "probabilities": "scores", "class_ids": "classes"}
     export = save_classifier(tmp_path / "1", names=names)
-    assert set(statuses(export, data=colours).values()) == {"passed"}
+    others = statuses(export, data=colours)
+    assert others.pop("decision") == "skipped" and set(others.values()) == {"passed"}
 
 
 def test_a_foreign_export_skips_what_needs_our_files(scalers):
     skipped = {name for name, status in statuses(scalers[1]).items() if status != "passed"}
-    assert skipped == {"manifest", "warmup", "labels", "signatures_agree", "recorded_answers"}
+    ours = {"manifest", "warmup", "labels", "signatures_agree", "decision", "recorded_answers"}
+    assert skipped == ours
     assert not failures(scalers[1])
 
 

@@ -153,7 +153,7 @@ def test_the_weekly_loop(run, cells, tiny, command, tmp_path):
     data = shutil.copytree(cells, tmp_path / "cells")
     write_cells(data / "train", TINTS, range(100, 130))
     write_cells(data / "test", ["wet"], range(1000, 1020))
-    (data / "train/sound/0.png").rename(data / "train/defective/corrected.png")
+    (data / "train/defective/0.png").rename(data / "train/sound/corrected.png")
     settings = [f"--set={key}={value}" for key, value in tiny.items()]
     flags = [f"--data={data}", f"--model_dir={second}", f"--previous={first}", "--seed=7"]
     status, said = command("train", *flags, *settings)
@@ -170,7 +170,8 @@ def test_the_weekly_loop(run, cells, tiny, command, tmp_path):
     assert all(image in page.read_text() for image in found["fixed"] + found["broken"])
 
     gate = ["validate", f"--model={second}", f"--data={data}", f"--baseline={serving}"]
-    gate += ["--paired", "--max_doubt=0.15", f"--push_to={serving}"]
+    # With so few positives, the recall target's threshold moves the accuracy by several points.
+    gate += ["--paired", "--max_regression=0.2", f"--push_to={serving}"]
     status, said = command(*gate)
     assert status == 1 and "--allow_new_classes" in said and len(list(serving.iterdir())) == 1
     status, said = command(*gate, "--allow_new_classes")
@@ -200,9 +201,9 @@ def test_a_useless_model_and_a_class_without_test_images_are_warned_of(tiny, com
 def test_shots_of_one_object_stay_on_one_side_or_are_warned_of(tiny, command, tmp_path):
     def shoot(folder, name, thing, shot):
         pixels = np.asarray(scene([thing, len(name)], TINTS[name], (32, 32)), float)
-        noisy = pixels + np.random.default_rng([thing, shot]).normal(0, 0.5, pixels.shape)
+        pixels += np.random.default_rng([thing, shot]).normal(0, 0.5, pixels.shape)
         (folder / name).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(noisy.clip(0, 255).astype("uint8")).save(
+        Image.fromarray(pixels.clip(0, 255).astype("uint8")).save(
             folder / name / f"{thing}-{shot}.png"
         )
 
@@ -219,7 +220,7 @@ def test_shots_of_one_object_stay_on_one_side_or_are_warned_of(tiny, command, tm
     things = [example.id.rpartition("-")[0] for example in val]
     assert things and all(things.count(thing) == 3 for thing in things)
     command("audit", f"--model={tmp_path}/r", f"--data={data}", f"--output={tmp_path}/a.json")
-    found = json.loads((tmp_path / "a.json").read_text())["near_leaks"]
+    found = json.loads((tmp_path / "a.json").read_text())["leaks"]
     assert [len(group) for group in found] == [4, 4]
 
 

@@ -118,9 +118,9 @@ def test_no_image_goes_through_the_network_twice(measured, image_folder, tmp_pat
     monkeypatch.setattr(Extractor, "_extract", counting)
     with pytest.raises(Killed):
         measured(hooks=[KillAt(1)])
-    assert counts == [36, 9]
+    assert counts == [36, 9, 9]  # The test images are searched for near shots.
     result = measured()
-    assert counts == [36, 9] and result.summary["steps"] == 1
+    assert counts == [36, 9, 9] and result.summary["steps"] == 1
     assert measured(epochs=1).summary["steps"] > 1  # A run that did not tune can be continued.
 
 

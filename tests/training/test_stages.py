@@ -144,7 +144,7 @@ def test_two_devices_with_renamed_outputs_in_an_awkward_folder(train, image_fold
         )
     assert result.summary["final"]["step"] == 8
     answer = served(result.final_export, "", [image_folder / "val/red/0.png"], "photo")
-    assert set(answer) == {"scores", "class_ids", "class_names"}
+    assert set(answer) == {"scores", "class_ids", "class_names", "novelty", "unknown"}
 
 
 def test_multi_label_data_trains_and_validates(train, image_folder, tmp_path):

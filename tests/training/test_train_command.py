@@ -129,6 +129,7 @@ def test_the_signatures(trained_run, image_folder):
         with pytest.raises(Exception, match="16"):
             model.run("pixels", {"image": np.zeros((1, 20, 20, 3), "float32")})
     outputs = {"probabilities": [-1, 3], "class_ids": [-1], "class_names": [-1]}
+    outputs |= {"novelty": [-1], "unknown": [-1]}
     assert shapes == {
         "serving_default": {"image_bytes": [-1], **outputs},
         "pixels": {"image": [-1, 16, 16, 3], **outputs},
