@@ -18,7 +18,6 @@ from estimator_cls.metrics.decision import DecisionRule
 from estimator_cls.metrics.intervals import wilson_interval
 from estimator_cls.metrics.operating_points import target_in_words, trade_off
 from estimator_cls.metrics.registry import METRICS, decision_metrics, is_share, metric_title
-from estimator_cls.models.decisions import read_held_out
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import Manifest
 from estimator_cls.training.cautions import cautions
@@ -117,6 +116,8 @@ class RunReport:
             return []
         answers = {}
         if step in saved.steps():
+            from estimator_cls.models.decisions import read_held_out  # It loads TensorFlow.
+
             logits, truth = read_held_out(saved.prefix(step))
             answers["held-out"] = DecisionRule.stored_in(info).probabilities(logits), truth
         if test := self.answers.get("test"):

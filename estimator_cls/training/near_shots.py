@@ -35,7 +35,8 @@ def _embeddings(
     counts = {split: len(index.splits[split]) for split in ("train", "val")}
     parts = [inputs.embeddings(classifier, split, np.arange(n)) for split, n in counts.items()]
     if tested:
-        rows = inputs.extractor(classifier).rows(tested, Pass(classifier.full_depth), "Test sample")
+        wanted = Pass(classifier.full_depth, 0, plan.stages[-1].precision)
+        rows = inputs.extractor(classifier).rows(tested, wanted, "Test sample")
         parts.append(classifier.head.embedding(rows[np.arange(len(tested))]))
     return np.concatenate(parts)
 

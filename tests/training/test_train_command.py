@@ -56,6 +56,46 @@ def test_the_demo_from_a_folder_with_its_own_config_module(tmp_path):
     assert "estimator-cls serve --model runs/demo" in done.stdout
 
 
+FIRST_IMPORT = """
+import os, sys, traceback
+
+class Watch:
+    def find_spec(self, name, *_):
+        if name in ("tensorflow", "keras"):
+            print(*(frame.name for frame in traceback.extract_stack()), flush=True)
+            os._exit(0)
+
+sys.meta_path.insert(0, Watch())
+from estimator_cls.__main__ import main
+main(sys.argv[1:])
+"""
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "train --data={data} --model_dir=run",
+        "validate --model={run} --data={data}",
+        "evaluate --model={run}",
+        "compare {run} {run}",
+        "predict --model={run} --data={data}",
+        "export --model_dir={run} --output=m.onnx",
+        "report --model={run} --output=r.html",
+        "audit --data={data}",
+        "explain --model={run} --data={data}",
+        "preview --data={data}",
+    ],
+    ids=lambda line: line.split()[0],
+)
+def test_tensorflow_is_not_loaded_before_its_devices_and_kernels_are_chosen(
+    line, trained_run, image_folder, tmp_path
+):
+    arguments = [word.format(run=trained_run, data=image_folder) for word in line.split()]
+    command = [sys.executable, "-c", FIRST_IMPORT, *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert "start_tensorflow" in done.stdout, done.stdout + done.stderr
+
+
 @pytest.mark.parametrize("command", commands._COMMANDS)
 def test_help_and_typos_do_not_load_tensorflow(command):
     script = f"""
