@@ -57,6 +57,9 @@ class InputFns:
         self._classes = len(index.class_names)
         self._extractor: Extractor | None = None
         self._held_out_logits: np.ndarray | None = None
+        # Float32 gives the export's own numbers. Images that the head learns from have none.
+        learnt = plan.model.learns_validation
+        self.validation_precision = plan.stages[-1].precision if learnt else "float32"
 
     def train(self, params: EasyDict, start_step: int, input_context: _Context) -> tf.data.Dataset:
         """The stage's training batches, from its step `start_step` on."""
@@ -207,8 +210,9 @@ class InputFns:
             via = self._cached_depth(classifier, last)
             if via == depth or len(self._train) * classifier.bytes_at(via) > self._memory:
                 via = 0
-        if split == "val":  # Always in float32: these are the export's own numbers.
-            return extractor.rows(self._val, Pass(depth), "Validation features", via)
+        if split == "val":
+            wanted = Pass(depth, 0, self.validation_precision)
+            return extractor.rows(self._val, wanted, "Validation features", via)
         title = "Training features" + (f", augmented view {view}" if view else "")
         return extractor.rows(self._train, Pass(depth, view, last.precision), title, via)
 

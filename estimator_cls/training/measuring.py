@@ -1,7 +1,7 @@
 """Runs the frozen network over a sample of the training images, to gather the `Evidence`."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import keras
@@ -9,7 +9,7 @@ import numpy as np
 import pydantic
 import tensorflow as tf
 
-from estimator_cls.data.index import DataIndex
+from estimator_cls.data.index import DataIndex, Example
 from estimator_cls.estimator.devices.startup import distribution_strategy
 from estimator_cls.estimator.distributed.worker_group import current_group
 from estimator_cls.estimator.store import Store
@@ -35,6 +35,8 @@ class Measured(NamedTuple):
 
     evidence: Evidence
     blocks: Sequence[keras.Layer]
+    # Caches more images' features under a title, with the graph that is already traced.
+    extract: Callable[[Sequence[Example], str], None]
 
 
 def measure(plan: Plan, index: DataIndex) -> Measured:
@@ -77,7 +79,8 @@ def _measure_at(plan: Plan, index: DataIndex, size: tuple[int, int]) -> Measured
         return Extractor(classifier, config.data, config.train.seed, config.project.cache_dir)
 
     wanted = Pass(probe.full_depth, 0, plan.stages[-1].precision)
-    rows = extractor_of(probe).rows(sample, wanted, f"Training features at {size[0]} px")
+    wide = extractor_of(probe)
+    rows = wide.rows(sample, wanted, f"Training features at {size[0]} px")
     vectors = rows[np.arange(len(sample))].reshape(len(sample), -1, network.width)
     labels = labels_of(sample, classes, index.multi_label, config.data)
     may_tune = plan.tunes and config.train.tune is not False
@@ -89,8 +92,12 @@ def _measure_at(plan: Plan, index: DataIndex, size: tuple[int, int]) -> Measured
     readout = (evidence := pydantic.TypeAdapter(Evidence).validate_python(chiefs)).readout
 
     chosen = Classifier(dataclasses.replace(model, readout=readout), blocks=probe.blocks)
-    features = vectors[:, readout.within(widest(readouts))].reshape(len(sample), -1)
-    extractor_of(chosen).keep(
-        sample, dataclasses.replace(wanted, depth=chosen.full_depth), features
-    )
-    return Measured(evidence, probe.blocks)
+    columns = np.arange(rows.shape[-1]).reshape(-1, network.width)[readout.within(widest(readouts))]
+    narrow = extractor_of(chosen)
+
+    def extract(examples: Sequence[Example], title: str) -> None:
+        features = wide.rows(examples, wanted, title)[np.arange(len(examples))][:, columns.ravel()]
+        narrow.keep(examples, dataclasses.replace(wanted, depth=chosen.full_depth), features)
+
+    extract(sample, "Training features")
+    return Measured(evidence, probe.blocks, extract)

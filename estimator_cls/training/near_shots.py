@@ -4,7 +4,6 @@ import dataclasses
 import logging
 from collections.abc import Sequence
 
-import keras
 import numpy as np
 
 from estimator_cls.data.classes import some
@@ -19,6 +18,7 @@ from estimator_cls.models.classifier import Classifier
 from estimator_cls.models.features.extractor import Pass
 from estimator_cls.training.data_source import previous_run
 from estimator_cls.training.input_fns import InputFns
+from estimator_cls.training.measuring import Measured
 from estimator_cls.training.plan import Plan
 
 __all__ = ["with_shots_together"]
@@ -26,16 +26,23 @@ __all__ = ["with_shots_together"]
 _log = logging.getLogger(__name__)
 # Each test image costs a pass that training does not need, so a sample stands for them.
 _TEST_IMAGES = 48
+# For more images, the widest features cost more than tracing a graph for the chosen ones.
+_WIDE_ROWS = 1000
 
 
 def _embeddings(
-    plan: Plan, index: DataIndex, tested: Sequence[Example], blocks: Sequence[keras.Layer]
+    plan: Plan, index: DataIndex, tested: Sequence[Example], measured: Measured
 ) -> np.ndarray:
-    classifier, inputs = Classifier(plan.model, blocks=blocks), InputFns(plan, index)
+    classifier, inputs = Classifier(plan.model, blocks=measured.blocks), InputFns(plan, index)
+    precision, val = plan.stages[-1].precision, index.splits["val"]
+    if inputs.validation_precision == precision and len(val) <= _WIDE_ROWS:
+        measured.extract(val, "Validation features")
+    if tested:
+        measured.extract(tested, "Test sample")
     counts = {split: len(index.splits[split]) for split in ("train", "val")}
     parts = [inputs.embeddings(classifier, split, np.arange(n)) for split, n in counts.items()]
     if tested:
-        wanted = Pass(classifier.full_depth, 0, plan.stages[-1].precision)
+        wanted = Pass(classifier.full_depth, 0, precision)
         rows = inputs.extractor(classifier).rows(tested, wanted, "Test sample")
         parts.append(classifier.head.embedding(rows[np.arange(len(tested))]))
     return np.concatenate(parts)
@@ -59,10 +66,10 @@ def _regrouped(plan: Plan, index: DataIndex, links: np.ndarray) -> DataIndex:
     return dataclasses.replace(index, splits={**index.splits, "train": train, "val": val})
 
 
-def with_shots_together(plan: Plan, index: DataIndex, blocks: Sequence[keras.Layer]) -> DataIndex:
+def with_shots_together(plan: Plan, index: DataIndex, measured: Measured) -> DataIndex:
     """Draw our validation split again if it parts near shots, and warn of any that stay apart.
 
-    It returns `index` itself if nothing changes. `blocks` are the frozen network's.
+    It returns `index` itself if nothing changes.
     """
     pool, test = [*index.splits["train"], *index.splits["val"]], index.splits.get("test", ())
     if len(pool) > MOST_IMAGES:
@@ -70,7 +77,7 @@ def with_shots_together(plan: Plan, index: DataIndex, blocks: Sequence[keras.Lay
     tested = [test[at] for at in spread(len(test), _TEST_IMAGES)]
     examples = [*pool, *tested]
     kinds = label_kinds(example.labels for example in examples)
-    found = near_pairs(_embeddings(plan, index, tested, blocks), kinds).tolist()
+    found = near_pairs(_embeddings(plan, index, tested, measured), kinds).tolist()
     # Unlike CPUs may round their way to different pairs.
     pairs = np.array(current_group().from_chief(found), int).reshape(-1, 2)
     if index.val_drawn:

@@ -97,13 +97,13 @@ def train_run(
                 from estimator_cls.training.near_shots import with_shots_together
 
                 with _before_first_checkpoint(plan, run):
-                    evidence, blocks = measure(plan, index)
+                    evidence = (found := measure(plan, index)).evidence
                     measured = PlanBuilder(config, stats, devices, run, evidence).build()
-                    regrouped = with_shots_together(measured, index, blocks)
+                    regrouped = with_shots_together(measured, index, found)
                 if regrouped is not index:
                     counts = dataset_stats(regrouped)
                     measured = PlanBuilder(config, counts, devices, run, evidence).build()
-                return measured, regrouped, blocks
+                return measured, regrouped, found.blocks
 
             if not task.is_chief:
                 _log.info("This is %s %d; the chief reports the progress.", task.kind, task.index)
