@@ -45,10 +45,12 @@ USER 65532:65532
 EXPOSE 8500 8501
 HEALTHCHECK --interval=10s --timeout=5s --start-period=60s \
     CMD ["bash", "/usr/local/bin/healthcheck.sh"]
-# The base image's entry point would leave bash as PID 1. Batching stays off, because one bad
-# image fails its whole batch. Arguments to `docker run` are added to these flags.
+# The base image's entry point would leave bash as PID 1. Arguments to `docker run` are added to
+# these flags, and of two with one name the later wins.
 ENTRYPOINT ["/usr/bin/tensorflow_model_server", \
     "--port=8500", \
     "--rest_api_port=8501", \
     "--model_config_file=/etc/tf-serving/models.config", \
+    "--enable_batching", \
+    "--batching_parameters_file=/etc/tf-serving/limits.config", \
     "--monitoring_config_file=/etc/tf-serving/monitoring.config"]

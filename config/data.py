@@ -123,8 +123,10 @@ class DataConfig(Section):
     )
     balanced_sampling: bool = Field(False, description="Draw every class equally often.")
     shuffle: bool = Field(True, description="Go through each epoch in a new random order.")
-    threads: int = Field(0, ge=0, description="Workers that read images. 0 means one per core.")
-    prefetch: int = Field(2, ge=0, description="Batches that are prepared ahead.")
+    threads: int = Field(
+        0, ge=0, le=4096, description="Workers that read images. 0 means one per core."
+    )
+    prefetch: int = Field(2, ge=0, le=4096, description="Batches that are prepared ahead.")
     memory_cache_mb: float = Field(
         1024.0, ge=0, description="Memory for decoded images. Those beyond it are decoded again."
     )

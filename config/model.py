@@ -53,7 +53,9 @@ _Blocks = Annotated[
 class WildcatConfig(Section):
     """The WILDCAT head."""
 
-    maps: PositiveInt = Field(4, description="M: the maps that are averaged into each class's map.")
+    maps: PositiveInt = Field(
+        4, le=4096, description="M: the maps that are averaged into each class's map."
+    )
     k: PositiveFloat = Field(
         0.2, description="The cells pooled at each extreme: a count, or under 1, a fraction."
     )

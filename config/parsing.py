@@ -1,6 +1,7 @@
 """Parsing YAML and JSON to plain dicts, leaving each scalar for its field's type to interpret."""
 
 import codecs
+import itertools
 import json
 import re
 from collections.abc import Hashable, Sequence
@@ -9,8 +10,12 @@ from pathlib import Path
 import yaml
 
 from estimator_cls.errors import InputError
+from estimator_cls.outputs import reading
 
 __all__ = ["parse_value", "read_mapping"]
+
+_MOST_BYTES = 16 * 2**20
+_MOST_VALUES, _DEEPEST = 1_000_000, 100
 
 
 def _unique_keys(pairs: Sequence[tuple[object, object]]) -> dict[str, object]:
@@ -30,6 +35,20 @@ class _TextLoader(yaml.SafeLoader):
         first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
+
+    def construct_document(self, node: yaml.Node) -> object:
+        level, count, depth = [node], 0, 0
+        while level:
+            inner = (own.value for own in level if isinstance(own, yaml.CollectionNode))
+            values = (value for own in inner for value in own)
+            nodes = (one for own in values for one in (own if isinstance(own, tuple) else [own]))
+            level = list(itertools.islice(nodes, _MOST_VALUES + 1))
+            if (count := count + len(level)) > _MOST_VALUES or (depth := depth + 1) > _DEEPEST:
+                raise ValueError(
+                    f"it has over {_MOST_VALUES:,} values or {_DEEPEST} levels, as when an anchor "
+                    "refers to itself; write the value out"
+                )
+        return super().construct_document(node)
 
     def construct_mapping(
         self, node: yaml.MappingNode, deep: bool = False
@@ -67,8 +86,14 @@ def _explain(error: Exception) -> str:
 
 def read_mapping(path: Path) -> dict[str, object]:
     """Read a YAML or JSON config file as a dict, or raise `InputError`."""
+    reading("the config", path)
     try:
-        content = _parse(_decode(path.read_bytes()))
+        with path.open("rb") as file:
+            if len(raw := file.read(_MOST_BYTES + 1)) > _MOST_BYTES:
+                raise InputError(f"{path} is over 16 MiB, so it is no config file. Check --config.")
+        content = _parse(_decode(raw))
+    except InputError:
+        raise
     except OSError as error:
         raise InputError(f"Cannot read the config file {path}: {error.strerror}.") from error
     except UnicodeError as error:
@@ -86,5 +111,5 @@ def parse_value(text: str) -> object:
         return text.strip()
     try:
         return yaml.load(text, _TextLoader)
-    except (yaml.YAMLError, ValueError) as error:
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise InputError(f"--set cannot read {text}: {_explain(error)}.") from error

@@ -3,10 +3,12 @@
 from pathlib import Path
 from typing import Annotated, Self, cast
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
-__all__ = ["Names", "Probability", "Section", "Share", "UserPath", "split_names"]
+__all__ = ["LARGEST_INTEGER", "Names", "Probability", "Section", "Share", "UserPath", "split_names"]
 
+# JSON and TensorFlow both hold it exactly.
+LARGEST_INTEGER = 2**53
 _DEFAULTS: dict[type, "Section"] = {}
 
 
@@ -20,6 +22,14 @@ class Section(BaseModel):
         coerce_numbers_to_str=True,
         protected_namespaces=(),
     )
+
+    @field_validator("*")
+    @classmethod
+    def _not_huge(cls, value: object) -> object:
+        items = value if isinstance(value, tuple) else [value]
+        if any(isinstance(item, int) and abs(item) > LARGEST_INTEGER for item in items):
+            raise ValueError(f"the largest whole number is {LARGEST_INTEGER:,}")
+        return value
 
     @classmethod
     def get_default(cls) -> Self:

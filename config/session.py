@@ -22,8 +22,12 @@ class SessionConfig(Section):
     memory_fraction: float | None = Field(
         None, gt=0, le=1, description="Take this share of each GPU's memory. Overrides growth."
     )
-    intra_op_threads: NonNegativeInt = Field(0, description="Threads within an op; 0 is automatic.")
-    inter_op_threads: NonNegativeInt = Field(0, description="Ops run at once; 0 is automatic.")
+    intra_op_threads: NonNegativeInt = Field(
+        0, le=4096, description="Threads within an op; 0 is automatic."
+    )
+    inter_op_threads: NonNegativeInt = Field(
+        0, le=4096, description="Ops run at once; 0 is automatic."
+    )
     allow_soft_placement: bool = Field(True, description="Run ops without a GPU kernel on the CPU.")
     log_device_placement: bool = Field(False, description="Print the device of every op.")
     xla: bool = Field(False, description="Let XLA compile training on GPUs. Exports never use it.")
@@ -36,7 +40,9 @@ class SessionConfig(Section):
         True, description="Sum the gradients of several hosts' GPUs with NCCL. False uses gRPC."
     )
     logical_cpus: PositiveInt = Field(
-        1, description="Split the CPU into this many devices, to try several replicas without GPUs."
+        1,
+        le=4096,
+        description="Split the CPU into this many devices, to try several replicas without GPUs.",
     )
     sync_batch_norm: bool = Field(
         False, description="BatchNorm learns from the whole batch, not from each device's share."

@@ -1,8 +1,15 @@
 """The `train` section, which sets the recipe and when to evaluate, save and stop."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
 
 from estimator_cls.config.section import Names, Section, Share, UserPath
 from estimator_cls.config.tuning import OptimizerConfig, ScheduleConfig
@@ -14,13 +21,17 @@ _AUTO = " Null lets the preset choose."
 _CLOCK = " It goes by the clock, so a resumed run may differ from an uninterrupted one."
 
 
+def _keywords_in_lower_case(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(own.lower() if own.lower() in ("auto", "all", "head") else own for own in names)
+
+
 class TrainConfig(Section):
     """The recipe, and when to evaluate, save and stop."""
 
     preset: Literal["fast", "balanced", "accurate"] = Field(
         "balanced", description="Chooses every setting that is left null."
     )
-    trainable: Names = Field(
+    trainable: Annotated[Names, AfterValidator(_keywords_in_lower_case)] = Field(
         ("auto",),
         min_length=1,
         description="`auto`, `all`, `head`, or layer-name prefixes to train with the head.",
@@ -29,14 +40,15 @@ class TrainConfig(Section):
         0, ge=0, lt=2**31, description="Decides the split, initial weights, order and augmentation."
     )
     batch_size: PositiveInt | None = Field(
-        None, description="Examples per step, over all devices." + _AUTO
+        None, le=2**20, description="Examples per step, over all devices." + _AUTO
     )
     accumulation_steps: PositiveInt = Field(
         1,
+        le=4096,
         description="Batches whose gradients make one step of `tune`. The step then has this many "
         "times `batch_size` examples, and needs the memory of one batch.",
     )
-    epochs: PositiveFloat | None = Field(None, description="Passes over the data." + _AUTO)
+    epochs: PositiveFloat | None = Field(None, le=1e9, description="Passes over the data." + _AUTO)
     max_steps: PositiveInt | None = Field(
         None, description="The run's length in steps, over all stages. It overrides `epochs`."
     )

@@ -17,6 +17,7 @@ from estimator_cls.inference.labelled_data import labelled_data
 from estimator_cls.inference.prediction_rows import Prediction
 from estimator_cls.inference.score_model import EvaluationOptions, evaluate_model, watch_run
 from estimator_cls.insight.comparison_result import ModelComparison
+from estimator_cls.outputs import writing
 from estimator_cls.predictors.comparison import RefusedError
 from estimator_cls.runs.edge_files import FORMATS
 from estimator_cls.runs.folder import RunFolder
@@ -322,7 +323,8 @@ def export(
     """
     config = _layered(config, settings, {"data.path": data, "export.quantize": quantize})
     target = Path(output).expanduser() if output else None
-    return export_model(model_dir, format, target, config)
+    with writing(target):
+        return export_model(model_dir, format, target, config)
 
 
 def _layered(

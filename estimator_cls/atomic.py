@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from typing import Any
 __all__ = ["discard", "remove_leftovers", "replacing", "write_bytes", "write_json", "write_text"]
 
 PARTIAL = ".partial-"
+_TEMPORARY = re.compile(re.escape(PARTIAL) + r"[0-9a-f]{12}(\.[^.]*)?")
 
 
 def temporary_path(folder: Path, suffix: str = "") -> Path:
@@ -78,7 +80,8 @@ def discard(path: Path) -> None:
         remove(path.rename(temporary_path(path.parent)))
 
 
-def remove_leftovers(folder: Path) -> None:
-    """Delete what killed writers left below `folder`. No other process may be writing there."""
-    for leftover in list(folder.rglob(f"{PARTIAL}*")):
-        remove(leftover)
+def remove_leftovers(folder: Path, *, below: bool = True) -> None:
+    """Delete what killed writers left in `folder`, and `below` it. None may still be writing."""
+    for leftover in list((folder.rglob if below else folder.glob)(f"{PARTIAL}*")):
+        if _TEMPORARY.fullmatch(leftover.name):
+            remove(leftover)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from estimator_cls import atomic, cache
 from estimator_cls.cli import Command
-from estimator_cls.config import Config
 from estimator_cls.data.classes import some
 from estimator_cls.data.index import DataIndex, split_named
 from estimator_cls.errors import InputError
@@ -43,14 +42,12 @@ for _name, _key, _help in (
 _command.gpu_flag()
 
 
-def _outputs(config: Config) -> list[Path]:
-    from estimator_cls.data.outputs import check_outside_data
+def _outputs() -> list[Path]:
 
     outputs = [Path(name).expanduser() for name in _command.flags.output]
     for output in outputs:
         if output.suffix.lower() not in (".json", ".html", ".htm", ".csv") or output.is_dir():
             raise InputError(f"--output must name a .html, .json or .csv file, not {output}.")
-        check_outside_data(output, config.data)
     return outputs
 
 
@@ -96,7 +93,7 @@ def main() -> None:
         raise InputError("No data was given. Pass --data.")
     if model and (config.model.network or config.model.image_size):
         raise InputError("--model brings its own network. Drop --network and --image_size.")
-    outputs, index = _outputs(config), load_audited(config)
+    outputs, index = _outputs(), load_audited(config)
     audited = _chosen_split(index, _command.flags.split)
     if any(output.suffix.lower() == ".csv" for output in outputs):
         check_listable(audited)

@@ -5,12 +5,15 @@ import os
 import sys
 import textwrap
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from absl import flags
 
 from estimator_cls.config import Config, load_config
 from estimator_cls.config.loading import flatten
+from estimator_cls.config.section import LARGEST_INTEGER
 from estimator_cls.errors import InputError, RunError, did_you_mean
+from estimator_cls.outputs import writing
 from estimator_cls.terminal import log_to_stderr
 
 __all__ = ["STDOUT", "Command"]
@@ -18,6 +21,8 @@ __all__ = ["STDOUT", "Command"]
 STDOUT = "-"
 # The help of a --model that takes every kind.
 ANY_MODEL = "A run (its best export), an export, <run>/checkpoints/<step>, a .tflite or a .onnx."
+# In every command, these name what it writes.
+_OUTPUT_FLAGS = ("output", "json", "junit", "tensorboard", "push_to")
 _DEFINE: dict[type, Callable[..., object]] = {
     str: flags.DEFINE_string,
     int: flags.DEFINE_integer,
@@ -49,6 +54,8 @@ class Command:
 
     def flag(self, name: str, kind: type, default: object, help: str, **bounds: float) -> None:
         """Add a flag. A `list` has commas between its items, and a `tuple` may be repeated."""
+        if kind is int:
+            bounds = {"upper_bound": LARGEST_INTEGER, **bounds}
         _DEFINE[kind](name, default, help, flag_values=self.flags, **bounds)
 
     def config_flag(
@@ -127,7 +134,8 @@ class Command:
         log_to_stderr()
         try:
             self._parse(arguments)
-            return action() or 0
+            with writing(*self._output_paths()):
+                return action() or 0
         except InputError as error:
             return _fail(str(error), 2)
         except RunError as error:
@@ -140,9 +148,23 @@ class Command:
             place = f"{error.filename}: " if error.filename else ""
             remedy = "Check the path, its permissions and the free space."
             return _fail(f"{place}{error.strerror or error}. {remedy}", 1)
+        except MemoryError:
+            return _fail("Out of memory. Lower --batch_size or data.threads, or free some.", 1)
         except KeyboardInterrupt:
             print("Interrupted.", file=sys.stderr)
             return 130
+
+    def _output_paths(self) -> list[Path]:
+        flags_by_path: dict[Path, str] = {}
+        for name in (name for name in _OUTPUT_FLAGS if name in self.flags):
+            given = self.flags[name].value
+            for value in given if isinstance(given, list) else [given]:
+                if not value or value == STDOUT or (name, value) == ("tensorboard", "none"):
+                    continue
+                path = Path(os.path.abspath(os.path.expanduser(value)))
+                if (other := flags_by_path.setdefault(path, name)) != name:
+                    raise InputError(f"--{other} and --{name} are both {value}. Change one.")
+        return list(flags_by_path)
 
     def _parse(self, arguments: list[str]) -> None:
         see_help = f" See `estimator-cls {self.name} --help`."

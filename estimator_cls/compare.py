@@ -9,7 +9,6 @@ from pathlib import Path
 
 from estimator_cls import api, atomic
 from estimator_cls.cli import STDOUT, Command
-from estimator_cls.data.outputs import check_outside_data
 from estimator_cls.errors import InputError
 from estimator_cls.tables import print_parts
 
@@ -36,7 +35,6 @@ def main() -> None:
     for (suffix, path), flag in zip(outputs.items(), ("--output", "--json"), strict=False):
         if path.suffix.lower() != suffix or path.is_dir():
             raise InputError(f"{flag} must name a {suffix} file, not {path}.")
-        check_outside_data(path, config.data)
     old, new = _command.arguments
     result = api.compare(old, new, split=_FLAGS.split, metric=_FLAGS.metric, config=config)
     atomic.write_text(outputs[".html"], result.html())

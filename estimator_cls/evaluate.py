@@ -11,7 +11,6 @@ from typing import Any
 
 from estimator_cls import api, atomic
 from estimator_cls.cli import ANY_MODEL, STDOUT, Command
-from estimator_cls.data.outputs import check_outside_data
 from estimator_cls.errors import InputError
 from estimator_cls.inference.evaluation_result import headline, tables, write_tensorboard
 from estimator_cls.runs.folder import RunFolder
@@ -41,10 +40,8 @@ def main() -> None:
     if not _FLAGS.model:
         raise InputError("Give --model: a run folder, an export, a checkpoint or a converted file.")
     config = _command.load_config()
-    if _FLAGS.json not in (None, STDOUT):
-        if Path(_FLAGS.json).expanduser().is_dir():
-            raise InputError(f"--json {_FLAGS.json} is a folder. Give a file's name, or no value.")
-        check_outside_data(Path(_FLAGS.json).expanduser(), config.data)
+    if _FLAGS.json not in (None, STDOUT) and Path(_FLAGS.json).expanduser().is_dir():
+        raise InputError(f"--json {_FLAGS.json} is a folder. Give a file's name, or no value.")
     options: dict[str, Any] = {
         "split": _FLAGS.split,
         "top_k": _top_k(),

@@ -21,8 +21,6 @@ _command.gpu_flag()
 def _check_output(output: Path) -> None:
     if output.exists() and not output.is_dir():
         raise InputError(f"--output must be a folder, and {output} is a file.")
-    if (output / "index.html").exists() and not (output / "heat_maps.jsonl").exists():
-        raise InputError(f"{output} holds an index.html of its own. Choose another --output.")
 
 
 @_command.entry_point
@@ -30,14 +28,12 @@ def main() -> None:
     """Draw the heat maps."""
     from estimator_cls.data.classes import some
     from estimator_cls.data.loading import load_data
-    from estimator_cls.data.outputs import check_outside_data
     from estimator_cls.data.sampling import spread
     from estimator_cls.predictors.opening import started_run
 
     config, given = _command.load_config(), _command.flags
     output, name = Path(given.output).expanduser(), given["class"].value
     _check_output(output)
-    check_outside_data(output, config.data)
     index = load_data(config.data, cache_dir=config.project.cache_dir, keep_unlabelled=True)
     examples = index.select(given.split)
     examples = [examples[at] for at in spread(len(examples), given.count or len(examples))]

@@ -19,6 +19,7 @@ from easydict import EasyDict
 
 from estimator_cls.config import PluginsConfig
 from estimator_cls.errors import InputError, RunError, did_you_mean, one_line
+from estimator_cls.outputs import reading
 
 __all__ = [
     "accepts",
@@ -66,6 +67,7 @@ def import_root(file: Path) -> Path:
 
 
 def _execute(name: str, file: Path) -> ModuleType:
+    reading("the plug-in", file)
     spec = importlib.util.spec_from_file_location(name, file)
     assert spec and spec.loader
     sys.modules[name] = module = importlib.util.module_from_spec(spec)

@@ -30,7 +30,6 @@ def main() -> None:
     from estimator_cls.config import SessionConfig
     from estimator_cls.data.demo import write_digits
     from estimator_cls.data.loading import load_training_data
-    from estimator_cls.data.outputs import check_outside_data
     from estimator_cls.data.sheet import preview_pairs, write_sheet
     from estimator_cls.data.spec import ImageSpec
     from estimator_cls.estimator.devices.startup import start_tensorflow
@@ -40,7 +39,6 @@ def main() -> None:
     output = Path(_command.flags.output).expanduser()
     if output.suffix.lower() not in (".png", ".html", ".htm") or output.is_dir():
         raise InputError(f"--output must name a .png or .html file, not {output}.")
-    check_outside_data(output, config.data)
     cache_dir, seed = config.project.cache_dir, config.train.seed
     data = config.data.with_fallbacks(path=config.data.path or write_digits(cache_dir))
     index = load_training_data(data, seed=seed, cache_dir=cache_dir)

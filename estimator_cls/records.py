@@ -23,14 +23,12 @@ _command.flag(
 def main() -> None:
     """Write the records."""
     from estimator_cls.data.loading import load_data
-    from estimator_cls.data.outputs import check_outside_data
     from estimator_cls.data.tfrecord.writing import check_output, write_records
 
     config = _command.load_config()
     if not _command.flags.output:
         raise InputError("Pass --output, the folder to write the records to.")
     output = Path(_command.flags.output).expanduser()
-    check_outside_data(output, config.data)
     check_output(output)
     index = load_data(config.data, cache_dir=config.project.cache_dir)
     metadata = write_records(index, output, _command.flags.shards)

@@ -8,6 +8,7 @@ from estimator_cls.cli import Command
 from estimator_cls.config import load_config
 from estimator_cls.config.loading import flatten
 from estimator_cls.errors import InputError
+from estimator_cls.outputs import reading
 
 __all__ = ["main"]
 
@@ -32,7 +33,6 @@ _command.gpu_flag()
 @_command.entry_point
 def main() -> None:
     """Write the report."""
-    from estimator_cls.data.outputs import check_outside_data
     from estimator_cls.predictors.opening import started_run
 
     stated, given = _command.load_config(), _command.flags
@@ -43,7 +43,7 @@ def main() -> None:
     config = load_config(overrides=flatten(stated, only_set=True), base=run.config)
     config = config.model_copy(update={"session": stated.session})
     output = output or run.folder.report_file
-    check_outside_data(output, config.data)
+    reading("the data", config.data.path, config.data.eval_path)
     from estimator_cls.insight.full_report import full_report
 
     atomic.write_text(output, full_report(run, config, given.audit).html())

@@ -9,7 +9,7 @@ from PIL import Image
 
 from estimator_cls.config import ExportConfig
 from estimator_cls.data.pictures import pattern
-from estimator_cls.data.preprocess import preprocess_batch
+from estimator_cls.data.preprocess import preprocess_request
 from estimator_cls.data.spec import ImageSpec
 from estimator_cls.estimator.receiver import ServingInputReceiver
 from estimator_cls.serving.example_api import image_example
@@ -36,7 +36,7 @@ def image_receivers(
     real = list(real_files)
 
     def from_files(name: str) -> Callable[[_Tensors], _Tensors]:
-        return lambda inputs: {"image": preprocess_batch(inputs[name], spec)}
+        return lambda inputs: {"image": preprocess_request(inputs[name], spec)}
 
     def from_examples(inputs: _Tensors) -> _Tensors:
         schema = {_FEATURE: tf.io.FixedLenFeature([], tf.string)}

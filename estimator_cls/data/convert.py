@@ -10,12 +10,14 @@ from collections.abc import Iterator
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from estimator_cls.data.spec import LONGEST_SIDE
 from estimator_cls.errors import InputError
 
 __all__ = [
     "ImageError",
     "encode_png",
     "graph_decodes",
+    "may_be_image",
     "open_image",
     "reads_heic",
     "to_servable",
@@ -54,12 +56,23 @@ def graph_decodes(raw: bytes) -> bool:
     return False
 
 
+def _is_heic(raw: bytes) -> bool:
+    return raw[4:8] == b"ftyp" and raw[8:12] in _HEIC_BRANDS
+
+
+def may_be_image(head: bytes) -> bool:
+    """Tell from a file's first bytes whether it is in a format that `open_image` knows."""
+    Image.init()
+    checks = (Image.OPEN[name][1] for name in _FORMATS if name in Image.OPEN)
+    return _is_heic(head) or any(check and check(head) for check in checks)
+
+
 @contextlib.contextmanager
 def open_image(raw: bytes, max_megapixels: float) -> Iterator[Image.Image]:
     """Open an image by its content. A decoding fault, here or in the block, is an `ImageError`."""
     if not raw:
         raise ImageError("empty file")
-    heic = raw[4:8] == b"ftyp" and raw[8:12] in _HEIC_BRANDS
+    heic = _is_heic(raw)
     formats: tuple[str, ...] = _FORMATS
     if heic and reads_heic():
         import pillow_heif
@@ -73,6 +86,8 @@ def open_image(raw: bytes, max_megapixels: float) -> Iterator[Image.Image]:
         with Image.open(io.BytesIO(raw), formats=formats) as image:
             if image.width * image.height > max_megapixels * 1e6:
                 raise ImageError(too_large)
+            if max(image.size) > LONGEST_SIDE:
+                raise ImageError(f"a side is over {LONGEST_SIDE:,} pixels")
             yield image
     except (ImageError, MemoryError):
         raise

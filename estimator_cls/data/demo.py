@@ -19,7 +19,7 @@ def write_digits(cache_dir: Path | None) -> Path:
     They are 8x8 PNG files in split and class folders.
     """
     entry = cache.entry(cache_dir, "demo", "v1")
-    build_once(entry, lambda folder: _write(folder / "digits"))
+    build_once(cache_dir, entry, lambda folder: _write(folder / "digits"))
     return entry / "digits"
 
 

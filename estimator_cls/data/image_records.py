@@ -16,7 +16,14 @@ from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import TRAINED_ON_FILE
 from estimator_cls.runs.model_paths import StoredModel
 
-__all__ = ["content_hash", "example_mark", "read_sides", "trained_on", "write_hashes"]
+__all__ = [
+    "content_hash",
+    "example_mark",
+    "has_records",
+    "read_sides",
+    "trained_on",
+    "write_hashes",
+]
 
 _FORMAT_VERSION = 1
 # A relabelled image is looked for under each class's mark, which with more would take too long.
@@ -46,6 +53,14 @@ def _read(path: Path, *names: str) -> list[set[str]]:
         return [set(fields[name]) for name in names]
     except (LookupError, TypeError, json.JSONDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is damaged. Restore it from a copy, or train again.") from error
+
+
+def has_records(run: RunFolder) -> bool:
+    """Whether the run's lists of its sides and of what it learnt from are there and sound."""
+    try:
+        return bool(_read(run.split_file, "train", "val") and _read(run.trained_on_file, "images"))
+    except (OSError, InputError):
+        return False
 
 
 def _marked(run: RunFolder, split: str, examples: Sequence[Example]) -> set[str]:

@@ -14,7 +14,7 @@ from estimator_cls.data.index import Example
 from estimator_cls.data.preprocess import decode_for_cropping, preprocess, preprocess_batch
 from estimator_cls.data.sampling import Order, example_weights, targets_of
 from estimator_cls.data.scan import worker_count
-from estimator_cls.data.sources import read_encoded
+from estimator_cls.data.sources import read_decodable
 from estimator_cls.data.spec import ImageSpec
 
 __all__ = [
@@ -307,7 +307,7 @@ class _DecodedImages:
 
 
 def _read_all(examples: Iterable[Example]) -> np.ndarray:
-    return np.array([read_encoded(example) for example in examples], dtype=object)
+    return np.array([read_decodable(example) for example in examples], dtype=object)
 
 
 def _batch_numbers(examples: Sequence[Example], batch_size: int) -> tf.data.Dataset:

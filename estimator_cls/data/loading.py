@@ -12,9 +12,10 @@ from estimator_cls.data.classes import check_trainable, class_lookup, some
 from estimator_cls.data.image_records import read_sides
 from estimator_cls.data.index import SPLITS, DataIndex, Example, Skipped, Source
 from estimator_cls.data.listing import Listing
-from estimator_cls.data.probe import Probe, digest_of
+from estimator_cls.data.probe import Probe
 from estimator_cls.data.readers import data_name, data_path, read_listing
 from estimator_cls.data.scan import scan
+from estimator_cls.data.sources import digest_of
 from estimator_cls.data.splits import hold_out
 from estimator_cls.errors import InputError, did_you_mean
 from estimator_cls.runs.folder import RunFolder
@@ -22,6 +23,8 @@ from estimator_cls.runs.folder import RunFolder
 __all__ = ["BadDataError", "load_data", "load_training_data"]
 
 _log = logging.getLogger(__name__)
+# Each hint compares a name with all the others.
+_HINTS = 5
 
 
 class BadDataError(InputError):
@@ -89,7 +92,7 @@ def load_training_data(
         held = {name for example in splits["val"] for name in example.label_names}
         if missing := [name for name in index.class_names if name not in held]:
             _log.warning("Too few images or groups to validate these classes: %s.", some(missing))
-            for name in missing:
+            for name in missing[:_HINTS]:
                 if hint := did_you_mean(name, held):
                     _log.warning("The class %r may be a misspelling.%s", name, hint)
     in_order = {name: splits[name] for name in SPLITS if name in splits}
@@ -138,7 +141,7 @@ def _fill(
     skipped = list(listing.skipped)
     shared: dict[tuple[str, ...], tuple[tuple[int, ...], tuple[str, ...]]] = {}
     for entry in listing.entries:
-        digest, width, height, fault, _ = probe = probes[entry.source]
+        digest, width, height, fault = probe = probes[entry.source]
         unlabelled = entry.labels is None or not (entry.labels or index.multi_label)
         if fault:
             skipped.append(Skipped(entry.id, fault))

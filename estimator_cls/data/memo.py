@@ -1,5 +1,6 @@
 """Caching what was worked out from files, for as long as each file is unchanged."""
 
+import contextlib
 import json
 import logging
 import os
@@ -9,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from estimator_cls import atomic, cache
-from estimator_cls.data.probe import digest_of
+from estimator_cls.data.sources import digest_of
 
-__all__ = ["Memo", "build_once", "stamp_of"]
+__all__ = ["Memo", "build_once", "seal", "stamp_of"]
 
 # Raise this when a reader or a check would find something else in the same bytes.
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 _log = logging.getLogger(__name__)
 
 
@@ -23,19 +24,46 @@ def stamp_of(path: str | Path) -> str:
     status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):  # Opening a named pipe would wait for ever.
         raise OSError(0, "not a regular file")
+    return _stamp(status)
+
+
+def _stamp(status: os.stat_result) -> str:
     # ctime too, as `cp -p` and unpacking an archive give new content an old mtime.
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
-def build_once(entry: Path, build: Callable[[Path], None]) -> None:
-    """Create the cache folder `entry` unless it exists, by calling `build` on a temporary path."""
-    if not entry.is_dir():
-        try:
-            with atomic.replacing(entry, durable=False) as temporary:
-                build(temporary)
-        except OSError:
-            if not entry.is_dir():  # Otherwise another process got there first.
-                raise
+def _state_of(cache_dir: Path | None, folder: Path, known_as: Path) -> "Memo":
+    """Find the note that says we left a folder's files as they now are."""
+    stamps = sorted(
+        (os.path.relpath(file := os.path.join(home, name), folder), _stamp(os.lstat(file)))
+        for home, _, names in os.walk(folder)
+        for name in names
+    )
+    return Memo(cache_dir, "built", str(known_as), stamps)
+
+
+def seal(cache_dir: Path | None, folder: Path) -> None:
+    """Accept a folder from `build_once` as it now is."""
+    _state_of(cache_dir, folder, folder).write(True)
+
+
+def build_once(cache_dir: Path | None, folder: Path, build: Callable[[Path], None]) -> None:
+    """Create a folder in the cache by calling `build` on a temporary path.
+
+    One that exists is used only if none of its files has changed, come or gone since.
+    """
+    if folder.exists():
+        with contextlib.suppress(OSError):  # Another process may be deleting it.
+            if _state_of(cache_dir, folder, folder).read():
+                return
+        atomic.discard(folder)
+    try:
+        with atomic.replacing(folder, durable=False) as temporary:
+            build(temporary)
+            _state_of(cache_dir, temporary, folder).write(True)
+    except OSError:
+        if not folder.is_dir():  # Otherwise another process got there first.
+            raise
 
 
 class Memo:

@@ -6,9 +6,9 @@ import io
 import numpy as np
 from PIL import Image
 
-from estimator_cls.data.convert import open_image, upright_rgb
+from estimator_cls.data.convert import upright_rgb
 from estimator_cls.data.index import Example
-from estimator_cls.data.sources import read_encoded
+from estimator_cls.data.sources import opened
 from estimator_cls.errors import InputError
 
 __all__ = ["data_url", "pattern", "picture_of", "thumbnail_url"]
@@ -20,7 +20,7 @@ _LOSSLESS_SIDE = 64
 
 def picture_of(example: Example, side: int) -> Image.Image:
     """Decode an example upright and in RGB, reduced if either side is longer than `side`."""
-    with open_image(read_encoded(example), example.megapixels) as image:
+    with opened(example) as image:
         image.draft(None, (side, side))
         picture = upright_rgb(image)
     picture.thumbnail((side, side))

@@ -6,9 +6,21 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from estimator_cls.data.graph.decode import decode
-from estimator_cls.data.spec import ImageSpec
+from estimator_cls.data.graph.guards import checked
+from estimator_cls.data.spec import (
+    MOST_REQUEST_IMAGES,
+    MOST_REQUEST_MEGAPIXELS,
+    TOO_MANY_IMAGES,
+    ImageSpec,
+)
 
-__all__ = ["ImageSpec", "decode_for_cropping", "preprocess", "preprocess_batch"]
+__all__ = [
+    "ImageSpec",
+    "decode_for_cropping",
+    "preprocess",
+    "preprocess_batch",
+    "preprocess_request",
+]
 
 _KERNELS = {
     "bilinear": "triangle",
@@ -21,6 +33,8 @@ _LUMA = (0.299, 0.587, 0.114)
 # A reduced JPEG keeps this many pixels per output pixel, which leaves the resize method the last
 # word on sharpness and a random crop of half the area its full detail.
 _DECODE_MARGIN = 1.5
+# A request's images that are decoded at once. Each may take a gigabyte at the pixel limit.
+_DECODED_AT_ONCE = 2
 
 _Traced = Callable[[tf.Tensor], tf.Tensor]
 
@@ -33,6 +47,11 @@ def preprocess(encoded: tf.Tensor | bytes, spec: ImageSpec) -> tf.Tensor:
 def preprocess_batch(encoded: tf.Tensor | list[bytes], spec: ImageSpec) -> tf.Tensor:
     """Decode and resize N files' bytes to float32 [N, height, width, 3]. N may be 0."""
     return _traced_batch(spec)(tf.convert_to_tensor(encoded, tf.string))
+
+
+def preprocess_request(encoded: tf.Tensor, spec: ImageSpec) -> tf.Tensor:
+    """Do as `preprocess_batch` for a client's files, and fail past the limits on one request."""
+    return _traced_request(spec)(encoded)
 
 
 def decode_for_cropping(encoded: tf.Tensor, spec: ImageSpec, zoom: float) -> tf.Tensor:
@@ -80,11 +99,7 @@ def _traced_decoder(spec: ImageSpec) -> _Traced:
 @functools.lru_cache(maxsize=16)
 def _traced_single(spec: ImageSpec) -> _Traced:
     def preprocess_image(encoded: tf.Tensor) -> tf.Tensor:
-        image = _fit(_traced_decoder(spec)(encoded), spec)
-        if spec.grayscale:
-            grey = tf.minimum(tf.reduce_sum(image * _LUMA, axis=2, keepdims=True), 255.0)
-            image = tf.tile(grey, [1, 1, 3])
-        return image
+        return _fit(_traced_decoder(spec)(encoded), spec)
 
     return _trace(preprocess_image, [])
 
@@ -104,6 +119,33 @@ def _traced_batch(spec: ImageSpec) -> _Traced:
     return _trace(preprocess_images, [None])
 
 
+@functools.lru_cache(maxsize=16)
+def _traced_request(spec: ImageSpec) -> _Traced:
+    most = max(MOST_REQUEST_MEGAPIXELS, spec.max_megapixels)
+    too_large = f"The request decodes to over {most:,.0f} megapixels. Send fewer images at a time."
+
+    def preprocess_files(encoded: tf.Tensor) -> tf.Tensor:
+        def step(at: tf.Tensor, pixels: tf.Tensor, done: tf.TensorArray) -> tuple[object, ...]:
+            image = _traced_decoder(spec)(tf.gather(encoded, at))
+            pixels += tf.size(image, tf.int64) // 3
+            pixels = checked(pixels, pixels <= round(most * 1e6), too_large)
+            return at + 1, pixels, done.write(at, _fit(image, spec))
+
+        count = checked(tf.size(encoded), tf.size(encoded) <= MOST_REQUEST_IMAGES, TOO_MANY_IMAGES)
+        shape = [spec.height, spec.width, 3]
+        images = tf.TensorArray(tf.float32, size=count, element_shape=shape)
+        _, pixels, images = tf.while_loop(
+            lambda at, *_: at < count,
+            step,
+            (0, tf.constant(0, tf.int64), images),
+            parallel_iterations=_DECODED_AT_ONCE,
+        )
+        with tf.control_dependencies([pixels]):
+            return tf.ensure_shape(images.stack(), [None, *shape])
+
+    return _trace(preprocess_files, [None])
+
+
 def _fit(image: tf.Tensor, spec: ImageSpec) -> tf.Tensor:
     """Resize to whole pixels, then keep the middle or pad around it, all in one pass."""
     size = tf.cast(tf.shape(image)[:2], tf.float32)
@@ -115,7 +157,10 @@ def _fit(image: tf.Tensor, spec: ImageSpec) -> tf.Tensor:
     corner = tf.floor((target - resized) * 0.5)
     fitted = _resample(image, [spec.height, spec.width], resized / size, corner, spec.resize_method)
     fitted.set_shape([spec.height, spec.width, 3])
-    return fitted
+    if not spec.grayscale:
+        return fitted
+    grey = tf.minimum(tf.reduce_sum(fitted * _LUMA, axis=2, keepdims=True), 255.0)
+    return tf.tile(grey, [1, 1, 3])
 
 
 def _resample(

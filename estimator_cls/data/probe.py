@@ -1,20 +1,34 @@
 """Checking an image by decoding all of it, to learn its size or why it cannot be used."""
 
-import hashlib
 import io
+import os
+import re
 import struct
 import zlib
 from typing import NamedTuple
 
 from PIL import ExifTags, Image
 
-from estimator_cls.data.convert import ImageError, graph_decodes, open_image, upright_rgb
+from estimator_cls.data.convert import (
+    ImageError,
+    graph_decodes,
+    may_be_image,
+    open_image,
+    upright_rgb,
+)
 from estimator_cls.data.index import Source
-from estimator_cls.data.sources import read_source
+from estimator_cls.data.sources import digest_of, read_source, source_digest
+from estimator_cls.errors import RunError
 
-__all__ = ["Probe", "digest_of", "probe_all", "probe_bytes"]
+__all__ = ["Probe", "probe_all", "probe_bytes"]
 
 _WEBP_ANIMATION = 0x02
+_LARGEST_BYTES = 2**31
+# A larger file is read only if it starts as an image does.
+_UNSEEN_BYTES = 2**24
+# Any JPEG marker but those without a length: stuffing, restarts, fill bytes and the start.
+_JPEG_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
+_END_OF_IMAGE, _LOSSLESS_FRAMES = 0xD9, (0xC3, 0xCB)
 
 
 class Probe(NamedTuple):
@@ -24,32 +38,39 @@ class Probe(NamedTuple):
     width: int = 0
     height: int = 0
     fault: str = ""
-    lasting: bool = True
-    """False if the fault is not in the bytes, and so may be gone at the next try."""
-
-
-def digest_of(content: bytes) -> str:
-    """Hash `content` to 32 hexadecimal digits."""
-    return hashlib.sha256(content).hexdigest()[:32]
 
 
 def probe_all(sources: list[Source], max_megapixels: float) -> list[Probe]:
     """Read and check each source, in order."""
-    return [_probe(source, max_megapixels) for source in sources]
+    probes = []
+    for source in sources:
+        try:
+            probes.append(_probe(source, max_megapixels))
+        except MemoryError:  # Skipping it would make the result depend on the machine.
+            raise RunError(
+                f"Out of memory while checking {source.path}. Free some, or lower data.threads "
+                "or data.max_megapixels."
+            ) from None
+    return probes
 
 
 def _probe(source: Source, max_megapixels: float) -> Probe:
     try:
+        size = os.path.getsize(source.path) if source.length < 0 else 0
+        if size > _UNSEEN_BYTES and not may_be_image(read_source(source._replace(length=128))):
+            return Probe(fault="not an image")
+        if size > _LARGEST_BYTES:
+            return Probe(fault="over 2 GiB")
         raw = read_source(source)
     except OSError as error:
-        return Probe(fault=f"cannot be read: {error.strerror}", lasting=False)
+        return Probe(fault=f"cannot be read: {error.strerror}")
     if source.raw_shape is None:
         return probe_bytes(raw, max_megapixels)
     height, width, channels = source.raw_shape
     if len(raw) != height * width * channels:
         shape = list(source.raw_shape)
         return Probe(fault=f"{len(raw)} bytes do not fit data.records.raw_shape {shape}")
-    return Probe(digest_of(raw + repr(source.raw_shape).encode()), width, height)
+    return Probe(source_digest(source, raw), width, height)
 
 
 def probe_bytes(raw: bytes, max_megapixels: float) -> Probe:
@@ -69,7 +90,9 @@ def _decode(image: Image.Image, raw: bytes) -> tuple[int, int]:
     width, height = image.size
     image.draft(None, (1, 1))  # A JPEG at 1/8 scale is quick, and still reads every block.
     image.load()
-    if image.format == "PNG":
+    if raw.startswith(b"\xff\xd8"):
+        _check_jpeg_markers(raw)
+    elif image.format == "PNG":
         _check_png_chunks(raw)
     elif image.format == "GIF":
         _check_gif_blocks(raw)
@@ -85,6 +108,21 @@ def _is_sideways(image: Image.Image) -> bool:
         return image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
     except (SyntaxError, ValueError, struct.error):  # Damaged EXIF spoils no pixels.
         return False
+
+
+def _check_jpeg_markers(raw: bytes) -> None:
+    """Refuse data that runs out before the end marker.
+
+    Both Pillow and TensorFlow decode with libjpeg, but only Pillow forgives it that.
+    """
+    at = 2
+    while found := _JPEG_MARKER.search(raw, at):
+        if (marker := found[0][1]) == _END_OF_IMAGE:
+            return
+        if marker in _LOSSLESS_FRAMES:
+            raise ImageError("lossless JPEG, which the model cannot decode: save it as PNG")
+        at = found.end() + int.from_bytes(raw[found.end() : found.end() + 2])
+    raise ImageError("truncated or damaged image: the JPEG has no end marker")
 
 
 def _check_png_chunks(raw: bytes) -> None:
@@ -105,7 +143,7 @@ def _check_png_chunks(raw: bytes) -> None:
 
 
 def _check_gif_blocks(raw: bytes) -> None:
-    """Refuse a first frame without an end, which Pillow forgives and TensorFlow does not."""
+    """Refuse a first frame that ends too soon or never. Only Pillow forgives that."""
 
     def palette_bytes(flags: int) -> int:
         return 6 << (flags & 7) if flags & 0x80 else 0
@@ -115,11 +153,15 @@ def _check_gif_blocks(raw: bytes) -> None:
         while kind != b",":
             if (kind := bytes([raw[at]])) in b",!":
                 at += 11 + palette_bytes(raw[at + 9]) if kind == b"," else 2
+                if kind == b"," and not 0 < raw[at - 1] <= 8:
+                    raise ImageError("truncated or damaged image: the GIF's code size is wrong")
                 while raw[at]:
                     at += 1 + raw[at]
             at += 1
     except IndexError as error:
         raise ImageError("truncated or damaged image: the GIF's first frame has no end") from error
+    with Image.open(io.BytesIO(raw[:at])) as alone:  # Pillow would read on past that end.
+        alone.load()
 
 
 def _check_webp_frame(raw: bytes) -> None:

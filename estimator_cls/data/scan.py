@@ -43,9 +43,9 @@ def scan(
         try:
             key = f"{source.path}|{source.offset}|{source.raw_shape}|{stamp(source.path)}"
         except (FileNotFoundError, NotADirectoryError, ValueError):
-            found[source] = Probe(fault="file not found", lasting=False)
+            found[source] = Probe(fault="file not found")
         except OSError as error:
-            found[source] = Probe(fault=f"cannot be read: {error.strerror}", lasting=False)
+            found[source] = Probe(fault=f"cannot be read: {error.strerror}")
         else:
             keys[source] = key
             if key in remembered:
@@ -57,8 +57,9 @@ def scan(
         try:
             found.update(zip(fresh, _probe_in_parallel(fresh, config), strict=True))
         finally:  # Even an interrupted scan shortens the next one.
-            done = (source for source in keys if source in found and found[source].lasting)
-            memo.write({keys[source]: found[source][:4] for source in done})
+            # No fault is kept: a decoder that runs out of memory may call the file damaged.
+            done = (source for source in keys if source in found and not found[source].fault)
+            memo.write({keys[source]: found[source][:3] for source in done})
     return found
 
 

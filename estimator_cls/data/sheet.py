@@ -3,6 +3,7 @@
 import contextlib
 import importlib.util
 import math
+import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
@@ -45,6 +46,7 @@ def preview_pairs(
     index: DataIndex, spec: ImageSpec, config: DataConfig, batch_size: int, seed: int, count: int
 ) -> list[Pair]:
     """Pair the first `count` images that `train_dataset` gives with their originals."""
+    from estimator_cls.data.failures import naming_bad_images
     from estimator_cls.data.inputs import train_dataset
 
     examples, steps = index.splits["train"], math.ceil(count / batch_size)
@@ -52,7 +54,8 @@ def preview_pairs(
     options |= {"batch_size": batch_size, "seed": seed}
     order = Order(examples, **options)
     dataset = train_dataset(examples, spec=spec, stop_step=steps, **options)
-    batches = list(dataset.as_numpy_iterator())
+    with naming_bad_images(examples, spec):
+        batches = list(dataset.as_numpy_iterator())
     images = np.concatenate([features["image"] for features, _ in batches])[:count]
     targets = np.concatenate([labels["targets"] for _, labels in batches])
     return [
@@ -95,19 +98,37 @@ def _font() -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(path, _FONT_SIZE)
 
 
+def _lacking(text: str, font: ImageFont.FreeTypeFont) -> set[str]:
+    """Find the characters that a font draws as it draws one that does not exist."""
+    box = bytes(font.getmask("\U0010ffff"))
+    return {letter for letter in set(text) if bytes(font.getmask(letter)) == box}
+
+
+def _legible(text: str, font: ImageFont.FreeTypeFont) -> tuple[str, ImageFont.FreeTypeFont]:
+    """Find an installed font that has all of the text's letters, or else write some as escapes."""
+    if lacking := _lacking(text := " ".join(text.split()), font):
+        pattern = ":charset=" + " ".join(f"{ord(letter):x}" for letter in set(text))
+        with contextlib.suppress(OSError, subprocess.SubprocessError):
+            file = subprocess.check_output(["fc-match", "--format=%{file}", pattern], text=True)
+            if not _lacking(text, other := ImageFont.truetype(file, _FONT_SIZE)):
+                return text, other
+    return "".join(ascii(letter)[1:-1] if letter in lacking else letter for letter in text), font
+
+
 def _card(pair: Pair, font: ImageFont.FreeTypeFont) -> Image.Image:
     width = 2 * _TILE + 4
     card = Image.new("RGB", (width, _TILE + _CAPTION), "white")
     card.paste(_tile(pair.original), (0, 0))
     card.paste(_tile(pair.augmented), (width - _TILE, 0))
-    label, name = (" ".join(text.split()) for text in (pair.label[:200], pair.id[-200:]))
-    while font.getlength(label) > width:
+    label, label_font = _legible(pair.label[:200], font)
+    name, name_font = _legible(pair.id[-200:], font)
+    while label_font.getlength(label) > width:
         label = label[:-2] + "\u2026"
-    while font.getlength(name) > width:  # A path's end says more than its start.
+    while name_font.getlength(name) > width:  # A path's end says more than its start.
         name = "\u2026" + name[2:]
     draw = ImageDraw.Draw(card)
-    draw.text((0, _TILE + 3), label, fill="black", font=font)
-    draw.text((0, _TILE + 20), name, fill="#555555", font=font)
+    draw.text((0, _TILE + 3), label, fill="black", font=label_font)
+    draw.text((0, _TILE + 20), name, fill="#555555", font=name_font)
     return card
 
 

@@ -5,7 +5,20 @@ from typing import Self
 
 from estimator_cls.config.data import DataConfig
 
-__all__ = ["ImageSpec"]
+__all__ = [
+    "LONGEST_SIDE",
+    "MOST_REQUEST_IMAGES",
+    "MOST_REQUEST_MEGAPIXELS",
+    "TOO_MANY_IMAGES",
+    "ImageSpec",
+]
+
+# JPEG's and GIF's own limit. Resizing takes memory for the width times the model's height, however
+# few pixels the image has.
+LONGEST_SIDE = 65_535
+# For one call to an export. The pixels are those that are decoded, and a JPEG's are often fewer.
+MOST_REQUEST_IMAGES, MOST_REQUEST_MEGAPIXELS = 1000, 2000
+TOO_MANY_IMAGES = f"The request has over {MOST_REQUEST_IMAGES:,} images. Send fewer at a time."
 
 
 @dataclass(frozen=True)

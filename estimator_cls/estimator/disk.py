@@ -53,24 +53,35 @@ def explaining_disk_errors(folder: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def locked(folder: Path, activity: str = "training in") -> Iterator[None]:
-    """Create and lock `folder`. The kernel drops the lock when its holder dies."""
+    """Create and lock `folder`. The kernel drops the lock when its holder dies.
+
+    Folders that this made are removed again if they stay empty.
+    """
+    busy = (
+        f"Another process is {activity} {folder}. Wait for it to end, or choose another "
+        "--model_dir."
+    )
     try:
+        made = [path for path in (folder, *folder.parents) if not path.exists()]
         folder.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(folder, os.O_RDONLY)
     except OSError as error:
         raise InputError(
             f"Cannot use {folder} as a folder: {error.strerror}. Choose another --model_dir."
         ) from error
-    try:
+    with contextlib.ExitStack() as stack:
+        stack.callback(os.close, descriptor)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError as error:
-            raise InputError(
-                f"Another process is {activity} {folder}. Wait for it to end, or choose "
-                "another --model_dir."
-            ) from error
+            raise InputError(busy) from error
         except OSError:
             pass  # Some network file systems cannot lock a folder; training there still works.
-        yield
-    finally:
-        os.close(descriptor)
+        if not (folder.exists() and os.path.samestat(os.fstat(descriptor), folder.stat())):
+            raise InputError(busy)  # Its last holder has just removed it.
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                for path in made:
+                    path.rmdir()

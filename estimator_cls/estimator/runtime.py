@@ -121,6 +121,11 @@ class Runtime:
             raise TypeError(
                 f"input_fn must return a tf.data.Dataset, not {type(dataset).__name__}."
             )
+        if dataset.options().autotune.enabled is None:
+            # Closing an iterator waits out the tuner's sleep, which grows to a minute.
+            options = tf.data.Options()
+            options.autotune.enabled = False
+            dataset = dataset.with_options(options)
         return dataset if accepts(input_fn, "input_context") else own_share(dataset, group)
 
     def predictor(self, features: Nest) -> Graph:

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 from estimator_cls import atomic
 from estimator_cls.config import Config, DecisionConfig, ExportConfig
-from estimator_cls.data.outputs import check_outside_data
 from estimator_cls.errors import InputError, did_you_mean
 from estimator_cls.inference.labelled_data import run_config, training_data
 from estimator_cls.metrics.registry import TARGET_METRICS
+from estimator_cls.outputs import reading
 from estimator_cls.plugins import plugin_errors
 from estimator_cls.predictors.comparison import Comparison
 from estimator_cls.predictors.opening import start_for
@@ -53,8 +53,7 @@ def export_model(
     settings = merged.export.model_copy(update={"quantize": config.export.quantize})
     if file_format == _SAVED_MODEL and settings.quantize:
         raise InputError("A SavedModel is not quantised. Use --format tflite or --format onnx.")
-    if output:
-        check_outside_data(output, merged.data)
+    reading("the data", merged.data.path, merged.data.eval_path)
 
     whole_run = run is not None and run.path == path
     own = run.read_config().decision if run else DecisionConfig()

@@ -10,11 +10,11 @@ from pathlib import Path
 from estimator_cls import atomic
 from estimator_cls.config import Config, SessionConfig
 from estimator_cls.data import streaming
-from estimator_cls.data.outputs import check_outside_data
 from estimator_cls.errors import InputError, RunError
 from estimator_cls.estimator.devices.startup import start_tensorflow
 from estimator_cls.inference.prediction_files import write_csv, write_jsonl, write_npz
 from estimator_cls.inference.prediction_rows import Prediction, predictions
+from estimator_cls.outputs import reading, reading_files, writing
 from estimator_cls.predictors.interface import Predictor
 from estimator_cls.predictors.opening import open_predictor
 from estimator_cls.runs.model_paths import find_model
@@ -82,6 +82,7 @@ class Labelling:
                 yield row
 
         with contextlib.ExitStack() as stack:
+            stack.enter_context(writing(None if path == STDOUT else path))
             target = None if path == STDOUT else stack.enter_context(atomic.replacing(path))
             predictor, rows = stack.enter_context(self._started())
             self._write(counted(rows), target, suffix, predictor)
@@ -102,8 +103,12 @@ class Labelling:
             raise InputError(f"--output {path}: give a file that ends in .csv, .jsonl or .npz.")
         if suffix != ".npz" and (self.extras or self.layers):
             raise InputError("Logits, embeddings and layers need an --output that ends in .npz.")
-        if path != STDOUT and self.images is None:
-            check_outside_data(path, self.config.data)
+        with writing(None if path == STDOUT else path):  # Before its folder is made.
+            if self.images is None:
+                reading("the data", self.config.data.path)
+            reading_files(
+                "the data", (own for own in self.images or () if not isinstance(own, bytes))
+            )
 
     def _write(
         self, rows: Iterable[Prediction], path: Path | None, suffix: str, predictor: Predictor

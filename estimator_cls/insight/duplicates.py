@@ -16,11 +16,10 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from estimator_cls import cache
 from estimator_cls.config import Config
-from estimator_cls.data.convert import open_image, upright_rgb
+from estimator_cls.data.convert import upright_rgb
 from estimator_cls.data.index import Example
-from estimator_cls.data.probe import digest_of
 from estimator_cls.data.scan import worker_count
-from estimator_cls.data.sources import read_encoded
+from estimator_cls.data.sources import digest_of, opened
 from estimator_cls.meter import metered
 from estimator_cls.models.features.shards import FeatureStore, Rows
 
@@ -45,7 +44,7 @@ _BLOCK, _CHUNK = 1024, 64
 
 def _fingerprint(example: Example) -> np.ndarray:
     """A small square of the image in grey, and a smaller one of its colour."""
-    with open_image(read_encoded(example), example.megapixels) as image:
+    with opened(example) as image:
         size = image.size
         # A reduced JPEG's last row and column may lie partly outside the picture.
         _, box = image.draft(None, (_SIDE, _SIDE)) or (None, (0, 0, *size))
@@ -98,7 +97,7 @@ def _are_copies(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def _grey(example: Example) -> Image.Image:
-    with open_image(read_encoded(example), example.megapixels) as image:
+    with opened(example) as image:
         grey = upright_rgb(image).convert("L")
     grey.thumbnail((8 * _CONFIRMED_SIDE,) * 2)
     return grey

@@ -1,5 +1,6 @@
 """Writes a folder of heat maps: a picture for each image, a page of them, and their numbers."""
 
+import contextlib
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -7,17 +8,20 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from estimator_cls import atomic
+from estimator_cls.data.failures import naming_bad_images
 from estimator_cls.data.index import Example
 from estimator_cls.data.inputs import view_dataset
 from estimator_cls.data.pictures import data_url, picture_of
+from estimator_cls.errors import InputError
 from estimator_cls.insight.heat_maps import logits_and_maps
 from estimator_cls.insight.overlays import heat_over, overlay, peak_of
 from estimator_cls.insight.pages import render
 from estimator_cls.meter import metered
 from estimator_cls.models.saved_run import SavedRun
+from estimator_cls.outputs import reading_files, writing
 
 __all__ = ["write_heat_maps"]
 
@@ -26,6 +30,9 @@ _BATCH = 16
 _SIDE, _SMALLEST_SIDE = 512, 256
 _SHOWN, _SHOWN_SIDE = 200, 256
 _LONGEST_NAME_BYTES = 200
+_LIST, _PAGE = "heat_maps.jsonl", "index.html"
+# In each picture, so that it is known as ours even where a killed command left no list.
+_SOFTWARE = "estimator-cls explain"
 
 
 def _maps(
@@ -45,9 +52,10 @@ def _maps(
 
         images = tf.TensorSpec((None, *classifier.shape_at(0)))
         function = tf.function(explained, autograph=False).get_concrete_function(images)
-    for batch in metered(batches, len(examples), "Heat maps"):
-        chosen, probabilities, maps = (tensor.numpy() for tensor in function(batch))
-        yield from zip(chosen.tolist(), probabilities.tolist(), maps, strict=True)
+    with naming_bad_images(examples, run.model.image):
+        for batch in metered(batches, len(examples), "Heat maps"):
+            chosen, probabilities, maps = (tensor.numpy() for tensor in function(batch))
+            yield from zip(chosen.tolist(), probabilities.tolist(), maps, strict=True)
 
 
 def _file_name(example_id: str, taken: set[str]) -> str:
@@ -68,18 +76,45 @@ def _picture(example: Example) -> Image.Image:
     return picture.resize((picture.width * zoom, picture.height * zoom), Image.Resampling.NEAREST)
 
 
+def _listed(output: Path) -> set[str]:
+    """Name the files that an earlier command's list shows to be ours."""
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        entries = [json.loads(line) for line in (output / _LIST).read_bytes().splitlines()]
+        if entries and all({"format_version", "peak", "map"} <= set(own) for own in entries):
+            return {_LIST, _PAGE, *(entry["file"] for entry in entries)}
+    return set()
+
+
+def _is_heat_map(file: Path) -> bool:
+    with contextlib.suppress(OSError), Image.open(file, formats=["PNG"]) as image:
+        return image.info.get("Software") == _SOFTWARE
+    return False
+
+
+def _check_ours(output: Path, names: Sequence[str], examples: Sequence[Example]) -> None:
+    with writing(*(output / name for name in names)):
+        reading_files("the data", (example.source.path for example in examples))
+    ours = _listed(output)
+    for name in (_PAGE, _LIST, *names):
+        if (output / name).exists() and name not in ours and not _is_heat_map(output / name):
+            raise InputError(f"{output} holds {name} of its own. Choose another --output.")
+
+
 def write_heat_maps(
     run: SavedRun, examples: Sequence[Example], wanted: int | None, output: Path
 ) -> None:
     """Draw the `wanted` class, or each image's top one, into the folder `output`."""
     lines, shown, taken = [], list[tuple[object, str, str]](), set[str]()
+    names = [_file_name(example.id, taken) for example in examples]
+    _check_ours(output, names, examples)
+    (mark := PngImagePlugin.PngInfo()).add_text("Software", _SOFTWARE)
     maps = _maps(run, examples, wanted)
-    for example, (chosen, probability, grid) in zip(examples, maps, strict=True):
+    for example, name, (chosen, probability, grid) in zip(examples, names, maps, strict=True):
         picture = _picture(example)
         heat = heat_over(grid, picture.size, run.model.image)
-        drawn, name = overlay(picture, heat), _file_name(example.id, taken)
+        drawn = overlay(picture, heat)
         with atomic.replacing(output / name, durable=False) as temporary:
-            drawn.save(temporary, "PNG", compress_level=3)
+            drawn.save(temporary, "PNG", compress_level=3, pnginfo=mark)
         entry = {
             "format_version": _FORMAT_VERSION,
             "id": example.id,
@@ -93,6 +128,6 @@ def write_heat_maps(
         lines.append(json.dumps(entry, ensure_ascii=False) + "\n")
         if len(shown) < _SHOWN:
             shown.append((entry, data_url(picture_of(example, _SHOWN_SIDE)), data_url(drawn)))
-    atomic.write_text(output / "heat_maps.jsonl", "".join(lines))
+    atomic.write_text(output / _LIST, "".join(lines))
     page = render("heat_maps", name=run.folder.path.name, total=len(examples), shown=shown)
-    atomic.write_text(output / "index.html", page)
+    atomic.write_text(output / _PAGE, page)

@@ -6,7 +6,7 @@ This follows the steps of the C++ loader: import the graph, restore, run the ini
 
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +15,11 @@ from google.protobuf import message, text_format
 
 from estimator_cls.compat.protos import meta_graph_pb2, saved_model_pb2
 from estimator_cls.compat.tf_internals import session_callable
+from estimator_cls.errors import InputError
 from estimator_cls.estimator.checkpoints.tensor_files import without_wildcards
 from estimator_cls.estimator.receiver import DEFAULT_SIGNATURE
 from estimator_cls.predictors.status import ServingError, StatusCode, invalid
+from estimator_cls.runs.manifest import read_manifest
 
 __all__ = ["GraphModel", "callable_signatures", "init_op_name", "read_saved_model", "serving_graph"]
 
@@ -89,6 +91,10 @@ class GraphModel(AbstractContextManager["GraphModel"]):
         self.path = Path(path)
         self.meta_graph = serving_graph(read_saved_model(self.path))
         self.signatures = callable_signatures(self.meta_graph)
+        # Whether `train` made it, so that each row is an image that is answered by itself.
+        self.is_classifier = False
+        with suppress(InputError):
+            self.is_classifier = "preprocessing" in read_manifest(self.path).info
         self._callables: dict[tuple[tuple[str, ...], ...], Callable[..., list[np.ndarray]]] = {}
         self._locks: dict[tuple[tuple[str, ...], ...], threading.Lock] = {}
         graph = tf.Graph()
@@ -133,8 +139,21 @@ class GraphModel(AbstractContextManager["GraphModel"]):
         output_names = sorted(outputs or definition.outputs)
         feed = tuple(_tensor_name(name, definition.inputs[name]) for name in input_names)
         fetch = tuple(_tensor_name(name, definition.outputs[name]) for name in output_names)
-        with _as_serving_error():
-            values = self._callable(feed, fetch)(*(_feedable(feeds[name]) for name in input_names))
+        arrays = [_feedable(feeds[name]) for name in input_names]
+        try:
+            with _as_serving_error():
+                values = self._callable(feed, fetch)(*arrays)
+        except ServingError as error:
+            # Only now, since TensorFlow Serving lets any shape through that the graph takes.
+            for name, array in zip(input_names, arrays, strict=True):
+                wanted = tf.TensorShape(definition.inputs[name].tensor_shape)
+                if not wanted.is_compatible_with(array.shape):
+                    shape = [-1 if size is None else size for size in wanted]
+                    raise invalid(
+                        f"{name} has the shape {list(array.shape)}, and the signature takes "
+                        f"{shape}, where -1 is any size. ({error})"
+                    ) from error
+            raise
         return {name: _fetched(value) for name, value in zip(output_names, values, strict=True)}
 
     def reload(self, path: str | Path) -> None:

@@ -7,7 +7,8 @@ import numpy as np
 
 from estimator_cls.data.classes import some
 from estimator_cls.data.index import DataIndex, Example, split_named
-from estimator_cls.data.sources import read_encoded
+from estimator_cls.data.sources import read_decodable
+from estimator_cls.data.spec import MOST_REQUEST_IMAGES
 from estimator_cls.errors import InputError, RunError, did_you_mean
 from estimator_cls.meter import metered
 from estimator_cls.metrics.scores import Scores
@@ -83,7 +84,7 @@ def score_examples(
 
     def answer(batch: Sequence[Example]) -> list[Answers]:
         try:
-            return [predictor.run([read_encoded(example) for example in batch])]
+            return [predictor.run([read_decodable(example) for example in batch])]
         except ServingError as error:
             if error.code != StatusCode.INVALID_ARGUMENT:
                 raise
@@ -92,7 +93,7 @@ def score_examples(
                 raise ServingError(error.code, message) from None
             return [part for example in batch for part in answer([example])]
 
-    known = known or {}
+    known, batch_size = known or {}, min(batch_size, MOST_REQUEST_IMAGES)
     new = [example for example in examples if example.digest not in known]
     batches = (new[at : at + batch_size] for at in range(0, len(new), batch_size))
     parts = [part for batch in metered(batches, len(new), title) for part in answer(batch)]

@@ -76,17 +76,18 @@ def paired_with(
     """
     if old.rule.multi_label != new.rule.multi_label:
         raise InputError("Only one of the two models is multi-label. Give two of a kind.")
-    shared = tuple(name for name in new_names if name in old.class_names)
+    shared = tuple(filter(set(old.class_names).__contains__, new_names))
     kept = within_classes(examples, shared, new.rule.multi_label)
     if not any(example.label_names for example in kept.values()):
         raise InputError(
             f"No image is of a class that both models have ({some(shared) or 'there is none'})."
         )
     chosen = list(kept.values())
+    before, after = ({own: at for at, own in enumerate(n)} for n in (old.class_names, new_names))
     scores = score_examples(old, chosen, "Scoring the older model", known=known)
     return Paired(
         [examples[at] for at in kept],
         shared,
-        scores.subset(np.arange(len(chosen)), [old.class_names.index(name) for name in shared]),
-        new.subset(np.array(list(kept)), [list(new_names).index(name) for name in shared]),
+        scores.subset(np.arange(len(chosen)), [before[name] for name in shared]),
+        new.subset(np.array(list(kept)), [after[name] for name in shared]),
     )

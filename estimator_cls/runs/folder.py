@@ -3,6 +3,7 @@
 import contextlib
 import json
 import logging
+import re
 from collections.abc import Mapping, Sized
 from pathlib import Path
 from typing import Any, Literal, Self, TypedDict, cast
@@ -11,12 +12,14 @@ from estimator_cls.config import Config, load_config
 from estimator_cls.errors import InputError, check_format_version
 from estimator_cls.estimator.checkpoints.directory import Checkpoints
 from estimator_cls.estimator.versions import exports_folder, latest_version
+from estimator_cls.outputs import reading
 from estimator_cls.runs.manifest import read_label_file, read_manifest
 
 __all__ = ["Calibration", "CrossValidation", "ExportEntry", "HistoryRow", "RunFolder", "Summary"]
 
 _log = logging.getLogger(__name__)
 _FORMAT_VERSION = 1
+_SPLITS = ("train", "val", "test")
 # In an exporter's folder: why its last conversion gave no file.
 _REFUSAL = "refused.txt"
 # A `step`, its `stage`, a `split`, and the values that were logged there by their names.
@@ -93,6 +96,13 @@ class RunFolder:
         self.trained_on_file = self.model_files / "trained_on.json"
         self.network_file = self.model_files / "network.json"
         self.packages_file = self.model_files / "packages.txt"
+        self.checksums_file = self.model_files / "checksums.json"
+        # What other commands read or must leave alone. The pages and curves they may write.
+        self._parts = (
+            *(self.config_file, self.labels_file, self.summary_file, self.metrics_file),
+            *(self.log_file, self.skipped_file, self.answers_file, self.model_files),
+            self.checkpoints.folder,
+        )
 
     @classmethod
     def containing(cls, path: str | Path) -> Self | None:
@@ -101,14 +111,30 @@ class RunFolder:
         for run in map(cls, (path, *path.parents)):
             inside = any(map(path.is_relative_to, (run.checkpoints.folder, run.exports)))
             if (inside or run.path == path) and run.is_run:
+                reading("the run", *run._parts, *run.exports.glob("*/[0-9]*"))
                 return run
         return None
 
     @property
     def is_run(self) -> bool:
-        """Whether `train` has begun here: there is its summary, or what a model is rebuilt from."""
-        parts = (self.config_file, self.labels_file, self.checkpoints.folder)
-        return all(part.exists() for part in parts) or "examples" in self._stored_summary()
+        """Whether `train` has begun here, as its summary shows, or its config and a checkpoint."""
+        summary = self._stored_summary()
+        counts = summary.get("examples")
+        if "status" in summary and isinstance(counts, dict) and {*counts} == {*_SPLITS}:
+            return True
+        with contextlib.suppress(OSError), self.config_file.open("rb") as file:
+            saved = re.search(rb"(?m)^format_version: ", file.read(2**16))
+            return bool(saved and any(self.checkpoints.folder.glob("[0-9]*/model.ckpt.*")))
+        return False
+
+    def foreign_files(self) -> list[Path]:
+        """List what training would replace or write into, unless this is a run already."""
+        others = (self.report_file, self.comparison_file, self.tensorboard, self.exports)
+        taken = [path for path in (*self._parts, *others) if path.exists() or path.is_symlink()]
+        with contextlib.suppress(OSError), self.skipped_file.open("rb") as file:
+            if re.fullmatch(rb'id,reason\n"?', file.read(11)):  # All that a refused run leaves.
+                taken.remove(self.skipped_file)
+        return [] if self.is_run else taken
 
     @property
     def started(self) -> bool:
@@ -141,7 +167,7 @@ class RunFolder:
             "format_version": _FORMAT_VERSION,
             "status": results["status"],
             "steps": max(self.checkpoints.steps(), default=0),
-            "examples": {name: len(splits.get(name, ())) for name in ("train", "val", "test")},
+            "examples": {name: len(splits.get(name, ())) for name in _SPLITS},
             "best": None,
             "test": None,
             **results,

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.checkpoints.directory import prefix_of
 from estimator_cls.estimator.versions import latest_version
+from estimator_cls.outputs import reading
 from estimator_cls.runs.edge_files import FORMATS, format_of, read_description
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import Manifest, read_manifest
@@ -35,7 +36,12 @@ def find_model(given: str | Path) -> StoredModel:
 
     `<run>/checkpoints` means the newest checkpoint, and `<run>/checkpoints/<step>` that one.
     """
-    path = Path(given).expanduser()
+    model = _model_at(Path(given).expanduser())
+    reading("the model", model.path)
+    return model
+
+
+def _model_at(path: Path) -> StoredModel:
     run = RunFolder.containing(path)
     if run and (absolute := path.absolute()).is_relative_to(run.checkpoints.folder):
         newest = run.checkpoints.latest() if absolute == run.checkpoints.folder else None

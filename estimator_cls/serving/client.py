@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from estimator_cls.data.convert import to_servable
+from estimator_cls.data.spec import MOST_REQUEST_IMAGES
 from estimator_cls.errors import InputError
 from estimator_cls.predictors.status import ServingError, StatusCode
 from estimator_cls.serving.answers import Tensors
@@ -67,7 +68,7 @@ class Client(AbstractContextManager["Client"]):
             raise InputError(
                 "batch_size and timeout must be positive, and retries and backoff at least 0."
             )
-        self._batch_size = batch_size
+        self._batch_size = min(batch_size, MOST_REQUEST_IMAGES)
         self._retries = retries
         self._backoff = backoff
         self._input_name = ""

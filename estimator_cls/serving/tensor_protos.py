@@ -9,10 +9,10 @@ import tensorflow as tf
 from estimator_cls.compat.protos import tensor_pb2, types_pb2
 from estimator_cls.predictors.status import invalid
 
-__all__ = ["from_protos", "to_proto"]
+__all__ = ["checked_bytes", "from_protos", "to_proto"]
 
 # A proto may give one value for a whole shape, so a tiny message can ask for any amount of memory.
-_MAX_ELEMENTS = 2**27
+_MAX_BYTES = 2**29
 _TYPED_FIELDS = {
     types_pb2.DT_FLOAT: "float_val",
     types_pb2.DT_DOUBLE: "double_val",
@@ -41,13 +41,22 @@ def to_proto(array: np.ndarray, *, typed_fields: bool = False) -> tensor_pb2.Ten
     return proto
 
 
+def checked_bytes(name: str, proto: tensor_pb2.TensorProto) -> int:
+    """Estimate a tensor's memory once its last value fills its shape, and refuse too much."""
+    shape, strings = [dim.size for dim in proto.tensor_shape.dim], proto.string_val
+    size = 4 * (count := int(math.prod(shape)))
+    if strings:
+        size += sum(map(len, strings)) + max(count - len(strings), 0) * len(strings[-1])
+    if min(shape, default=0) < 0 or size > _MAX_BYTES:
+        raise invalid(f"tensor parsing error: {name} has the shape {shape}")
+    return size
+
+
 def from_protos(protos: Mapping[str, tensor_pb2.TensorProto]) -> dict[str, np.ndarray]:
     """Convert named TensorProtos to arrays, refusing any that is malformed or too large."""
     arrays = {}
     for name, proto in protos.items():
-        shape = [dim.size for dim in proto.tensor_shape.dim]
-        if min(shape, default=0) < 0 or math.prod(shape) > _MAX_ELEMENTS:
-            raise invalid(f"tensor parsing error: {name} has the shape {shape}")
+        checked_bytes(name, proto)
         try:
             arrays[name] = tf.make_ndarray(proto)
         except (TypeError, ValueError, KeyError, OverflowError) as error:

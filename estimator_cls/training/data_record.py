@@ -11,6 +11,7 @@ from estimator_cls import atomic
 from estimator_cls.data.classes import some
 from estimator_cls.data.image_records import example_mark
 from estimator_cls.data.index import DataIndex, Example
+from estimator_cls.errors import InputError
 
 __all__ = ["data_changes", "data_fingerprint", "in_recorded_order", "write_data_record"]
 
@@ -33,8 +34,13 @@ def _marks(index: DataIndex) -> dict[str, str]:
 def _read(path: Path) -> dict[str, str] | None:
     try:
         return dict(json.loads(path.read_bytes())["ids"])
-    except (OSError, LookupError, TypeError, ValueError):
+    except FileNotFoundError:
         return None
+    except (OSError, LookupError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{path} is damaged, so changes to the run's data would go unnoticed. Restore it from "
+            "a copy or, if the data is as it was, delete it."
+        ) from error
 
 
 def data_fingerprint(index: DataIndex) -> str:
@@ -48,7 +54,7 @@ def write_data_record(path: Path, index: DataIndex) -> None:
 
 
 def data_changes(path: Path, index: DataIndex) -> str:
-    """How `index` differs from the record, in words; empty if it does not, or none can be read."""
+    """How `index` differs from the record, in words; empty if it does not, or there is none."""
     if (before := _read(path)) is None:
         return ""
     now = _marks(index)

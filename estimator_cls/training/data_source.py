@@ -19,6 +19,7 @@ from estimator_cls.config import Config
 from estimator_cls.data.demo import write_digits
 from estimator_cls.data.index import DataIndex
 from estimator_cls.data.loading import load_training_data
+from estimator_cls.data.memo import build_once, seal
 from estimator_cls.data.readers import data_name
 from estimator_cls.errors import InputError
 from estimator_cls.plugins import call_plugin, load_plugin, plugin_errors, plugin_file
@@ -84,23 +85,27 @@ def _plugged_in(reference: str, config: Config) -> Path:
         plugin = call(plugin)
         if not hasattr(plugin, "examples"):
             raise InputError(f"The input plug-in {reference} needs a method examples(folder).")
-    if hasattr(plugin, "prepare") and not folder.exists():
-        _log.info("Preparing the data of %s, once.", name)
-        with atomic.replacing(folder) as staging:
-            staging.mkdir()
+
+    def prepare(staging: Path) -> None:
+        staging.mkdir()
+        if hasattr(plugin, "prepare"):
+            _log.info("Preparing the data of %s, once.", name)
             call(plugin.prepare, folder=staging)
-    folder.mkdir(parents=True, exist_ok=True)
+
+    build_once(config.project.cache_dir, folder, prepare)
     given = call(getattr(plugin, "examples", plugin), folder=folder)
-    if isinstance(given, str | os.PathLike):
-        return Path(given)
-    if not isinstance(given, Iterable):
+    if not isinstance(given, os.PathLike | Iterable):
         raise InputError(
             f"The input plug-in {reference} returned {given!r}. Return the data's path, or yield "
             "a dict for each example."
         )
-    rows = (_row(item, f"{reference}, example {at}", entry) for at, item in enumerate(given, 1))
-    atomic.write_text(manifest := entry / f"{name}.jsonl", "".join(rows))
-    return manifest
+    if isinstance(given, str | os.PathLike):
+        path = Path(given)
+    else:
+        rows = (_row(item, f"{reference}, example {at}", entry) for at, item in enumerate(given, 1))
+        atomic.write_text(path := entry / f"{name}.jsonl", "".join(rows))
+    seal(config.project.cache_dir, folder)  # The plug-in may have written there.
+    return path
 
 
 def _row(example: Any, where: str, entry: Path) -> str:
@@ -118,8 +123,8 @@ def _row(example: Any, where: str, entry: Path) -> str:
     else:
         content = _encoded(example["image"], where)
         row["path"] = f"images/{hashlib.sha256(content).hexdigest()[:32]}.img"
-        if not (entry / row["path"]).exists():
-            atomic.write_bytes(entry / row["path"], content)
+        if not (file := entry / row["path"]).exists() or file.read_bytes() != content:
+            atomic.write_bytes(file, content)
     if "labels" not in keys:
         return json.dumps(row) + "\n"
     labels = [example["labels"]] if isinstance(example["labels"], str) else example["labels"]

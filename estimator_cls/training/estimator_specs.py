@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from estimator_cls import hooks
 from estimator_cls.config import TrainConfig
+from estimator_cls.data.failures import naming_bad_images
 from estimator_cls.data.index import DataIndex
 from estimator_cls.data.sheet import preview_pairs, write_tensorboard_pairs
 from estimator_cls.errors import InputError, RunError
@@ -109,10 +110,8 @@ def _explained(
             "with twice the accumulation takes the same steps in less memory. A smaller "
             "--image_size needs less too."
         )
-    # Our own errors come back from tf.data's threads as text.
-    ours = re.search(r"(?:InputError|RunError): (.*)", message)
     lines = [line for line in message.splitlines() if line.strip()]
-    return RunError(ours[1] if ours else f"TensorFlow failed: {' '.join(lines[-3:])[:600]}")
+    return RunError(f"TensorFlow failed: {' '.join(lines[-3:])[:600]}")
 
 
 def run_estimator(
@@ -155,7 +154,8 @@ def run_estimator(
         other_inputs={"train_eval": inputs.train_eval} if train.eval_train_examples else {},
     )
     with contextlib.closing(verifier):
-        with plugin_errors(), explaining_failures(train, run):
+        bad_images = naming_bad_images(index.select("all"), plan.model.image)
+        with plugin_errors(), explaining_failures(train, run), bad_images:
             train_and_evaluate(_estimator(plan, run), train_spec, eval_spec)
         task = current_group().task
         reports = task.is_chief or task.is_evaluator

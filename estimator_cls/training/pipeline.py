@@ -23,9 +23,10 @@ from estimator_cls.estimator.distributed.heartbeat import beating
 from estimator_cls.estimator.distributed.worker_group import current_group
 from estimator_cls.estimator.interrupts import terminating_as_interrupt
 from estimator_cls.models.recipe import RidgeStage
+from estimator_cls.outputs import reading, writing
 from estimator_cls.plugins import load_plugin, plugin_errors
 from estimator_cls.runs.folder import RunFolder, Summary
-from estimator_cls.training import cluster_checks, resume
+from estimator_cls.training import cluster_checks, completion, resume
 from estimator_cls.training.data_source import is_demo, load_index, run_name
 from estimator_cls.training.plan import Plan, total_steps
 from estimator_cls.training.plan_builder import PlanBuilder, needs_convolutions
@@ -51,7 +52,8 @@ def train_run(
     """Start or resume the run that `config` describes, and return its folder and its summary."""
     started_at = time.monotonic()
     run = RunFolder(config.project.model_dir or Path("runs") / run_name(config))
-    resume.check_ours(run, config.data.path)
+    with writing(run.path):
+        reading("the data", config.data.path, config.data.eval_path)
     if (previous := config.train.previous_run) and previous.resolve() == run.path.resolve():
         raise InputError(f"--previous {previous} is this run's own folder. Give a new --model_dir.")
     task = task_from_environment()
@@ -60,10 +62,14 @@ def train_run(
         run_log() as log_to,
         explaining_disk_errors(run.path),
         plugin_errors(),
-        # From the start: the chief's first checkpoint may be a long time coming.
-        beating(run.path, "evaluator") if task.is_evaluator else contextlib.nullcontext(),
+        # Before the folder is looked at, so that what is found there stays true.
+        locked(run.path) if task.is_chief else contextlib.nullcontext(),
+        contextlib.ExitStack() as stack,
     ):
+        resume.check_ours(run)
         if task.is_evaluator:
+            # From the start: the chief's first checkpoint may be a long time coming.
+            stack.enter_context(beating(run.path, "evaluator"))
             cluster_checks.await_first_checkpoint(run, config.session)
         config = load_config(overrides={"project.model_dir": run.path}, base=config)
         config, changes = resume.resumed_config(run, config)
@@ -73,7 +79,8 @@ def train_run(
             for reference in references:
                 load_plugin(reference)
         index = resume.resumed_data(run, _load_index(config, run, task.is_chief))
-        if resume.is_finished(run, config, len(index.splits["train"]), changes):
+        lacks = completion.lacking(run, config) if resume.has_ended(run) else []
+        if not lacks and resume.is_finished(run, config, len(index.splits["train"]), changes):
             return run.path, _finished_before(run, changes)
 
         stats = dataset_stats(index)
@@ -112,28 +119,29 @@ def train_run(
                 if task.is_evaluator:
                     return run.path, run.new_summary(index.splits, results)
                 return run.path, group.from_chief(Summary())
-            with locked(run.path):
-                counts = ", ".join(f"{len(own):,} {name}" for name, own in index.splits.items())
-                names = index.class_names
-                _log.info("Data: %s images in %d classes: %s.", counts, len(names), some(names, 10))
-                # First, because it marks the folder as ours.
-                _write_summary(run, index, {"status": "running"})
-                log_to(run.log_file)
-                with _noting_failure(run, index):
-                    plan, index, blocks = decided()
-                    _announce(plan, run, changes)
-                    resume.begin_run(run, plan, index)
-                    results = run_estimator(plan, index, run, hooks, started_at, blocks)
-                    if plan.config.train.folds:
-                        from estimator_cls.training.cross_validation import cross_validate
+            counts = ", ".join(f"{len(own):,} {name}" for name, own in index.splits.items())
+            names = index.class_names
+            _log.info("Data: %s images in %d classes: %s.", counts, len(names), some(names, 10))
+            # First, because it marks the folder as ours.
+            _write_summary(run, index, {"status": "running"})
+            log_to(run.log_file)
+            completion.reopen(run, lacks)
+            with _noting_failure(run, index):
+                plan, index, blocks = decided()
+                _announce(plan, run, changes)
+                resume.begin_run(run, plan, index)
+                results = run_estimator(plan, index, run, hooks, started_at, blocks)
+                if plan.config.train.folds:
+                    from estimator_cls.training.cross_validation import cross_validate
 
-                        results["cross_validation"] = cross_validate(plan, index, run, blocks)
-                summary = _finish(plan, index, run, results)
-                if more := on_finished(run, plan.config, index):
-                    summary = _write_summary(run, index, {**summary, **more})
-                for warning in summary.get("warnings", ()):
-                    _log.warning("%s", warning)
-                _log.info("Finished in %.1f s.", time.monotonic() - started_at)
+                    results["cross_validation"] = cross_validate(plan, index, run, blocks)
+            summary = _finish(plan, index, run, results)
+            if more := on_finished(run, plan.config, index):
+                summary = _write_summary(run, index, {**summary, **more})
+            completion.write_checksums(run, plan.config)
+            for warning in summary.get("warnings", ()):
+                _log.warning("%s", warning)
+            _log.info("Finished in %.1f s.", time.monotonic() - started_at)
             return run.path, group.from_chief(summary)
 
 

@@ -1,5 +1,7 @@
 """Whether a command may go on with what is in a run folder, and what it saves there to begin."""
 
+import contextlib
+import logging
 from collections.abc import Collection
 from pathlib import Path
 
@@ -7,12 +9,12 @@ from estimator_cls import atomic
 from estimator_cls.config import Config, load_config, save_config
 from estimator_cls.config.loading import Settings, flatten, shown_setting
 from estimator_cls.data.classes import some
-from estimator_cls.data.image_records import content_hash, trained_on, write_hashes
+from estimator_cls.data.image_records import content_hash, has_records, trained_on, write_hashes
 from estimator_cls.data.index import DataIndex
 from estimator_cls.errors import InputError
 from estimator_cls.models.networks.lookup import network_name, save_network
 from estimator_cls.runs.folder import RunFolder
-from estimator_cls.runs.manifest import installed_versions, labels_text
+from estimator_cls.runs.manifest import installed_versions, labels_text, read_labels
 from estimator_cls.runs.model_paths import StoredModel
 from estimator_cls.training.data_record import data_changes, in_recorded_order, write_data_record
 from estimator_cls.training.model_files import with_copies, without_originals
@@ -22,12 +24,14 @@ __all__ = [
     "begin_run",
     "carried_settings",
     "check_ours",
+    "has_ended",
     "is_finished",
     "resumed_config",
     "resumed_data",
     "stated_settings",
 ]
 
+_log = logging.getLogger(__name__)
 # With any of these changed, the checkpoints or the best metric would mean something else.
 _FIXED = (
     "model.",
@@ -55,16 +59,9 @@ def carried_settings(run: RunFolder) -> Settings:
     }
 
 
-def check_ours(run: RunFolder, data_path: Path | None) -> None:
+def check_ours(run: RunFolder) -> None:
     """Refuse a folder in which training would overwrite, or be mixed up with, something else."""
-    if data_path and run.path.resolve().is_relative_to(data_path.resolve()):
-        raise InputError(
-            f"The run folder {run.path} is inside the data folder {data_path}, where it "
-            "would be read as a class. Choose a --model_dir outside it."
-        )
-    files = (run.config_file, run.labels_file, run.summary_file, run.log_file, run.metrics_file)
-    taken = [path for path in (*files, run.checkpoints.folder, run.exports) if path.exists()]
-    if taken and not run.is_run:
+    if taken := run.foreign_files():
         raise InputError(
             f"{run.path} holds {taken[0].name} but is not a run folder, and training would "
             "overwrite it. Choose another --model_dir."
@@ -80,6 +77,12 @@ def resumed_config(run: RunFolder, config: Config) -> tuple[Config, dict[str, st
     """Lay what `config` states over the run's saved settings. Also word each change, by its key."""
     if not run.started:
         return config, {}
+    # Version 1 has no `decision` section, and every other is always written.
+    if lost := sorted({*Config.model_fields} - run.read_config().model_fields_set - {"decision"}):
+        raise InputError(
+            f"{run.config_file} is cut short: it lacks {some(lost)}. Restore it from a copy. "
+            f"{_START_AGAIN}"
+        )
     saved = carried_settings(run)
     stated = without_originals(stated_settings(config), saved)
     if network := stated.get("model.network"):
@@ -105,6 +108,14 @@ def resumed_config(run: RunFolder, config: Config) -> tuple[Config, dict[str, st
     return load_config(overrides=stated, base=load_config(overrides=saved)), changes
 
 
+def _trained_classes(run: RunFolder, names: tuple[str, ...]) -> tuple[str, ...]:
+    """Read the run's classes. If its export has `names`, its own label file may be damaged."""
+    with contextlib.suppress(InputError):
+        if (export := run.newest_export()) and tuple(read_labels(export)) == names:
+            return names
+    return run.read_labels()
+
+
 def resumed_data(run: RunFolder, index: DataIndex) -> DataIndex:
     """Put the examples in the order in which the run has seen them. Other ones are refused."""
     if not run.started:
@@ -113,17 +124,29 @@ def resumed_data(run: RunFolder, index: DataIndex) -> DataIndex:
         f"{_START_AGAIN} With --previous {run.path}, old images keep their side of the split. "
         "Features that are already cached are not computed again."
     )
-    if (saved := run.read_labels()) != (names := tuple(index.class_names)):
+    names = tuple(index.class_names)
+    if (saved := _trained_classes(run, names)) != names:
         extras = {"the run": set(saved) - set(names), "the data": set(names) - set(saved)}
         differences = [f"only {who} has {some(sorted(own))}" for who, own in extras.items() if own]
         detail = "; ".join(differences) or "their order differs"
-        raise InputError(f"{run.path} was trained on other classes: {detail}. {follow}")
+        raise InputError(
+            f"{run.path} was trained on other classes: {detail}. {run.labels_file.name} lists "
+            f"them. {follow}"
+        )
+    if not run.examples_file.exists():
+        _log.warning("%s is missing, so the data is taken to be unchanged.", run.examples_file)
     # Its best score would be compared with scores on other images, or on its training images.
     if changes := data_changes(run.examples_file, index):
         raise InputError(
             f"The images differ from those that {run.path} was trained on: {changes}. {follow}"
         )
     return in_recorded_order(run.examples_file, index)
+
+
+def has_ended(run: RunFolder) -> bool:
+    """Whether training has come to its end, whatever became of the run's files after that."""
+    state = run.checkpoints.newest_state()
+    return bool(state and state.stop_reason)
 
 
 def is_finished(run: RunFolder, config: Config, count: int, changes: Collection[str]) -> bool:
@@ -149,12 +172,13 @@ def _record_images(run: RunFolder, plan: Plan, index: DataIndex) -> None:
 
 def begin_run(run: RunFolder, plan: Plan, index: DataIndex) -> None:
     """Save all that a later command needs to go on with the run, or to rebuild its model."""
-    atomic.remove_leftovers(run.path)
+    atomic.remove_leftovers(run.path, below=False)
+    atomic.remove_leftovers(run.model_files)
     save_config(with_copies(plan.config, run.model_files), run.config_file)
     atomic.write_text(run.labels_file, labels_text(index.class_names))
     index.write_skipped(run.skipped_file)
     write_data_record(run.examples_file, index)
-    if not (run.started and run.split_file.exists()):
+    if not (run.started and has_records(run)):
         _record_images(run, plan, index)
     save_network(plan.model.network, run)
     versions = installed_versions("keras-hub", "numpy", "Pillow").items()

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from estimator_cls.config import Config, SessionConfig, TrainConfig, load_config, save_config
+from estimator_cls.config.parsing import parse_value
 from estimator_cls.errors import InputError
 
 ROOT = Path(__file__).parents[2]
@@ -121,3 +122,52 @@ def test_the_reference_page_is_current():
     page = runpy.run_path(str(ROOT / "scripts/config_reference.py"))["page"]
     text = (ROOT / "docs/configuration.md").read_text("utf-8")
     assert page(text) == text, "Run `make docs`."
+
+
+@pytest.mark.parametrize(
+    ("key", "most"),
+    [
+        ("train.batch_size", 2**20),
+        ("train.accumulation_steps", 4096),
+        ("train.epochs", 10**9),
+        ("train.max_steps", 2**53),
+        ("data.threads", 4096),
+        ("data.prefetch", 4096),
+        ("session.intra_op_threads", 4096),
+        ("session.inter_op_threads", 4096),
+        ("session.logical_cpus", 4096),
+        ("model.wildcat.maps", 4096),
+    ],
+)
+def test_the_limit_on_a_number(key, most):
+    load_config(assignments=[f"{key}={most}"])
+    with pytest.raises(InputError, match=f"{key} cannot be"):
+        load_config(assignments=[f"{key}={most + 1}"])
+
+
+def test_anchors_may_repeat_values_but_not_without_end(tmp_path):
+    (file := tmp_path / "c.yaml").write_text("train: {epochs: &n 3, patience: *n}")
+    assert load_config(file).train.patience == 3
+    doubling = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
+    for text in ("data: {class_names: &a [*a]}", "plugins: {options: &a {k: *a}}", doubling):
+        file.write_text(text)
+        with pytest.raises(InputError, match="refers to itself"):
+            load_config(file)
+    with pytest.raises(InputError, match="refers to itself"):
+        load_config(assignments=["plugins.options=[&a [*a]]"])
+    assert parse_value("[" * 100 + "]" * 100)
+    with pytest.raises(InputError, match="100 levels"):
+        parse_value("[" * 101 + "]" * 101)
+
+
+def test_the_size_of_a_config_file(tmp_path):
+    (file := tmp_path / "c.json").write_text("{}".ljust(16 * 2**20))
+    load_config(file)
+    file.write_text("{}".ljust(16 * 2**20 + 1))
+    with pytest.raises(InputError, match="over 16 MiB"):
+        load_config(file)
+
+
+def test_the_words_of_trainable_are_read_in_any_case():
+    assert load_config(assignments=["train.trainable=All"]).train.trainable == ("all",)
+    assert load_config(assignments=["train.trainable=Block"]).train.trainable == ("Block",)

@@ -1,4 +1,5 @@
 import io
+import os
 import random
 import struct
 
@@ -97,9 +98,13 @@ def test_a_huge_image_is_refused_from_its_header_alone():
 def test_what_the_scan_passes_the_graph_decodes(kind):
     """Otherwise one damaged file would end a run hours in."""
     dice, sound = random.Random(kind), GRAPH_KINDS[kind]
-    for trial in range(60):
-        raw = bytearray(sound)
-        if trial % 3 == 0:
+    for trial in range(int(os.environ.get("FUZZ_TRIALS", 80))):
+        raw, at = bytearray(sound), dice.randrange(len(sound))
+        if trial % 4 == 3:
+            filler = dice.choice([b"\0", b"\xff", dice.randbytes(1)])
+            length = dice.choice([2, 16, len(raw) - at])
+            raw[at : at + dice.choice([0, length])] = filler * length
+        elif trial % 3 == 0:
             del raw[-dice.choice([1, 2, 5, 13, len(raw) // 2]) :]
         else:
             raw[dice.randrange(len(raw) if trial % 2 else min(len(raw), 200))] ^= dice.randrange(
@@ -107,6 +112,42 @@ def test_what_the_scan_passes_the_graph_decodes(kind):
             )
         if not probe_bytes(bytes(raw), 1.0).fault:
             assert decoded(to_servable(bytes(raw))).shape[2] == 3
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_that_does_not_reach_its_end_is_skipped(progressive):
+    jpeg = encode(noise(200, 200), "JPEG", progressive=progressive)
+    # A thumbnail's end is not the photo's, and whatever follows the photo's end is no fault.
+    jpeg = kinds.with_segment(jpeg, 0xE2, GRAPH_KINDS["jpeg"])
+    assert (
+        not probe_bytes(jpeg + bytes(99), 1.0).fault and decoded(jpeg + bytes(99)).shape[0] == 200
+    )
+    for raw in (jpeg[:-2] + bytes(40), jpeg[: len(jpeg) // 2].ljust(4 * len(jpeg), b"\0")):
+        assert "damaged" in probe_bytes(raw, 1.0).fault
+        with pytest.raises(tf.errors.InvalidArgumentError):
+            decoded(raw)
+
+
+def test_a_gif_that_only_pillow_decodes_is_skipped():
+    gif = encode(noise(40, 40), "GIF")
+    data = gif.index(b",\0\0\0\0\x28\0\x28\0") + 11
+    second_block = data + 1 + gif[data]
+    ends_early = gif[:second_block] + b"\0" + gif[second_block:]
+    no_code_size = gif[: data - 1] + b"\0" + gif[data:]
+    for raw in (ends_early, no_code_size):
+        assert "damaged" in probe_bytes(raw, 1.0).fault
+        with pytest.raises(tf.errors.InvalidArgumentError):
+            decoded(raw)
+
+
+@pytest.mark.parametrize("format", ["PNG", "BMP"])
+@pytest.mark.parametrize("turn", [1, -1])
+def test_the_limit_on_a_side_is_exact(format, turn):
+    fits, long = (encode(Image.new("L", (side, 1)[::turn]), format) for side in (65_535, 65_536))
+    assert not probe_bytes(fits, 1.0).fault and max(decoded(fits).shape) == 65_535
+    assert "side is over 65,535" in probe_bytes(long, 1.0).fault
+    with pytest.raises(tf.errors.InvalidArgumentError, match="65,535 pixels on a side"):
+        decoded(long)
 
 
 STARTS = [b"", b"\xff\xd8", b"\xff\xd8\xff\xe1\x00\x60Exif\0\0", b"\x89PNGeXIf", b"RIFFEXIF1234"]

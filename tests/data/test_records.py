@@ -1,5 +1,6 @@
 import json
 import os
+import random
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import tensorflow as tf
 from estimator_cls import records
 from estimator_cls.data import read_encoded, scan
 from estimator_cls.data.readers import shard
+from estimator_cls.data.tfrecord import framing
 from estimator_cls.errors import InputError
 from tests.data.kinds import CONVERTED_KINDS, encode, picture, pillow_pixels
 from tests.data.views import content, ids_by_split, labels, reasons
@@ -205,3 +207,13 @@ def test_the_command_overwrites_nothing(root, put, convert, capsys, tmp_path):
     errors = capsys.readouterr().err
     assert "inside the data" in errors
     assert "is in use" in errors
+
+
+def test_damage_anywhere_in_a_file_costs_only_the_records_that_it_touches(tmp_path):
+    payloads, dice = [bytes([number]) * (20 + number) for number in range(1, 6)], random.Random(0)
+    sound = b"".join(map(framing.frame, payloads))
+    for at in range(len(sound)):
+        for raw in (sound[:at], sound[:at] + dice.randbytes(dice.choice([1, 9])) + sound[at + 1 :]):
+            (tmp_path / "f").write_bytes(raw)
+            read = [own.payload for own in framing.frames(tmp_path / "f") if not own.fault]
+            assert set(read) <= set(payloads) and (len(raw) == at or len(read) >= 4)

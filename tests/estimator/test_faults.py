@@ -13,6 +13,7 @@ import tensorflow as tf
 
 import estimator_cls as ec
 from estimator_cls import cache
+from estimator_cls.atomic import temporary_path
 from estimator_cls.config import SessionConfig
 from estimator_cls.estimator.checkpoints import tensor_files
 from estimator_cls.estimator.checkpoints.tensor_files import read_tensors
@@ -134,7 +135,7 @@ def test_which_errors_are_the_disks(tmp_path, error, words):
 
 def test_leftovers_of_a_kill_are_removed(toy):
     toy.run(toy.estimator(), 1)
-    leftovers = [toy.folder / "run" / at / ".partial-0" for at in ("checkpoints", "export/best")]
+    leftovers = [temporary_path(toy.folder / "run" / at) for at in ("checkpoints", "export/best")]
     for leftover in leftovers:
         (leftover / "variables").mkdir(parents=True)
     toy.run(toy.estimator(), 2)

@@ -35,7 +35,7 @@ def test_a_run_is_told_from_a_folder_that_looks_like_one(trained_run, tmp_path):
     (tmp_path / "summary.json").write_text('{"title": "My own"}')
     assert not RunFolder(tmp_path).is_run
     with pytest.raises(InputError, match=r"holds summary.json but is not a run folder"):
-        check_ours(RunFolder(tmp_path), None)
+        check_ours(RunFolder(tmp_path))
     for lost in ("summary.json", "checkpoints"):
         run = shutil.copytree(trained_run, tmp_path / lost[:4], ignore=shutil.ignore_patterns(lost))
         assert find_model(run).run.path == run
@@ -52,8 +52,7 @@ def test_after_a_stop_just_past_a_new_best_every_command_means_the_same_step(toy
     with pytest.raises(KeyboardInterrupt):
         best = BestExporter("best", toy.receiver, metric="score", every_steps=10)
         toy.run(estimator, 20, [Stop()], [best], every_steps=2)
-    for name in ("config.yaml", "labels.txt"):
-        (run / name).touch()
+    (run / "config.yaml").write_text("format_version: 1\n")
     assert toy.steps() == [10, 12]
     assert find_model(run).manifest().step == 10
     assert find_checkpoint(run)[1].endswith("checkpoints/10/model.ckpt")

@@ -32,10 +32,14 @@ def healthy(port):
     return subprocess.run(check, env=environment, capture_output=True).returncode == 0
 
 
-def test_the_image_runs_the_server_as_a_plain_user_without_batching():
+def test_the_image_runs_the_server_as_a_plain_user_and_each_image_alone():
     assert DEFAULT_TARGET.startswith("tensorflow/serving:${TF_SERVING_VERSION}")
     assert ENTRYPOINT[0] == "/usr/bin/tensorflow_model_server"
-    assert not any("batching" in flag for flag in ENTRYPOINT)
+    assert "--batching_parameters_file=/etc/tf-serving/limits.config" in ENTRYPOINT
+    for name, at_once in {"limits": 1, "batching": 32}.items():
+        batching = config_files.read_batching_config(ROOT / f"deploy/config/{name}.config")
+        assert (batching.max_batch_size, batching.rows_at_once) == (1000, at_once)
+        assert batching.max_enqueued_batches * at_once >= 2000  # Or a large request never fits.
     assert [int(user) > 0 for user in re.findall(r"^USER (\d+)", DOCKERFILE, re.M)] == [True, True]
     allowed = set((ROOT / ".dockerignore").read_text().splitlines())
     for line in re.findall("^COPY (.*)", DOCKERFILE, re.MULTILINE):
@@ -69,8 +73,6 @@ def test_serve_starts_from_the_containers_flags_and_files(tmp_path, classifier):
     grpc_port, port = free_ports(2)
     flags = [
         *ENTRYPOINT[1:],
-        "--enable_batching",
-        "--batching_parameters_file=/etc/tf-serving/batching.config",
         "--model_config_file_poll_wait_seconds=1",
     ]
     local = {"=8500": f"={grpc_port}", "=8501": f"={port}", "/etc/tf-serving": str(files)}

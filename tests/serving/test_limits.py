@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -9,13 +10,20 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
+import tensorflow as tf
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from estimator_cls.data import preprocess
 from estimator_cls.errors import InputError
 from estimator_cls.predictors.graph_model import GraphModel
-from estimator_cls.serving import Client, ServingError, StatusCode
-from estimator_cls.serving.server import ModelSource
-from estimator_cls.serving.tensor_protos import from_protos, to_proto
-from tests.serving.wire import connect, listening, send, wait_until
+from estimator_cls.runs.model_paths import find_export
+from estimator_cls.serving import Client, ServingError, StatusCode, json_tensors
+from estimator_cls.serving.server import Batching, ModelSource, connections
+from estimator_cls.serving.server.budget import Budget
+from estimator_cls.serving.tensor_protos import checked_bytes, from_protos, to_proto
+from tests.serving.exports import BLUE, RED, picture
+from tests.serving.wire import b64, connect, listening, send, wait_until
 
 MIB = 2**20
 PREDICT = "/v1/models/model:predict"
@@ -86,8 +94,13 @@ def test_absurd_json_is_a_short_400(built_in, value):
 def test_a_small_proto_cannot_claim_a_huge_tensor():
     proto = to_proto(np.ones([1], np.float32))
     proto.tensor_shape.dim[0].size = 2**40
-    with pytest.raises(ServingError, match="tensor parsing error"):
-        from_protos({"x": proto})
+    text = to_proto(np.array([bytes(MIB - 4)], object))
+    text.tensor_shape.dim[0].size = 512
+    assert checked_bytes("x", text) == 512 * MIB
+    text.tensor_shape.dim[0].size += 1
+    for own in (proto, text):
+        with pytest.raises(ServingError, match="tensor parsing error"):
+            from_protos({"x": own})
 
 
 def test_expect_100_continue_is_answered(built_in):
@@ -143,7 +156,8 @@ def test_stopping_answers_the_requests_in_progress(serve, doubler, gate):
         stopped.result()
 
 
-def test_a_port_in_use_names_its_flag(serve, doubler, built_in):
+def test_a_port_in_use_names_its_flag_before_any_load(serve, doubler, built_in, monkeypatch):
+    monkeypatch.delattr(GraphModel, "_initialize")
     with pytest.raises(InputError, match="Choose another --rest_api_port"):
         serve(doubler, rest_port=urlsplit(built_in.rest_url).port)
     with pytest.raises(InputError, match="Choose another --port"):
@@ -153,3 +167,151 @@ def test_a_port_in_use_names_its_flag(serve, doubler, built_in):
 def test_cors_headers_are_on_errors_too(serve, doubler):
     reply = send(serve(doubler, cors=True).rest_url, "GET", "/v1/nothing")
     assert (reply.status, reply.headers["Access-Control-Allow-Origin"]) == (400, "*")
+
+
+DOT = picture((250, 10, 10), size=(1, 1))
+
+
+def test_the_export_itself_takes_a_thousand_images_and_names_a_wrong_shape(trained_run):
+    with GraphModel(find_export(trained_run)) as model:
+        files = np.array([DOT] * 1001, object)
+        assert len(model.run("", {"image_bytes": files[1:]})["class_ids"]) == 1000
+        with pytest.raises(ServingError, match="over 1,000 images"):
+            model.run("", {"image_bytes": files})
+        with pytest.raises(ServingError, match=r"\[16, 16, 3\], and the signature takes \[-1, 16,"):
+            model.run("pixels", {"image": np.zeros((16, 16, 3), np.float32)})
+
+
+def test_the_pixels_of_one_request(monkeypatch):
+    monkeypatch.setattr(preprocess, "MOST_REQUEST_MEGAPIXELS", 3)
+    spec, large = preprocess.ImageSpec(7, 5, max_megapixels=1), picture("red", size=(1000, 1000))
+    np.testing.assert_array_equal(
+        preprocess.preprocess_request(tf.constant([large] * 3), spec),
+        preprocess.preprocess_batch([large] * 3, spec),
+    )
+    with pytest.raises(tf.errors.InvalidArgumentError, match="decodes to over 3 megapixels"):
+        preprocess.preprocess_request(tf.constant([large] * 3 + [DOT]), spec)
+
+
+@pytest.mark.parametrize("batching", [None, Batching.automatic(), Batching()])
+def test_a_large_request_runs_in_pieces(serve, trained_run, monkeypatch, batching):
+    url = serve(
+        ModelSource.from_model("model", trained_run), batching=batching, warmup=False
+    ).rest_url
+    sizes, run = [], GraphModel.run
+    monkeypatch.setattr(
+        GraphModel, "run", lambda m, s, i, o: sizes.append(len(i["image_bytes"])) or run(m, s, i, o)
+    )
+    images = [b64(RED)] * 999 + [b64(BLUE)]
+    rows = send(url, "POST", PREDICT, {"instances": images}).json["predictions"]
+    assert [row["class_names"] for row in rows] == ["red"] * 999 + ["blue"]
+    assert sizes == [32] * 31 + [8]
+    status, message = send(url, "POST", PREDICT, {"instances": [*images, b64(RED)]}).error
+    assert status == 400 and "1000" in message.replace(",", "") and len(sizes) == 32
+
+
+def test_large_requests_fill_a_queue_of_their_own(serve, doubler, gate):
+    batching = Batching(max_execution_batch_size=100, num_batch_threads=8)
+    url, large = serve(doubler, batching=batching).rest_url, {"inputs": [[1, 1]] * 1000}
+    with ThreadPoolExecutor(3) as pool:
+        held = [pool.submit(send, url, "POST", PREDICT, large) for _ in "ab"]
+        try:
+            wait_until(lambda: len(gate.entered) == 2)
+            status, message = send(url, "POST", PREDICT, {"inputs": [[1, 1]] * 101}).error
+            assert status == 503 and "2,000 rows" in message
+            held.append(pool.submit(send, url, "POST", PREDICT, {"inputs": [[1, 1]]}))
+            wait_until(lambda: len(gate.entered) == 3)
+        finally:
+            gate.open.set()
+        assert [len(future.result().json["outputs"]) for future in held] == [1000, 1000, 1]
+
+
+def test_large_bodies_share_a_budget(serve, doubler, gate):
+    url = serve(doubler, batching=None).rest_url
+
+    def post(size):
+        body = gzip.compress(b'{"inputs": 1}'.ljust(size), compresslevel=1)
+        return send(url, "POST", PREDICT, body, {"Content-Encoding": "gzip"}).status
+
+    with ThreadPoolExecutor(5) as pool:
+        held = [pool.submit(post, size * MIB) for size in (100, 100, 56, 1)]
+        try:
+            wait_until(lambda: len(gate.entered) == 4)
+            assert post(MIB + 1) == 503
+        finally:
+            gate.open.set()
+        assert [future.result() for future in held] == [200] * 4 and post(2 * MIB) == 200
+
+
+def test_a_request_that_is_alone_or_over_takes_nothing_from_others():
+    budget = Budget(10, 1, "ten")
+    with budget.share() as late:
+        late(99)
+    late(10)
+    with budget.share() as first, budget.share() as second:
+        first(5)
+        second(5)
+        with pytest.raises(ServingError, match="ten"):
+            second(6)
+
+
+def silent(url):
+    own = socket.create_connection(("127.0.0.1", urlsplit(url).port), timeout=60)
+    own.sendall(b"POST /v1/models/model:predict HTTP/1.1\r\nHost: a")
+    return own
+
+
+def is_dropped(own):
+    with own:
+        try:
+            return own.recv(1) == b""
+        except ConnectionResetError:
+            return True
+
+
+def test_a_connection_without_a_request_is_dropped_and_one_with_a_slow_answer_is_not(
+    serve, doubler, gate, monkeypatch
+):
+    monkeypatch.setattr(connections, "HEADER_SECONDS", 0.5)
+    url = serve(doubler).rest_url
+    with ThreadPoolExecutor(1) as pool:
+        slow = pool.submit(send, url, "POST", PREDICT, {"inputs": 1})
+        try:
+            wait_until(lambda: gate.entered)
+            assert is_dropped(silent(url))
+        finally:
+            gate.open.set()
+        assert slow.result().status == 200
+
+
+def test_silent_connections_make_way_for_a_request(serve, doubler, monkeypatch):
+    monkeypatch.setattr(connections, "_MOST_CONNECTIONS", 5)
+    monkeypatch.setattr(connections, "HEADER_SECONDS", 3600)
+    url = serve(doubler).rest_url
+    crowd = [silent(url) for _ in range(20)]
+    assert send(url, "POST", PREDICT, {"inputs": 1}).status == 200
+    assert all(map(is_dropped, crowd[:16]))
+    for own in crowd[16:]:
+        with own:
+            own.sendall(b"\r\n\r\n")
+            assert own.recv(12) == b"HTTP/1.1 400"
+
+
+LEAVES = st.one_of(st.none(), st.booleans(), st.integers(), st.floats(), st.text(max_size=4))
+JSON = st.recursive(
+    LEAVES,
+    lambda own: st.lists(own, max_size=3) | st.dictionaries(st.just("b64"), own),
+    max_leaves=9,
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=500, database=None)
+@given(JSON, st.sampled_from(sorted(json_tensors.REST_TYPES)))
+def test_any_json_is_a_tensor_that_can_be_sent_back_or_a_400(value, kind):
+    try:
+        array = json_tensors.to_array(value, kind)
+    except ServingError as error:
+        assert error.code == StatusCode.INVALID_ARGUMENT
+    else:
+        text = json_tensors.to_json(array, binary=True)
+        np.testing.assert_array_equal(json_tensors.to_array(json.loads(text), kind), array)

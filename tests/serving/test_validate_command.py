@@ -9,6 +9,7 @@ import pytest
 
 from estimator_cls import validate
 from estimator_cls.estimator.versions import list_versions
+from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import write_labels
 from estimator_cls.serving.answers import read_answers, write_answers
 from estimator_cls.serving.server import ModelSource
@@ -138,7 +139,9 @@ def test_losing_a_side_file_does_not_open_the_gate(run, classifier_copy, name):
 
 def test_a_wrong_folder_is_bad_usage(run, classifier_copy, tmp_path):
     (folder := tmp_path / "run").mkdir()
-    (folder / "summary.json").write_text('{"format_version": 1, "examples": {}}')
+    (folder / "summary.json").write_text(
+        json.dumps(RunFolder(folder).new_summary({}, {"status": "failed"}))
+    )
     for flag, message in {"--push_to": "is a run folder", "--baseline": "no export yet"}.items():
         status, _, err = run("--model", classifier_copy, flag, folder)
         assert status == 2 and message in err

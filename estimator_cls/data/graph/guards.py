@@ -2,6 +2,8 @@
 
 import tensorflow as tf
 
+from estimator_cls.data.spec import LONGEST_SIDE
+
 __all__ = ["UNKNOWN_FORMAT", "checked", "on_canvas", "on_white", "within_limit"]
 
 # `convert.graph_decodes` recognises the same formats outside the graph.
@@ -17,11 +19,12 @@ def checked(value: tf.Tensor, condition: tf.Tensor, message: str) -> tf.Tensor:
 
 def within_limit(encoded: tf.Tensor, size: tf.Tensor, max_megapixels: float) -> tf.Tensor:
     """Return `encoded` behind an assertion that the two sides in `size` are within the limit."""
+    sides = tf.cast(size, tf.float64)
     return checked(
         encoded,
-        tf.reduce_prod(tf.cast(size, tf.float64)) <= max_megapixels * 1e6,
-        f"The image is over {max_megapixels:g} megapixels, the most that this model takes. "
-        "Send a smaller one.",
+        (tf.reduce_prod(sides) <= max_megapixels * 1e6) & (tf.reduce_max(sides) <= LONGEST_SIDE),
+        f"The image is over {max_megapixels:g} megapixels or {LONGEST_SIDE:,} pixels on a side, "
+        "the most that this model takes. Send a smaller one.",
     )
 
 

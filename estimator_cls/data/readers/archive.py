@@ -1,7 +1,9 @@
 """Unpacking a .zip or .tar once into the cache. Only plain files and folders are ever made."""
 
 import contextlib
+import errno
 import functools
+import io
 import json
 import logging
 import lzma
@@ -17,9 +19,8 @@ from estimator_cls import cache
 from estimator_cls.data.index import Skipped
 from estimator_cls.data.listing import printable
 from estimator_cls.data.memo import build_once, stamp_of
-from estimator_cls.data.probe import digest_of
-from estimator_cls.data.readers.files import is_clutter
-from estimator_cls.data.sources import read_head
+from estimator_cls.data.readers.files import DEEPEST, is_clutter
+from estimator_cls.data.sources import digest_of, read_head
 from estimator_cls.errors import InputError
 
 __all__ = ["ARCHIVE_SUFFIXES", "is_archive", "unpack"]
@@ -49,7 +50,7 @@ def unpack(path: Path, cache_dir: Path | None) -> tuple[Path, list[Skipped]]:
     """Unpack an archive into the cache, and return its folder and the members left out."""
     key = ascii((_FORMAT_VERSION, str(path.resolve()), stamp_of(path)))
     entry = cache.entry(cache_dir, "archives", digest_of(key.encode()))
-    build_once(entry, functools.partial(_extract, path))
+    build_once(cache_dir, entry, functools.partial(_extract, path))
     skipped = json.loads((entry / "skipped.json").read_text())
     return entry / "files", [Skipped(name, reason) for name, reason in skipped]
 
@@ -92,6 +93,8 @@ def _place(member: _Member, target: Path) -> str | None:
         return "its path leads out of the archive"
     if not parts or any(map(is_clutter, parts)):
         return None
+    if len(parts) > DEEPEST:
+        return f"it lies more than {DEEPEST} levels deep"
     path = target.joinpath(*parts)
     try:
         if member.open is None or name.endswith("/"):
@@ -107,6 +110,10 @@ def _place(member: _Member, target: Path) -> str | None:
     except (zipfile.BadZipFile, NotImplementedError) as error:  # The other members are sound.
         path.unlink(missing_ok=True)
         return f"cannot be unpacked: {error}"
+    except OSError as error:
+        if error.errno not in (errno.ENAMETOOLONG, errno.EILSEQ):
+            raise
+        return f"its name does not suit this file system: {error.strerror}"
     return None
 
 
@@ -135,7 +142,8 @@ def _tar_members(path: Path) -> Iterator[_Member]:
 
         for info in archive:
             opener = None if info.isdir() else functools.partial(content, info)
-            yield _Member(info.name, info.size, opener)
+            linked = content(info) if info.islnk() or info.issym() else None
+            yield _Member(info.name, linked.seek(0, io.SEEK_END) if linked else info.size, opener)
         # tarfile takes a cut or damaged header for the end, which is really a block of zeros.
         archive.fileobj.seek(archive.offset)
         if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):

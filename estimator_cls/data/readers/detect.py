@@ -20,6 +20,7 @@ from estimator_cls.data.readers.voc import is_voc, read_voc
 from estimator_cls.data.sources import read_head
 from estimator_cls.data.tfrecord.framing import starts_with_record
 from estimator_cls.errors import InputError
+from estimator_cls.outputs import reading, reading_files
 
 __all__ = ["data_name", "data_path", "read_listing"]
 
@@ -50,14 +51,14 @@ def read_listing(path: Path, config: DataConfig, cache_dir: Path | None) -> List
     """List the images at `path`, which is a folder, a file or a glob pattern, in any layout."""
     if config.image_root and not config.image_root.is_dir():
         raise InputError(f"{config.image_root} is not a folder. Check --image_root.")
+    reading("the data", path, config.eval_path)
+    read = _read_folder if path.is_dir() else _read_file if path.is_file() else _read_glob
     try:
-        if path.is_dir():
-            return _read_folder(path.absolute(), config, cache_dir)
-        if path.is_file():
-            return _read_file(path.absolute(), config, cache_dir)
-        return _read_glob(path, config, cache_dir)
+        listing = read(path if read is _read_glob else path.absolute(), config, cache_dir)
     except PermissionError as error:
         raise InputError(f"{error.filename}: {error.strerror}. Correct its permissions.") from error
+    reading_files("the data", (entry.source.path for entry in listing.entries))
+    return listing
 
 
 def _read_file(path: Path, config: DataConfig, cache_dir: Path | None) -> Listing:

@@ -11,8 +11,10 @@ from estimator_cls.data.index import Source, split_named
 from estimator_cls.data.listing import printable
 from estimator_cls.errors import InputError
 
-__all__ = ["children", "is_clutter", "is_image_name", "locate", "split_in_name", "walk"]
+__all__ = ["DEEPEST", "children", "is_clutter", "is_image_name", "locate", "split_in_name", "walk"]
 
+# The most levels of folders below a class, or in an archive.
+DEEPEST = 100
 _CLUTTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r"}
 _IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".gif", ".bmp", ".webp"),
@@ -54,7 +56,7 @@ def children(folder: str | Path) -> tuple[list[str], list[str]]:
     return sorted(folders), sorted(files)
 
 
-def walk(folder: str | Path, above: frozenset[str] = frozenset()) -> Iterator[str]:
+def walk(folder: str | Path, above: frozenset[str] = frozenset(), depth: int = 1) -> Iterator[str]:
     """Yield every file below `folder`, as a relative path with forward slashes.
 
     A symlink to a folder that holds `folder` is a loop, and is not followed.
@@ -62,11 +64,13 @@ def walk(folder: str | Path, above: frozenset[str] = frozenset()) -> Iterator[st
     real = os.path.realpath(folder)
     if real in above:
         return
+    if depth > DEEPEST:
+        raise InputError(f"{folder} lies more than {DEEPEST} levels deep. Move its images up.")
     above = above | {real, *map(str, Path(real).parents)}
     folders, files = children(folder)
     yield from files
     for name in folders:
-        for below in walk(os.path.join(folder, name), above):
+        for below in walk(os.path.join(folder, name), above, depth + 1):
             yield f"{name}/{below}"
 
 

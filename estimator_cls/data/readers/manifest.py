@@ -23,11 +23,17 @@ __all__ = ["MANIFEST_SUFFIXES", "read_manifest"]
 MANIFEST_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
 _GREATEST_FRACTION = 1.5  # Labelling tools let a box reach a little over the edge.
 _log = logging.getLogger(__name__)
+_LARGEST_BYTES = 2**30
 
 
 def read_manifest(path: Path, config: DataConfig, default_split: str = "train") -> Listing:
     """List the images that a manifest names, in `default_split` if it has no split column."""
     settings = config.manifest
+    if path.stat().st_size > _LARGEST_BYTES:
+        raise InputError(
+            f"{path} is over 1 GiB, and is no archive or TFRecords. If it is a manifest, drop the "
+            "columns that are not needed, or write the data as TFRecords."
+        )
     table = parse_table(
         path.read_bytes(), str(path), lambda name: names_paths(name, settings), settings.encoding
     )

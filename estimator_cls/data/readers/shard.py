@@ -9,9 +9,10 @@ from typing import NamedTuple
 from estimator_cls import atomic, cache
 from estimator_cls.config.data import RecordsConfig
 from estimator_cls.data.memo import Memo, stamp_of
-from estimator_cls.data.probe import digest_of
+from estimator_cls.data.sources import digest_of
 from estimator_cls.data.tfrecord.example import Features, parse_example
 from estimator_cls.data.tfrecord.framing import frames, inflate, is_compressed
+from estimator_cls.outputs import reading_files
 
 __all__ = ["Record", "Shard", "read_shard"]
 
@@ -49,13 +50,14 @@ class Shard:
 
 def read_shard(path: Path, config: RecordsConfig, cache_dir: Path | None) -> Shard:
     """Index a TFRecord file, or take its index from the cache, decompressing it if need be."""
+    reading_files("the data", [path])
     identity = (str(path.absolute()), stamp_of(path))
     memo = Memo(cache_dir, "records", identity, config.model_dump())
     plain = path
     if is_compressed(path):
         # In a folder, because marking an entry as used would make the file look changed.
         plain = cache.entry(cache_dir, "inflated", digest_of(ascii(identity).encode())) / "records"
-    if plain.exists() and (known := memo.read()):
+    if plain.exists() and (known := memo.read()) and known["stamp"] == stamp_of(plain):
         return Shard(str(plain), [Record(*own) for own in known["records"]], known["keys"])
 
     _log.info("Indexing %s.", path.name)
@@ -75,7 +77,7 @@ def read_shard(path: Path, config: RecordsConfig, cache_dir: Path | None) -> Sha
             shard.records.append(Record(f"damaged record: {error}"))
     if not whole and not (shard.records and shard.records[-1].fault):
         shard.records.append(Record("damaged record: the compressed file is cut off or damaged"))
-    memo.write({"records": shard.records, "keys": shard.keys})
+    memo.write({"records": shard.records, "keys": shard.keys, "stamp": stamp_of(plain)})
     return shard
 
 

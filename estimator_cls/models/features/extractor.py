@@ -21,6 +21,7 @@ import tensorflow as tf
 
 from estimator_cls import cache
 from estimator_cls.config import DataConfig
+from estimator_cls.data.failures import naming_bad_images
 from estimator_cls.data.index import Example
 from estimator_cls.data.inputs import view_dataset
 from estimator_cls.estimator.distributed.worker_group import WorkerGroup, current_group, share_of
@@ -112,7 +113,7 @@ class Extractor:
         )
         function = self._function(depths, wanted.precision)
         digests = (example.digest for example in examples)
-        with contextlib.ExitStack() as stack:
+        with naming_bad_images(examples, self._spec), contextlib.ExitStack() as stack:
             stores = [self._store(dataclasses.replace(wanted, depth=depth)) for depth in depths]
             adders = [stack.enter_context(store.adding(len(examples))) for store in stores]
             outputs = _two_at_a_time(function, metered(batches, len(examples), title))

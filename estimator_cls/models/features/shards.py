@@ -1,12 +1,14 @@
 """Activations on disk, one folder for each network prefix and way of preparing images.
 
 A folder holds immutable `.npy` shards of (image digest, activations) rows. Shards appear
-atomically, so a killed run loses only the one it was filling, and runs can share the folder.
+atomically, so a killed run loses only the one it was filling, and runs can share the folder. A
+shard's name ends in the checksum of its rows, which is tested when the first of them is wanted.
 """
 
 import contextlib
 import mmap
 import uuid
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import cast
@@ -14,6 +16,8 @@ from typing import cast
 import numpy as np
 
 from estimator_cls import atomic
+from estimator_cls.checksums import checksum_of
+from estimator_cls.errors import RunError
 
 __all__ = ["FeatureStore", "Rows"]
 
@@ -36,7 +40,7 @@ class Rows:
     def load(self) -> None:
         """Read all the rows into memory."""
         self._loaded = self[np.arange(len(self))]
-        for shard in self._shards:  # Or the pages that were read would count as memory too.
+        for shard in filter(len, self._shards):  # Or the pages read would count as memory too.
             cast(mmap.mmap, shard.base).madvise(mmap.MADV_DONTNEED)
         self._shards = []
 
@@ -60,25 +64,38 @@ class FeatureStore:
         self._shards: list[np.ndarray] = []
         self._places: dict[bytes, tuple[int, int]] = {}
         self._opened: set[Path] = set()
+        self._unchecked: dict[int, Path] = {}
         self.refresh()
 
     def refresh(self) -> None:
         """Take in the shards that other processes have added."""
         for path in sorted(set(self._folder.glob("[!.]*.npy")) - self._opened):
-            with contextlib.suppress(OSError, ValueError, EOFError):  # Its rows are made again.
-                self._open(path)
+            # NumPy raises several types on a damaged header. The rows are made again.
+            with contextlib.suppress(Exception):
+                self._unchecked[self._open(path)] = path
 
-    def _open(self, path: Path) -> None:
+    def _open(self, path: Path) -> int:
         shard = np.load(path, mmap_mode="r")
         self._opened.add(path)
-        if shard.dtype != self._row:
-            return
-        for row, digest in enumerate(shard["digest"].tolist()):
-            self._places.setdefault(digest, (len(self._shards), row))
+        if shard.dtype != self._row or shard.ndim != 1:
+            raise ValueError(f"{path} holds other rows")
         self._shards.append(shard)
+        self._index(number := len(self._shards) - 1)
+        return number
+
+    def _index(self, number: int) -> None:
+        rows = enumerate(self._shards[number]["digest"].tolist())
+        self._places |= {digest: (number, row) for row, digest in rows}
 
     def __contains__(self, digest: str) -> bool:
-        return digest.encode() in self._places
+        while (place := self._places.get(digest.encode())) and place[0] in self._unchecked:
+            path, shard = self._unchecked.pop(place[0]), cast(np.memmap, self._shards[place[0]])
+            if checksum_of(path, shard.offset) != path.stem.partition("-")[2]:
+                atomic.remove(path)
+                self._shards[place[0]], self._places = np.empty(0, self._row), {}
+                for number in range(len(self._shards)):
+                    self._index(number)
+        return place is not None
 
     @contextlib.contextmanager
     def adding(self, total: int) -> Iterator[Callable[[Sequence[str], np.ndarray], None]]:
@@ -102,12 +119,14 @@ class FeatureStore:
     def _write(self, waiting: list[np.ndarray]) -> None:
         shard = np.concatenate(waiting)
         waiting.clear()
-        path = self._folder / f"{uuid.uuid4().hex}.npy"
+        path = self._folder / f"{uuid.uuid4().hex}-{zlib.crc32(shard.view(np.uint8).data):08x}.npy"
         with atomic.replacing(path) as temporary:
             np.save(temporary, shard)
         self._open(path)
 
     def rows(self, digests: Sequence[str]) -> Rows:
         """Look up the rows of some images, all of which must be there."""
+        if lost := [digest for digest in digests if digest not in self]:
+            raise RunError(f"{self._folder} has lost {len(lost):,} rows. Run the command again.")
         places = np.array([self._places[digest.encode()] for digest in digests])
         return Rows(self._shards, places, self.shape)

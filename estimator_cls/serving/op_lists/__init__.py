@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from estimator_cls.errors import InputError
+from estimator_cls.outputs import reading
 
 __all__ = ["DEFAULT_SERVING_VERSION", "Attribute", "OpList", "read_op_list"]
 
@@ -41,6 +42,7 @@ def read_op_list(serving_version: str) -> OpList:
             f"{', '.join(sorted(shipped))}. For another release, give the path of a file from "
             "scripts/generate_op_list.py."
         )
+    reading("the op list", path)
     try:
         return OpList.model_validate(json.loads(path.read_bytes()))
     except (OSError, ValueError) as error:

@@ -14,6 +14,7 @@ from aiohttp import web
 from aiohttp.http_exceptions import BadHttpMessage
 
 from estimator_cls.errors import InputError, RunError
+from estimator_cls.serving.server.connections import HEADER_SECONDS, Connections, most_connections
 from estimator_cls.serving.server.grpc_api import add_grpc_services
 from estimator_cls.serving.server.options import MAX_REQUEST_BYTES, ModelSource, ServerOptions
 from estimator_cls.serving.server.rest_api import RestApi
@@ -68,6 +69,10 @@ class Server:
             RunError: A model has versions, but none of them loads.
         """
         try:
+            ports = {"--rest_api_port": self.options.rest_port, "--port": self.options.grpc_port}
+            for flag, port in ports.items():
+                if port:  # Now, since loading takes a while. Nothing listens until it is done.
+                    self._bound(port, flag).close()
             self._service.repository.configure(self._models)
             if not self._await_first_versions(cancel or self._stopping):
                 return False
@@ -149,15 +154,21 @@ class Server:
         threads = self.options.max_pending_requests + _SPARE_THREADS
         return self._running.enter_context(ThreadPoolExecutor(threads, "request"))
 
-    def _start_rest(self, port: int) -> None:
-        family = socket.AF_INET6 if ":" in self.options.host else socket.AF_INET
+    def _bound(self, port: int, flag: str) -> socket.socket:
+        own = socket.socket(socket.AF_INET6 if ":" in self.options.host else socket.AF_INET)
         try:
-            listener = socket.create_server((self.options.host, port), family=family)
+            own.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            own.bind((self.options.host, port))
         except OSError as error:
-            reason = (error.strerror or str(error)).partition(" (while")[0]
-            raise self._cannot_listen(port, "--rest_api_port", reason) from error
+            own.close()
+            raise self._cannot_listen(port, flag, error.strerror or str(error)) from error
+        return own
+
+    def _start_rest(self, port: int) -> None:
+        (listener := self._bound(port, "--rest_api_port")).listen(1024)
         self.rest_url = f"http://{self._address(listener.getsockname()[1])}"
         api = RestApi(self._service, self._pool())
+        connections = Connections(api.handle)
         loop = asyncio.new_event_loop()
         thread = threading.Thread(target=loop.run_forever, name="rest", daemon=True)
         thread.start()
@@ -168,23 +179,22 @@ class Server:
         def on_loop(work: Coroutine[object, object, _Result]) -> Callable[[], _Result]:
             return asyncio.run_coroutine_threadsafe(work, loop).result
 
-        async def listen() -> tuple[web.ServerRunner, web.SockSite]:
+        async def listen() -> tuple[web.ServerRunner, asyncio.Task[None]]:
             # The body's size has to be checked while it inflates, so that is not left to aiohttp.
             server = web.Server(
-                api.handle, auto_decompress=False, access_log=None, logger=_http_log
+                connections.handle, auto_decompress=False, access_log=None, logger=_http_log
             )
             runner = web.ServerRunner(server, shutdown_timeout=self.options.timeout_seconds)
             await runner.setup()
-            site = web.SockSite(runner, listener, backlog=1024)
-            await site.start()
-            return runner, site
+            return runner, loop.create_task(connections.serve(listener, server))
 
         async def drain() -> None:
-            await site.stop()
+            accepting.cancel()
+            await asyncio.wait([accepting])
             await api.drain()
             await runner.cleanup()
 
-        runner, site = on_loop(listen())()
+        runner, accepting = on_loop(listen())()
         self._closers.append(lambda: on_loop(drain()))
 
     def _start_grpc(self, port: int) -> None:
@@ -192,6 +202,8 @@ class Server:
             self._pool(),
             options=[
                 ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
+                ("grpc.server_handshake_timeout_ms", round(1000 * HEADER_SECONDS)),
+                ("grpc.max_allowed_incoming_connections", most_connections()),
                 ("grpc.so_reuseport", 0),  # Or a second server would silently share the port.
             ],
         )

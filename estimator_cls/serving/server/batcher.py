@@ -62,7 +62,7 @@ class Batcher:
         self, model: GraphModel, signature: str, inputs: Tensors, outputs: Sequence[str] = ()
     ) -> Future[Tensors]:
         """Queue a request. Cancelling its future takes it out, if it has not started."""
-        task = _Task(inputs, self._mergeable_rows(model, signature, inputs))
+        task = _Task(inputs, self.mergeable_rows(model, signature, inputs))
         layout = sorted((name, array.dtype.str, array.shape[1:]) for name, array in inputs.items())
         key = (model, signature, tuple(outputs), tuple(layout)) if task.rows else None
         with self._changed:
@@ -86,7 +86,7 @@ class Batcher:
         for worker in self._workers:
             worker.join()
 
-    def _mergeable_rows(self, model: GraphModel, signature: str, inputs: Tensors) -> int:
+    def mergeable_rows(self, model: GraphModel, signature: str, inputs: Tensors) -> int:
         """Count the request's rows, or return 0 if it has to run alone."""
         if self._batching is None:
             return 0
@@ -110,7 +110,7 @@ class Batcher:
     def _batch_with_room(self, key: Hashable | None, rows: int) -> _Batch | None:
         if key is None or self._batching is None:
             return None
-        room = self._batching.max_batch_size - rows
+        room = self._batching.rows_at_once - rows
         return next((b for b in self._queue if b.key == key and b.rows <= room), None)
 
     def _work(self) -> None:
@@ -134,7 +134,7 @@ class Batcher:
 
     def _seconds_until_due(self, batch: _Batch) -> float:
         batching = self._batching
-        if self._closing or batching is None or not 0 < batch.rows < batching.max_batch_size:
+        if self._closing or batching is None or not 0 < batch.rows < batching.rows_at_once:
             return 0
         due = batch.tasks[0].queued_at + batching.batch_timeout_micros / 1e6
         return max(due - time.monotonic(), 0)

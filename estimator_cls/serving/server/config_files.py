@@ -71,11 +71,10 @@ def read_batching_config(path: str | Path) -> Batching:
             given[key] = getattr(config, key).value
             if given[key] < lowest:
                 raise InputError(f"{path}: {key} must be at least {lowest}.")
-    batching = Batching(**given)
-    sizes = list(config.allowed_batch_sizes)
-    last = batching.max_batch_size
-    if config.enable_large_batch_splitting.value:
-        last = config.max_execution_batch_size.value or last
+    if config.enable_large_batch_splitting.value and config.max_execution_batch_size.value > 0:
+        given["max_execution_batch_size"] = config.max_execution_batch_size.value
+    batching, sizes = Batching(**given), list(config.allowed_batch_sizes)
+    last = batching.max_execution_batch_size or batching.max_batch_size
     if sizes and (sizes != sorted(set(sizes)) or sizes[-1] != last):
         raise InputError(f"{path}: allowed_batch_sizes must ascend and end at {last}.")
     return batching

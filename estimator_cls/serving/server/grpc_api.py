@@ -19,7 +19,7 @@ from estimator_cls.predictors.status import ServingError, StatusCode, invalid
 from estimator_cls.serving.example_api import Method
 from estimator_cls.serving.server.repository import Servable
 from estimator_cls.serving.server.service import Service
-from estimator_cls.serving.tensor_protos import from_protos, to_proto
+from estimator_cls.serving.tensor_protos import checked_bytes, from_protos, to_proto
 from estimator_cls.serving.transport import ModelAddress
 
 __all__ = ["add_grpc_services"]
@@ -43,7 +43,9 @@ class _Servicer(
         self._service = service
 
     def Predict(self, request: PredictRequest, context: ServicerContext) -> PredictResponse:
-        with _reported(context), self._service.admitted(request.model_spec.name, "Predict", "GRPC"):
+        admitted = self._service.admitted(request.model_spec.name, "Predict", "GRPC")
+        with _reported(context), admitted as hold:
+            hold(sum(checked_bytes(*named) for named in request.inputs.items()))
             servable = self._service.repository.servable(_address(request))
             name = request.model_spec.signature_name or DEFAULT_SIGNATURE
             if name not in servable.model.signatures:
@@ -88,7 +90,9 @@ class _Servicer(
     def _classify_or_regress(
         self, method: Method, request: Message, context: ServicerContext, response: type[Message]
     ) -> Message:
-        with _reported(context), self._service.admitted(request.model_spec.name, method, "GRPC"):
+        admitted = self._service.admitted(request.model_spec.name, method, "GRPC")
+        with _reported(context), admitted as hold:
+            hold(request.ByteSize())
             servable = self._service.repository.servable(_address(request))
             name = request.model_spec.signature_name or DEFAULT_SIGNATURE
             result = self._service.classify_or_regress(

@@ -80,6 +80,8 @@ class Batching:
         num_batch_threads: How many batches run at once. By default, one for each CPU.
         strict: Whether to refuse a request that cannot be merged, as TensorFlow Serving does.
             Otherwise it runs alone.
+        max_execution_batch_size: If given, larger requests are run in pieces of this many rows,
+            and `max_batch_size` is the most rows in a request.
     """
 
     max_batch_size: int = 1000
@@ -87,6 +89,12 @@ class Batching:
     max_enqueued_batches: int | None = 10
     num_batch_threads: int = field(default_factory=lambda: os.cpu_count() or 1)
     strict: bool = True
+    max_execution_batch_size: int | None = None
+
+    @property
+    def rows_at_once(self) -> int:
+        """The most rows that one run takes from several requests."""
+        return min(self.max_execution_batch_size or self.max_batch_size, self.max_batch_size)
 
     @classmethod
     def automatic(cls) -> Self:

@@ -7,6 +7,7 @@ import json
 import logging
 import re
 import zlib
+from collections.abc import Callable
 from concurrent.futures import Executor
 from urllib.parse import unquote
 
@@ -108,13 +109,14 @@ class RestApi:
         address = ModelAddress(unquote(match["name"] or ""), int(digits) if digits else None, label)
         if request.method == "GET":
             return _json_response(json.dumps(self._describe(address, verb), indent=1))
-        with self._service.admitted(address.name, verb, "REST"):
-            body = await self._read(request)
-            compressed = "gzip" in request.headers.get("Content-Encoding", "")
-            reply = self._pool.submit(self._infer, address, verb, body, compressed)
+        with self._service.admitted(address.name, verb, "REST") as hold:
+            body = await self._read(request, hold)
+            if "gzip" in request.headers.get("Content-Encoding", ""):
+                body = await asyncio.wrap_future(self._pool.submit(_inflate, body, hold))
+            reply = self._pool.submit(self._infer, address, verb, body)
             return _json_response(await asyncio.wrap_future(reply))
 
-    async def _read(self, request: web.BaseRequest) -> bytes:
+    async def _read(self, request: web.BaseRequest, hold: Callable[[int], None]) -> bytes:
         if (request.content_length or 0) > MAX_REQUEST_BYTES:
             raise _BodyTooLarge
         chunks, size = [], 0
@@ -127,6 +129,7 @@ class RestApi:
                     size += len(chunk)
                     if size > MAX_REQUEST_BYTES:
                         raise _BodyTooLarge
+                    hold(size)
                     chunks.append(chunk)
         except TimeoutError:
             raise ServingError(
@@ -146,9 +149,9 @@ class RestApi:
         signatures = _as_json(servable.signature_map())
         return {"model_spec": spec, "metadata": {"signature_def": signatures}}
 
-    def _infer(self, address: ModelAddress, verb: str, body: bytes, compressed: bool) -> str:
+    def _infer(self, address: ModelAddress, verb: str, body: bytes) -> str:
         service, timeout = self._service, self._options.timeout_seconds
-        document, signature = rest_bodies.parse(_inflate(body) if compressed else body)
+        document, signature = rest_bodies.parse(body)
         if verb == "predict":
             servable = service.repository.servable(address)
             inputs = rest_bodies.predict_inputs(document, servable.model.signature(signature))
@@ -162,14 +165,17 @@ class RestApi:
         return to_reply(result)
 
 
-def _inflate(body: bytes) -> bytes:
+def _inflate(body: bytes, hold: Callable[[int], None]) -> bytes:
+    file, inflated = gzip.GzipFile(fileobj=io.BytesIO(body)), bytearray()
     try:
-        inflated = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_REQUEST_BYTES + 1)
+        while len(inflated) <= MAX_REQUEST_BYTES and (block := file.read(2**20)):
+            inflated += block
+            hold(len(inflated))
     except (OSError, EOFError, zlib.error):
         problem = "is not valid gzip"
     else:
         if len(inflated) <= MAX_REQUEST_BYTES:
-            return inflated
+            return bytes(inflated)
         problem = f"inflates to more than {_LIMIT}"
     raise invalid(f"JSON Parse error: The document is empty, because the body {problem}")
 

@@ -3,23 +3,30 @@
 import functools
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+import numpy as np
 from tensorflow_serving.apis.classification_pb2 import ClassificationResult
 from tensorflow_serving.apis.get_model_status_pb2 import GetModelStatusResponse
 from tensorflow_serving.apis.input_pb2 import Input
 from tensorflow_serving.apis.regression_pb2 import RegressionResult
 
-from estimator_cls.predictors.status import ServingError, StatusCode
+from estimator_cls.data.spec import MOST_REQUEST_IMAGES, TOO_MANY_IMAGES
+from estimator_cls.predictors.graph_model import GraphModel
+from estimator_cls.predictors.status import ServingError, StatusCode, invalid
 from estimator_cls.serving.answers import Tensors
 from estimator_cls.serving.example_api import Method, call_with_examples
 from estimator_cls.serving.server.batcher import Batcher
+from estimator_cls.serving.server.budget import Budget
 from estimator_cls.serving.server.metrics import Metrics
 from estimator_cls.serving.server.options import ServerOptions
 from estimator_cls.serving.server.repository import Repository, Servable
 
 __all__ = ["Service"]
+
+_IMAGES_AT_ONCE = 32
+_PENDING_ROWS, _PENDING_MIB = 2000, 256
 
 
 class Service:
@@ -31,10 +38,17 @@ class Service:
         self.repository = Repository(options, self.metrics)
         self._batcher = Batcher(options.batching, self.metrics)
         self._places = threading.Semaphore(options.max_pending_requests)
+        self._bytes = Budget(_PENDING_MIB * 2**20, 2**20, f"{_PENDING_MIB} MiB")
+        self._rows = Budget(_PENDING_ROWS, _IMAGES_AT_ONCE, f"{_PENDING_ROWS:,} rows")
 
     @contextmanager
-    def admitted(self, model_name: str, api: str, entrypoint: str) -> Iterator[None]:
-        """Hold one of the bounded places for an inference request, and record how it ends."""
+    def admitted(
+        self, model_name: str, api: str, entrypoint: str
+    ) -> Iterator[Callable[[int], None]]:
+        """Hold one of the bounded places for an inference request, and record how it ends.
+
+        Tell the function that it yields how many bytes the request takes.
+        """
         started = time.perf_counter()
         # Names that clients make up would grow the metrics without limit.
         name = model_name if self.repository.knows(model_name) else ""
@@ -47,7 +61,8 @@ class Service:
                     f"The queue is full: {self.options.max_pending_requests} requests are "
                     "pending. Retry later.",
                 )
-            yield
+            with self._bytes.share() as hold:
+                yield hold
             code = StatusCode.OK
             micros = (time.perf_counter() - started) * 1e6
             self.metrics.request_latency.labels(name, api, entrypoint).observe(micros)
@@ -70,17 +85,41 @@ class Service:
     ) -> Tensors:
         """Queue a request to a signature, and wait up to `timeout` seconds for its outputs."""
         started = time.perf_counter()
-        pending = self._batcher.submit(servable.model, signature, inputs, outputs)
-        try:
-            answers = pending.result(timeout)
-        except TimeoutError:
-            pending.cancel()
-            raise ServingError(
-                StatusCode.DEADLINE_EXCEEDED, f"Timed out after {timeout:g} s waiting for the model"
-            ) from None
+        model, parts = servable.model, []
+        rows, step = self._pieces(model, signature, inputs)
+        with self._rows.share() as hold:
+            hold(rows if step else 0)
+            # One at a time, so that other clients' requests get their turns in between.
+            for at in range(0, rows, step) if step else [0]:
+                piece = {key: own[at : at + step] if step else own for key, own in inputs.items()}
+                pending = self._batcher.submit(model, signature, piece, outputs)
+                left = None if timeout is None else timeout - (time.perf_counter() - started)
+                try:
+                    parts.append(pending.result(left))
+                except TimeoutError:
+                    pending.cancel()
+                    message = f"Timed out after {timeout:g} s waiting for the model"
+                    raise ServingError(StatusCode.DEADLINE_EXCEEDED, message) from None
+        answers = {k: np.concatenate([p[k] for p in parts]) for k in parts[0]} if step else parts[0]
         micros = (time.perf_counter() - started) * 1e6
         self.metrics.runtime_latency.labels(servable.name, api, "TF1").observe(micros)
         return answers
+
+    def _pieces(self, model: GraphModel, signature: str, inputs: Tensors) -> tuple[int, int]:
+        """Count a request's rows, and those of each piece. The second is 0 to run it whole."""
+        rows, batching = (
+            self._batcher.mergeable_rows(model, signature, inputs),
+            self.options.batching,
+        )
+        steps = [batching.rows_at_once] if batching and batching.max_execution_batch_size else []
+        if model.is_classifier and len(inputs) == 1:
+            (images,) = inputs.values()
+            rows = len(images) if images.ndim in (1, 4) else 0  # Files, or pixels.
+            if (images.size if images.dtype == object else rows) > MOST_REQUEST_IMAGES:
+                raise invalid(TOO_MANY_IMAGES)  # As the graph would, had it the whole request.
+            steps.append(_IMAGES_AT_ONCE)
+        step = min(steps, default=rows)
+        return rows, step if rows > step else 0
 
     def classify_or_regress(
         self, method: Method, servable: Servable, name: str, examples: Input, timeout: float | None

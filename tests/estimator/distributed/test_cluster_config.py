@@ -90,9 +90,9 @@ def test_shares_hold_each_row_once(workers):
 def test_a_worker_reads_only_its_own_images(nine_images, monkeypatch):
     config = DataConfig(path=nine_images, shuffle=False)
     examples = load_training_data(config, seed=0, cache_dir=None).splits["train"]
-    read, read_encoded = [], inputs.read_encoded
+    read, read_encoded = [], inputs.read_decodable
     monkeypatch.setattr(
-        inputs, "read_encoded", lambda e: read.append(examples.index(e)) or read_encoded(e)
+        inputs, "read_decodable", lambda e: read.append(examples.index(e)) or read_encoded(e)
     )
     options = {
         "num_classes": 3,

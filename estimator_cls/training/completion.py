@@ -1,0 +1,89 @@
+"""Whether a finished run still has all its files, and how it gets back those that it lacks."""
+
+import contextlib
+import json
+import logging
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from estimator_cls import atomic
+from estimator_cls.checksums import checksum_of
+from estimator_cls.config import Config
+from estimator_cls.data.classes import some
+from estimator_cls.runs.folder import RunFolder
+from estimator_cls.runs.manifest import LABELS_FILE, MANIFEST_FILE
+
+__all__ = ["lacking", "reopen", "write_checksums"]
+
+_log = logging.getLogger(__name__)
+_FORMAT_VERSION = 1
+
+
+def _settled_files(run: RunFolder, config: Config) -> Iterator[Path]:
+    """The files that nothing changes once the run has ended. Users may edit the others."""
+    yield from (run.summary_file, run.labels_file, run.skipped_file, run.answers_file)
+    yield from (run.metrics_file, run.examples_file, run.split_file, run.trained_on_file)
+    yield from (run.network_file, run.packages_file)
+    if newest := run.checkpoints.latest():
+        yield from Path(newest).parent.glob("model.ckpt.*")
+    for version in filter(None, map(run.newest_export, config.export.exporters)):
+        yield from (version / name for name in ("saved_model.pb", MANIFEST_FILE, LABELS_FILE))
+        yield from (*version.glob("variables/*"), *version.glob("model.*"))
+
+
+def write_checksums(run: RunFolder, config: Config) -> None:
+    """Record the finished run's files. It is the last thing that a run writes."""
+    files = (file for file in _settled_files(run, config) if file.exists())
+    sums = {str(file.relative_to(run.path)): checksum_of(file) for file in files}
+    atomic.write_json(run.checksums_file, {"format_version": _FORMAT_VERSION, "crc32": sums})
+
+
+def _changed(run: RunFolder) -> list[Path]:
+    """List the recorded files that differ. A run without a readable record has none."""
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        sums = dict(json.loads(run.checksums_file.read_bytes())["crc32"])
+        return [
+            run.path / name for name, own in sums.items() if checksum_of(run.path / name) != own
+        ]
+    return []
+
+
+def _is_whole_page(path: Path) -> bool:
+    text = path.read_bytes() if path.is_file() else b""
+    return text.rstrip().endswith(b"</html>") and b"\0" not in text
+
+
+def lacking(run: RunFolder, config: Config) -> list[Path]:
+    """List what is missing or damaged in a run that has finished."""
+    summary, found = run.read_summary(), _changed(run)
+    if not {"steps", "best"} <= summary.keys():
+        found.append(run.summary_file)
+    pages = [run.report_file, *([run.comparison_file] if "comparison" in summary else [])]
+    found += [page for page in pages if not _is_whole_page(page)]
+    found += [
+        run.exports / name
+        for name in config.export.exporters
+        if not (run.newest_export(name) or run.refusal_file(name).exists())
+    ]
+    # A kill just before the record may also have cut the comparison off.
+    if run.split_file.exists() and not run.checksums_file.exists():
+        found.append(run.checksums_file)
+    return list(dict.fromkeys(found))
+
+
+def reopen(run: RunFolder, lacks: list[Path]) -> None:
+    """Get a run that has ended ready to write its files again. Nothing damaged is deleted."""
+    if lacks:
+        _log.info("Completing %s: %s.", run.path, some(str(f.relative_to(run.path)) for f in lacks))
+    if run.metrics_file in lacks:
+        _log.warning("%s is damaged and cannot be made again.", run.metrics_file)
+    exported = [file for file in _changed(run) if file.is_relative_to(run.exports)]
+    for version in {run.exports.joinpath(*f.relative_to(run.exports).parts[:2]) for f in exported}:
+        if version.exists():
+            aside = version.rename(version.with_name(f"damaged-{version.name}-{time.time_ns()}"))
+            _log.warning("%s is damaged, and is exported again. It is now %s.", version, aside.name)
+    if (state := run.checkpoints.newest_state()) and state.stop_reason and lacks:
+        state.exports_due = True  # Each exporter then writes what its folder lacks.
+        run.checkpoints.update_state(state)
+    atomic.remove(run.checksums_file)
