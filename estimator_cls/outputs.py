@@ -38,7 +38,8 @@ def _identity(path: str | Path) -> tuple[int, int] | None:
 
 
 def _refusal(output: Path, what: str, path: str | Path) -> InputError:
-    return InputError(f"{output} is inside {what}, {path}. Write it somewhere else.")
+    place = " that this command reads" if output.is_file() else f", {path}"
+    return InputError(f"{output} is inside {what}{place}. Write it somewhere else.")
 
 
 def reading(what: str, *paths: str | Path | None) -> None:

@@ -119,7 +119,9 @@ def _curve(history: Sequence[HistoryRow], metric: str, best_step: int) -> Chart 
 
 
 def learning_curves(history: Sequence[HistoryRow], monitor: str, best_step: int) -> list[Chart]:
-    """Chart the monitored metric and the loss over the steps."""
+    """Chart the monitored metric and the loss over the steps. One step gives no curve."""
+    if len({row["step"] for row in history}) < 2:
+        return []
     metrics = ("accuracy" if monitor == "loss" else monitor, "loss")
     return [chart for metric in metrics if (chart := _curve(history, metric, best_step))]
 

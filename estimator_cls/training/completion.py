@@ -75,7 +75,10 @@ def lacking(run: RunFolder, config: Config) -> list[Path]:
 def reopen(run: RunFolder, lacks: list[Path]) -> None:
     """Get a run that has ended ready to write its files again. Nothing damaged is deleted."""
     if lacks:
-        _log.info("Completing %s: %s.", run.path, some(str(f.relative_to(run.path)) for f in lacks))
+        names = dict.fromkeys("/".join(file.relative_to(run.path).parts[:2]) for file in lacks)
+        _log.info(
+            "Completing %s, where these are missing or damaged: %s.", run.path, some(names, 9)
+        )
     if run.metrics_file in lacks:
         _log.warning("%s is damaged and cannot be made again.", run.metrics_file)
     exported = [file for file in _changed(run) if file.is_relative_to(run.exports)]

@@ -11,7 +11,7 @@ from estimator_cls.data.image_records import read_sides
 from estimator_cls.data.index import DataIndex, Example
 from estimator_cls.data.sampling import spread
 from estimator_cls.data.splits import hold_out
-from estimator_cls.errors import InputError
+from estimator_cls.errors import InputError, counted
 from estimator_cls.estimator.distributed.worker_group import current_group
 from estimator_cls.metrics.neighbours import MOST_IMAGES, label_kinds, near_pairs
 from estimator_cls.models.classifier import Classifier
@@ -58,9 +58,9 @@ def _regrouped(plan: Plan, index: DataIndex, links: np.ndarray) -> DataIndex:
     if not (moved := len({e.id for e in index.splits["val"]} - {e.id for e in val})):
         return index
     _log.info(
-        "Keeping shots of one object together: %d validation images go to training, and %d are "
-        "held out now.",
-        moved,
+        "Keeping shots of one object together moves %s to training. The validation split now "
+        "has %d.",
+        counted(moved, "validation image"),
         len(val),
     )
     return dataclasses.replace(index, splits={**index.splits, "train": train, "val": val})

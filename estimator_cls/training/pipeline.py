@@ -128,7 +128,8 @@ def train_run(
             completion.reopen(run, lacks)
             with _noting_failure(run, index):
                 plan, index, blocks = decided()
-                _announce(plan, run, changes)
+                if changes or not lacks:
+                    _announce(plan, run, changes)
                 resume.begin_run(run, plan, index)
                 results = run_estimator(plan, index, run, hooks, started_at, blocks)
                 if plan.config.train.folds:

@@ -63,8 +63,8 @@ def check_ours(run: RunFolder) -> None:
     """Refuse a folder in which training would overwrite, or be mixed up with, something else."""
     if taken := run.foreign_files():
         raise InputError(
-            f"{run.path} holds {taken[0].name} but is not a run folder, and training would "
-            "overwrite it. Choose another --model_dir."
+            f"{run.path} holds {', '.join(path.name for path in taken)} but is not a run folder, "
+            "and training would write there. Choose another --model_dir."
         )
     if not run.started and any(run.exports.glob("*/[0-9]*")):
         raise InputError(

@@ -199,6 +199,7 @@ def test_curves_survive_a_cut_line_and_mark_stages_and_the_best_step(tmp_path):
         for step, loss in ((25, 1.0), (50, None), (75, 0.0), (100, 0.5))
     ]
     (tmp_path / "metrics.jsonl").write_text("\n".join(map(json.dumps, rows)) + '\n{"st')
+    assert not learning_curves(RunFolder(tmp_path).read_history()[:1], "accuracy", 75)
     (chart,) = learning_curves(RunFolder(tmp_path).read_history(), "accuracy", 75)
     assert chart.series[0].line == [(155, 20), (365, 200), (470, 110)]
     assert chart.marks == [(260, "tune begins", "stage"), (365, "best: step 75", "best")]

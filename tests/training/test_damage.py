@@ -150,9 +150,9 @@ REBUILT = [
     *("checkpoints/60/state.json", "checkpoints/60/model.ckpt.data*"),
 ]
 NAMED = ["config.yaml", "model_files/examples.json", "metrics.jsonl"]
-# Each file gets one harm in every test run, and the other two with `make test-slow`.
+# Every other file gets one harm in each test run, and `make test-slow` does the rest.
 CASES = [
-    pytest.param(name, harm, marks=[pytest.mark.slow] * (at % 3 != turn))
+    pytest.param(name, harm, marks=[] if (at % 2, at % 3) == (0, turn) else [pytest.mark.slow])
     for at, name in enumerate(REBUILT)
     for turn, harm in enumerate(HARMS)
 ]

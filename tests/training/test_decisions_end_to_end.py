@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 
 import numpy as np
@@ -144,6 +145,12 @@ def test_the_gate_takes_a_classs_metric_and_scores_no_training_image(run, cells,
     assert status == 0 and "on 120 images" in said and "7 training images left out" in said
     status, said = command(*gate, f"--data={cells}/train")
     assert status == 1 and "only 0 images remain" in said
+
+
+def test_the_reports_command_for_moving_the_point_works(run, command, tmp_path):
+    page = RunFolder(run.model_dir).report_file.read_text()
+    line = re.search(r"<code>estimator-cls (export [^<]*)</code>", page)[1]
+    assert command(*line.split(), "--target_recall=0.8", f"--output={tmp_path}")[0] == 0
 
 
 def test_the_weekly_loop(run, cells, tiny, command, tmp_path):

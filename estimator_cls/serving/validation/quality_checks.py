@@ -174,7 +174,7 @@ def baseline_metrics(export: ModelUnderTest) -> str:
         elif name == headline and least < -options.max_regression - options.max_doubt - _ROUNDING:
             raise Failed(
                 f"{results[-1]}, {source}: so few images cannot rule out a loss of {-least:.4f}",
-                "Give --data with more unseen images, or raise --max_doubt.",
+                f"Give more unseen --data, or raise --max_doubt from {options.max_doubt:g}.",
             )
     fail_if(problems)
     return f"{', '.join(results)}, {source}"
