@@ -231,6 +231,7 @@ def test_shots_of_one_object_stay_on_one_side_or_are_warned_of(tiny, command, tm
     assert [len(group) for group in found] == [4, 4]
 
 
+@pytest.mark.slow
 def test_a_network_that_learns_is_trained_again_for_each_fold(train, stripes):
     network = {"model.network": "small_cnn", "model.image_size": 16}
     result = train(settings=network, max_steps=30, eval_every_steps=30, batch_size=8, folds=2)

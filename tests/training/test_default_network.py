@@ -71,6 +71,7 @@ def test_each_format_and_quantisation_passes_the_gate(run, image_folder, tmp_pat
         onnx.checker.check_model(file)
 
 
+@pytest.mark.slow
 def test_a_finished_run_needs_no_hub(run, hub, image_folder, tmp_path):
     photo, checkpoint = image_folder / "test/red/1.jpg", run / "checkpoints/66"
     for command in (
@@ -93,6 +94,7 @@ def test_a_listed_network_is_built_without_the_hub(hub):
     assert not hub.asked
 
 
+@pytest.mark.slow
 def test_listed_weights_come_from_their_pinned_commit(hub, tiny_dinov2, tmp_path):
     presets = [network for network in NETWORKS.values() if network.kind == "preset"]
     assert all(len(network.revision) == 40 and network.architecture for network in presets)

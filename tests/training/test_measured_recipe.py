@@ -62,6 +62,7 @@ def marked_ends(folder, size):
 
 
 @pytest.mark.parametrize("size", [(40, 1200), (1200, 40)])
+@pytest.mark.slow
 def test_the_edge_of_a_long_image_is_learnt_served_and_shown(measured, tmp_path, size):
     data = marked_ends(tmp_path / "strips", size)
     result = measured(data=data, settings=WIDE if size[0] > size[1] else {})
@@ -153,6 +154,7 @@ def test_the_head_is_published_first_and_a_kill_anywhere_changes_nothing(
     assert not tuning_pays  # Once there is a checkpoint, nothing is measured again.
 
 
+@pytest.mark.slow
 def test_multi_label_data_with_a_wide_head_converts_and_audits(measured, image_folder, tmp_path):
     tags = {"red": "warm;pure", "green": "pure", "blue": "cold"}
     files = sorted(image_folder.glob("*/*/*"))

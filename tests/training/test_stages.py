@@ -131,6 +131,7 @@ def test_mixed_precision_trains_and_exports_float32(train, weights, precision):
     assert "DT_BFLOAT16" not in graph
 
 
+@pytest.mark.slow
 def test_two_devices_with_renamed_outputs_in_an_awkward_folder(train, image_folder):
     settings = {
         "session.logical_cpus": 2,
