@@ -161,8 +161,7 @@ def test_a_run_folder_stands_for_its_best_checkpoint(toy):
         (),
         [BestExporter("best", toy.receiver, metric="score")],
     )
-    for name in ("config.yaml", "labels.txt"):
-        (toy.folder / "run" / name).touch()
+    (toy.folder / "run/config.yaml").write_text("format_version: 1\n")
     assert find_checkpoint(toy.folder / "run")[1].endswith("checkpoints/2/model.ckpt")
 
 

@@ -5,6 +5,7 @@ import sys
 
 from estimator_cls import api, train
 from estimator_cls.insight import quick_report
+from estimator_cls.runs.manifest import Manifest
 from estimator_cls.training import estimator_specs
 
 if __name__ == "__main__":
@@ -16,4 +17,5 @@ if __name__ == "__main__":
             "best": {"step": 0, "metrics": {}},
         }
         api.TrainResult.best_export = None
+        train.read_manifest = lambda _: Manifest()
     sys.exit(train.main())
