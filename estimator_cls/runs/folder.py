@@ -98,7 +98,7 @@ class RunFolder:
         self.packages_file = self.model_files / "packages.txt"
         self.checksums_file = self.model_files / "checksums.json"
         # What other commands read or must leave alone. The pages and curves they may write.
-        self._parts = (
+        self.parts = (
             *(self.config_file, self.labels_file, self.summary_file, self.metrics_file),
             *(self.log_file, self.skipped_file, self.answers_file, self.model_files),
             self.checkpoints.folder,
@@ -111,7 +111,7 @@ class RunFolder:
         for run in map(cls, (path, *path.parents)):
             inside = any(map(path.is_relative_to, (run.checkpoints.folder, run.exports)))
             if (inside or run.path == path) and run.is_run:
-                reading("the run", *run._parts, *run.exports.glob("*/[0-9]*"))
+                reading("the run", *run.parts, *run.exports.glob("*/[0-9]*"))
                 return run
         return None
 
@@ -130,7 +130,7 @@ class RunFolder:
     def foreign_files(self) -> list[Path]:
         """List what training would replace or write into, unless this is a run already."""
         others = (self.report_file, self.comparison_file, self.tensorboard, self.exports)
-        taken = [path for path in (*self._parts, *others) if path.exists() or path.is_symlink()]
+        taken = [path for path in (*self.parts, *others) if path.exists() or path.is_symlink()]
         with contextlib.suppress(OSError), self.skipped_file.open("rb") as file:
             if re.fullmatch(rb'id,reason\n"?', file.read(11)):  # All that a refused run leaves.
                 taken.remove(self.skipped_file)
