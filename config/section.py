@@ -7,8 +7,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 __all__ = ["LARGEST_INTEGER", "Names", "Probability", "Section", "Share", "UserPath", "split_names"]
 
-# JSON and TensorFlow both hold it exactly.
-LARGEST_INTEGER = 2**53
+# TensorFlow's largest.
+LARGEST_INTEGER = 2**63 - 1
 _DEFAULTS: dict[type, "Section"] = {}
 
 

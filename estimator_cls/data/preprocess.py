@@ -33,7 +33,7 @@ _LUMA = (0.299, 0.587, 0.114)
 # A reduced JPEG keeps this many pixels per output pixel, which leaves the resize method the last
 # word on sharpness and a random crop of half the area its full detail.
 _DECODE_MARGIN = 1.5
-# A request's images that are decoded at once. Each may take a gigabyte at the pixel limit.
+# A batch's images that are decoded at once. Each may take a gigabyte at the pixel limit.
 _DECODED_AT_ONCE = 2
 
 _Traced = Callable[[tf.Tensor], tf.Tensor]
@@ -46,12 +46,12 @@ def preprocess(encoded: tf.Tensor | bytes, spec: ImageSpec) -> tf.Tensor:
 
 def preprocess_batch(encoded: tf.Tensor | list[bytes], spec: ImageSpec) -> tf.Tensor:
     """Decode and resize N files' bytes to float32 [N, height, width, 3]. N may be 0."""
-    return _traced_batch(spec)(tf.convert_to_tensor(encoded, tf.string))
+    return _traced_batch(spec, limited=False)(tf.convert_to_tensor(encoded, tf.string))
 
 
 def preprocess_request(encoded: tf.Tensor, spec: ImageSpec) -> tf.Tensor:
     """Do as `preprocess_batch` for a client's files, and fail past the limits on one request."""
-    return _traced_request(spec)(encoded)
+    return _traced_batch(spec, limited=True)(encoded)
 
 
 def decode_for_cropping(encoded: tf.Tensor, spec: ImageSpec, zoom: float) -> tf.Tensor:
@@ -105,33 +105,21 @@ def _traced_single(spec: ImageSpec) -> _Traced:
 
 
 @functools.lru_cache(maxsize=16)
-def _traced_batch(spec: ImageSpec) -> _Traced:
-    def preprocess_images(encoded: tf.Tensor) -> tf.Tensor:
-        count = tf.size(encoded)
-        shape = [spec.height, spec.width, 3]
-        _, images = tf.while_loop(
-            lambda at, _: at < count,
-            lambda at, done: (at + 1, done.write(at, preprocess(tf.gather(encoded, at), spec))),
-            (0, tf.TensorArray(tf.float32, size=count, element_shape=shape)),
-        )
-        return tf.ensure_shape(images.stack(), [None, *shape])
-
-    return _trace(preprocess_images, [None])
-
-
-@functools.lru_cache(maxsize=16)
-def _traced_request(spec: ImageSpec) -> _Traced:
+def _traced_batch(spec: ImageSpec, limited: bool) -> _Traced:
     most = max(MOST_REQUEST_MEGAPIXELS, spec.max_megapixels)
     too_large = f"The request decodes to over {most:,.0f} megapixels. Send fewer images at a time."
 
     def preprocess_files(encoded: tf.Tensor) -> tf.Tensor:
         def step(at: tf.Tensor, pixels: tf.Tensor, done: tf.TensorArray) -> tuple[object, ...]:
             image = _traced_decoder(spec)(tf.gather(encoded, at))
-            pixels += tf.size(image, tf.int64) // 3
-            pixels = checked(pixels, pixels <= round(most * 1e6), too_large)
+            if limited:
+                pixels += tf.size(image, tf.int64) // 3
+                pixels = checked(pixels, pixels <= round(most * 1e6), too_large)
             return at + 1, pixels, done.write(at, _fit(image, spec))
 
-        count = checked(tf.size(encoded), tf.size(encoded) <= MOST_REQUEST_IMAGES, TOO_MANY_IMAGES)
+        count = tf.size(encoded)
+        if limited:
+            count = checked(count, count <= MOST_REQUEST_IMAGES, TOO_MANY_IMAGES)
         shape = [spec.height, spec.width, 3]
         images = tf.TensorArray(tf.float32, size=count, element_shape=shape)
         _, pixels, images = tf.while_loop(

@@ -4,6 +4,7 @@
 This follows the steps of the C++ loader: import the graph, restore, run the init op.
 """
 
+import re
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -223,5 +224,7 @@ def _as_serving_error() -> Iterator[None]:
 
 
 def _cause(text: str) -> str:
-    """Drop the Python stack that `Session.run` puts before the runtime's own message."""
+    """Keep the words of a failed assertion, or else the runtime's message without its stack."""
+    if asserted := re.search(r"assertion failed: \[(.*?)\]\s*(\[\[|$)", text):
+        return asserted[1]
     return text.rpartition("\nNode: ")[2].partition("\nOriginal stack trace")[0].strip()

@@ -40,9 +40,10 @@ def write_checksums(run: RunFolder, config: Config) -> None:
 
 
 def _changed(run: RunFolder) -> list[Path]:
-    """List the recorded files that differ. A run without a readable record has none."""
+    """List the recorded files that differ. A record that cannot be read lists none."""
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-        sums = dict(json.loads(run.checksums_file.read_bytes())["crc32"])
+        record = json.loads(run.checksums_file.read_bytes())
+        sums = dict(record["crc32"]) if record["format_version"] == _FORMAT_VERSION else {}
         return [
             run.path / name for name, own in sums.items() if checksum_of(run.path / name) != own
         ]
@@ -81,8 +82,8 @@ def reopen(run: RunFolder, lacks: list[Path]) -> None:
         )
     if run.metrics_file in lacks:
         _log.warning("%s is damaged and cannot be made again.", run.metrics_file)
-    exported = [file for file in _changed(run) if file.is_relative_to(run.exports)]
-    for version in {run.exports.joinpath(*f.relative_to(run.exports).parts[:2]) for f in exported}:
+    inside = [file.relative_to(run.exports) for file in lacks if file.is_relative_to(run.exports)]
+    for version in {run.exports.joinpath(*file.parts[:2]) for file in inside if file.parts[1:]}:
         if version.exists():
             aside = version.rename(version.with_name(f"damaged-{version.name}-{time.time_ns()}"))
             _log.warning("%s is damaged, and is exported again. It is now %s.", version, aside.name)

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from estimator_cls.cli import Command
 from estimator_cls.config import Config, SessionConfig, TrainConfig, load_config, save_config
 from estimator_cls.config.parsing import parse_value
 from estimator_cls.errors import InputError
@@ -130,7 +131,7 @@ def test_the_reference_page_is_current():
         ("train.batch_size", 2**20),
         ("train.accumulation_steps", 4096),
         ("train.epochs", 10**9),
-        ("train.max_steps", 2**53),
+        ("train.max_steps", 2**63 - 1),
         ("data.threads", 4096),
         ("data.prefetch", 4096),
         ("session.intra_op_threads", 4096),
@@ -171,3 +172,21 @@ def test_the_size_of_a_config_file(tmp_path):
 def test_the_words_of_trainable_are_read_in_any_case():
     assert load_config(assignments=["train.trainable=All"]).train.trainable == ("all",)
     assert load_config(assignments=["train.trainable=Block"]).train.trainable == ("Block",)
+
+
+def test_the_number_of_values_in_yaml():
+    def values(count):
+        rows, rest = divmod(count - 1000, 1000)
+        return f"[&a [{'x,' * 999}], {'*a,' * rows} {'x,' * rest}]"
+
+    assert len(parse_value(values(1_000_000))) == 1000
+    with pytest.raises(InputError, match="over 1,000,000 values"):
+        parse_value(values(1_000_001))
+
+
+def test_the_largest_number_in_a_flag(capsys):
+    command = Command("count", "Counts.")
+    command.flag("count", int, 0, "How far.")
+    main = command.entry_point(lambda: print(command.flags.count))
+    assert main([f"--count={2**63 - 1}"]) == 0 and main([f"--count={2**63}"]) == 2
+    assert capsys.readouterr().out == f"{2**63 - 1}\n"

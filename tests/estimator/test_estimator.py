@@ -8,6 +8,7 @@ import tensorflow as tf
 
 import estimator_cls as ec
 from estimator_cls.config import SessionConfig
+from estimator_cls.estimator import runtime
 from estimator_cls.estimator.devices.startup import distribution_strategy
 from estimator_cls.predictors.graph_model import GraphModel
 from estimator_cls.runs.model_paths import find_export
@@ -184,3 +185,17 @@ def test_the_linear_regression_example(tmp_path):
     with GraphModel(find_export(tmp_path)) as model:
         answer = model.run("", {"a": np.float32([0, 1, 0]), "b": np.float32([0, 0, 1])})
     np.testing.assert_allclose(answer["y"], [1, 3, -2], atol=0.05)
+
+
+@pytest.mark.parametrize("asked", [False, True])
+def test_an_input_is_autotuned_only_if_it_asks(toy, monkeypatch, asked):
+    def input_fn():
+        (options := tf.data.Options()).autotune.enabled = True
+        return toy.eval_input().with_options(options) if asked else toy.eval_input()
+
+    tuned = []
+    monkeypatch.setattr(
+        runtime, "own_share", lambda own, _: tuned.append(own.options().autotune.enabled) or own
+    )
+    toy.estimator().train(input_fn, max_steps=1)
+    assert set(tuned) == {asked}

@@ -1,5 +1,6 @@
 """The built-in server's guards, and its shutdown."""
 
+import contextlib
 import gzip
 import json
 import socket
@@ -8,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
+import grpc
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -142,7 +144,7 @@ def test_stopping_answers_the_requests_in_progress(serve, doubler, gate):
     uploading.request("POST", PREDICT, b'{"inputs"', {"Content-Length": 13})
     with ThreadPoolExecutor(3) as pool, Client(server.grpc_address, retries=0) as client:
         rest = pool.submit(send, server.rest_url, "POST", PREDICT, {"inputs": 1})
-        grpc = pool.submit(client.run, "", ONE)
+        call = pool.submit(client.run, "", ONE)
         try:
             wait_until(lambda: len(gate.entered) == 2)
             stopped = pool.submit(server.stop)
@@ -152,7 +154,7 @@ def test_stopping_answers_the_requests_in_progress(serve, doubler, gate):
             gate.open.set()
         assert json.load(uploading.getresponse()) == {"outputs": 8}
         assert rest.result().json == {"outputs": 2}
-        assert grpc.result()["y"].tolist() == [[2, 2]]
+        assert call.result()["y"].tolist() == [[2, 2]]
         stopped.result()
 
 
@@ -176,7 +178,7 @@ def test_the_export_itself_takes_a_thousand_images_and_names_a_wrong_shape(train
     with GraphModel(find_export(trained_run)) as model:
         files = np.array([DOT] * 1001, object)
         assert len(model.run("", {"image_bytes": files[1:]})["class_ids"]) == 1000
-        with pytest.raises(ServingError, match="over 1,000 images"):
+        with pytest.raises(ServingError, match=r"^The request has over 1,000 images.*time\.$"):
             model.run("", {"image_bytes": files})
         with pytest.raises(ServingError, match=r"\[16, 16, 3\], and the signature takes \[-1, 16,"):
             model.run("pixels", {"image": np.zeros((16, 16, 3), np.float32)})
@@ -282,6 +284,40 @@ def test_a_connection_without_a_request_is_dropped_and_one_with_a_slow_answer_is
         finally:
             gate.open.set()
         assert slow.result().status == 200
+
+
+def test_a_connection_is_kept_for_a_while_after_an_answer(serve, doubler, monkeypatch):
+    clock = SimpleNamespace(now=0.0, readings=0)
+
+    def monotonic():
+        clock.readings += 1
+        return clock.now
+
+    def sweep_at(seconds):
+        clock.now, enough = seconds, clock.readings + 2
+        wait_until(lambda: clock.readings >= enough)
+
+    monkeypatch.setattr(connections, "time", SimpleNamespace(monotonic=monotonic))
+    connection = connect(serve(doubler).rest_url)
+    for seconds in (74.9, 74.9 + 75):
+        connection.request("POST", PREDICT, b'{"inputs": 1}')
+        assert json.load(connection.getresponse()) == {"outputs": 2}
+        sweep_at(seconds)
+    assert is_dropped(connection.sock)
+
+
+def test_grpc_refuses_a_connection_too_many(serve, doubler, monkeypatch):
+    monkeypatch.setattr(connections, "_MOST_CONNECTIONS", 2)
+    address = serve(doubler).grpc_address
+    apart = [("grpc.use_local_subchannel_pool", 1)]
+    with contextlib.ExitStack() as stack:
+        codes = []
+        for _ in range(3):
+            channel = stack.enter_context(grpc.insecure_channel(address, apart))
+            with pytest.raises(grpc.RpcError) as caught:
+                channel.unary_unary("/no/method")(b"", timeout=60)
+            codes.append(caught.value.code())
+    assert codes == [StatusCode.UNIMPLEMENTED] * 2 + [StatusCode.UNAVAILABLE]
 
 
 def test_silent_connections_make_way_for_a_request(serve, doubler, monkeypatch):

@@ -34,6 +34,7 @@ def test_two_workers_recover_from_a_kill_and_stop_early_together(job):
     assert job.summary("run")["status"] == "failed"
     outputs = job.run("run", *flags, worker=2)
     assert "from step 4" in outputs[0]
+    assert "on every interface" in outputs[0]
     assert (job.summary("run")["steps"], job.summary("run")["stop_reason"]) == (12, "stopped_early")
     assert [row["step"] for row in job.rows("run", "val")] == [4, 8, 12]
     assert "validation" not in outputs[1]
