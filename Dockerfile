@@ -15,7 +15,7 @@ COPY hooks hooks
 COPY exporters exporters
 COPY estimator_cls estimator_cls
 # A new volume takes its owner from the folder that it is mounted on.
-RUN pip install --no-cache-dir -c constraints.txt '.[cuda,heic]' \
+RUN pip install --no-cache-dir -c constraints.txt '.[cuda,heic,parquet]' \
     && useradd --uid 1000 --create-home trainer \
     && install -d -o trainer -g trainer /runs /home/trainer/.cache
 

@@ -8,7 +8,7 @@ install: .venv/.installed
 .venv/.installed: setup.py constraints.txt
 	@$(PYTHON) scripts/check_platform.py
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev,edge,heic]'
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev,edge,heic,parquet]'
 	touch $@
 
 demo: install

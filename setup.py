@@ -26,6 +26,7 @@ setup(
         "grpcio>=1.66",
         "h5py>=3.11",
         "huggingface_hub>=0.26",
+        "imagecodecs>=2025.3.30",
         "Jinja2>=3.1",
         "joblib>=1.4",
         "keras>=3.15,<3.16",  # keras-hub 0.32 fails to import with Keras 3.16.
@@ -44,6 +45,7 @@ setup(
         "tensorboard>=2.20",
         "tensorflow>=2.22,<2.23",
         "tensorflow-serving-api>=2.20",
+        "tifffile>=2025.5.10",
         "urllib3>=2.0",
     ],
     extras_require={
@@ -51,6 +53,7 @@ setup(
         "cuda": ["tensorflow[and-cuda]", "nvidia-cudnn-cu12>=9.10.2.21,<9.11"],
         "edge": ["ai-edge-litert>=2.0", "onnx>=1.17", "onnxruntime>=1.20", "tf2onnx>=1.17"],
         "heic": ["pillow-heif>=1.0"],
+        "parquet": ["pyarrow>=17"],
         "dev": [
             "build",
             "hypothesis",

@@ -31,7 +31,7 @@ COMMANDS = {
     "audit": f"--data labels.csv --image_size {SIDE}",
     "report": "--model run",
     "explain": "--model run --data labels.csv",
-    "export": "--model_dir run --format tflite --quantize dynamic --max_accuracy_drop 100 --output run.tflite",
+    "export": "--model_dir run --format tflite --quantize dynamic --max_accuracy_drop 100",
     "preview": "--data labels.csv",
     "records": "--data labels.csv --output records",
 }

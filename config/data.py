@@ -2,10 +2,10 @@
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 
 from estimator_cls.config.augment import AugmentConfig, ResizeMethod
-from estimator_cls.config.section import Names, Probability, Section, Share, UserPath
+from estimator_cls.config.section import Names, Probability, Section, Share, UserPath, split_names
 
 __all__ = ["DataConfig", "ManifestConfig", "RecordsConfig"]
 
@@ -16,8 +16,26 @@ def _channels(count: int) -> int:
     return count
 
 
+def _rising(ends: tuple[float, float]) -> tuple[float, float]:
+    if ends[0] >= ends[1]:
+        raise ValueError("give the lower value first")
+    return ends
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        b"a".decode(name, "replace")
+    except LookupError:
+        raise ValueError("give one such as gbk, cp932, cp949, cp866 or cp850") from None
+    return name
+
+
+_Range = Annotated[tuple[float, float], BeforeValidator(split_names), AfterValidator(_rising)]
+_Bands = Annotated[tuple[PositiveInt, ...], BeforeValidator(split_names)]
+
+
 class ManifestConfig(Section):
-    """The columns of a CSV, TSV or JSON Lines manifest. Null means: guess from the header."""
+    """The columns of a table of labels. Null means: guess from the header."""
 
     path_column: str | None = Field(None, description="The column of image paths.")
     label_column: str | None = Field(None, description="The column of labels. Or `none`.")
@@ -27,6 +45,12 @@ class ManifestConfig(Section):
     )
     group_column: str | None = Field(
         None, description="Rows that share this value stay in one split. Or `none`."
+    )
+    confidence_column: str | None = Field(
+        None, description="A row that has 0 here says that its label is absent. Or `none`."
+    )
+    uncertain: Literal["positive", "negative", "skip"] | None = Field(
+        None, description="What a label of -1 counts as. `skip` leaves its image out."
     )
     box_columns: Names | None = Field(
         None, min_length=4, max_length=4, description="The columns xmin, ymin, xmax and ymax."
@@ -76,6 +100,15 @@ class DataConfig(Section):
     image_root: UserPath | None = Field(
         None, description="What paths in a manifest or record start from. Null means its folder."
     )
+    labels_from: Literal["folders", "file_names"] | None = Field(
+        None,
+        description="`folders` keeps to class folders, whatever tables lie beside them. "
+        "`file_names` reads `cat` from `cat_12.jpg`. Null means a table if there is one.",
+    )
+    keep_masks: bool = Field(False, description="Take what looks like a mask for a photo.")
+    archive_encoding: Annotated[str, AfterValidator(_known_encoding)] | None = Field(
+        None, description="The code page of a zip's names, where they are not UTF-8, such as gbk."
+    )
     class_names: Names | None = Field(
         None, description="The classes in index order. Integer labels count into this list."
     )
@@ -102,6 +135,18 @@ class DataConfig(Section):
         256.0, gt=0, description="Larger images are refused, by the exported graph too."
     )
 
+    intensity_range: _Range | None = Field(
+        None,
+        description="The values that become black and white, in images of over 8 bits. Null means "
+        "measure them on the training images.",
+    )
+    bands: _Bands | None = Field(
+        None,
+        min_length=1,
+        max_length=3,
+        description="A TIFF's bands or pages to use as red, green and blue, counted from 1. "
+        "One gives grey.",
+    )
     resize_mode: Literal["crop", "pad", "stretch"] = Field(
         "crop",
         description="Fit images by a central crop, by padding with black, or by stretching. "

@@ -9,6 +9,7 @@ from estimator_cls.errors import did_you_mean
 __all__ = ["main"]
 
 _COMMANDS = {
+    "describe": "Say how a data set is read, and what is left out",
     "train": "Train a classifier and export it for TensorFlow Serving",
     "validate": "Check that an export will work on the server; a gate for CI",
     "serve": "Serve exports over TensorFlow Serving's REST and gRPC protocols",

@@ -1,4 +1,4 @@
-"""`train`, `evaluate`, `compare`, `predict` and `export`, for Python callers."""
+"""The commands, for Python callers."""
 
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
 from estimator_cls.config import Config, load_config
+from estimator_cls.data.description import DataDescription, describe_data
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.callbacks import SessionRunHook
 from estimator_cls.inference.evaluation_result import Evaluation
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     import keras
 
 __all__ = [
+    "DataDescription",
     "Evaluation",
     "ExportResult",
     "ModelComparison",
@@ -35,6 +37,7 @@ __all__ = [
     "RefusedError",
     "TrainResult",
     "compare",
+    "describe",
     "evaluate",
     "export",
     "predict",
@@ -75,6 +78,31 @@ class TrainResult:
         """By format, why a listed file was not written."""
         notes = {name: RunFolder(self.model_dir).refusal_file(name) for name in FORMATS}
         return {name: note.read_text("utf-8") for name, note in notes.items() if note.exists()}
+
+
+def describe(
+    data: str | Path | None = None,
+    *,
+    check_all: bool = False,
+    config: Config | None = None,
+    settings: Mapping[str, object] | None = None,
+) -> DataDescription:
+    """Say how a data set is read, without TensorFlow.
+
+    Args:
+        data: The labelled images, in any layout that `--data` takes.
+        check_all: Decode every image, and not just a sample.
+        config: As for `train`.
+        settings: As for `train`.
+
+    Returns:
+        Its layout, splits and classes, what is left out, and any warnings.
+
+    Raises:
+        InputError: The data is missing, or it is not clear how to read it.
+    """
+    config = _layered(config, settings, {"data.path": data})
+    return describe_data(config.data, config.project.cache_dir, check_all)
 
 
 def train(

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from estimator_cls import atomic, cache
 from estimator_cls.cli import Command
-from estimator_cls.data.classes import some
 from estimator_cls.data.index import DataIndex, split_named
+from estimator_cls.data.layout import some
 from estimator_cls.errors import InputError
 
 if TYPE_CHECKING:

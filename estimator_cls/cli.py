@@ -76,10 +76,10 @@ class Command:
         self.config_flag(
             "data",
             "data.path",
-            "Class folders, a .zip or .tar, a CSV, TSV or JSON Lines manifest, a Pascal VOC "
-            "folder, or TFRecords (a folder or a quoted glob).",
+            "A folder or an archive as it was published, or a table of labels, Parquet or "
+            "TFRecords (a file or a quoted glob). `describe` says how it is read.",
         )
-        self.config_flag("image_root", "data.image_root", "Where a manifest's paths start from.")
+        self.config_flag("image_root", "data.image_root", "Where a table's images lie.")
         self.config_flag("strict", "data.strict", "Stop at a bad file or record.", boolean=True)
         self.config_sources()
 

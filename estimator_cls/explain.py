@@ -26,7 +26,7 @@ def _check_output(output: Path) -> None:
 @_command.entry_point
 def main() -> None:
     """Draw the heat maps."""
-    from estimator_cls.data.classes import some
+    from estimator_cls.data.layout import some
     from estimator_cls.data.loading import load_data
     from estimator_cls.data.sampling import spread
     from estimator_cls.predictors.opening import started_run

@@ -78,9 +78,13 @@ def main() -> int:
     config = _command.load_config()
     start_tensorflow(config.session.model_copy(update={"gpu": config.session.gpu or "none"}))
     from estimator_cls.data.loading import load_data
+    from estimator_cls.runs.model_paths import find_model
     from estimator_cls.serving.validation import ValidationOptions, validate_export
 
-    data = load_data(config.data, cache_dir=config.project.cache_dir) if config.data.path else None
+    data = None
+    if config.data.path:
+        classes = find_model(_FLAGS.model).class_names()
+        data = load_data(config.data, cache_dir=config.project.cache_dir, model_classes=classes)
     options = ValidationOptions(
         serving_version=_FLAGS.serving_version,
         tolerance=_FLAGS.tolerance,

@@ -73,7 +73,7 @@ def convert_export(
 
         def calibration() -> Iterator[np.ndarray]:
             for example in _calibration_sample(data.splits["train"], config.calibration_images):
-                yield original.pixels([read_encoded(example)])
+                yield original.pixels([read_encoded(example, original.conversion)])
 
         _log.info("Converting step %d to %s %s.", manifest.step, precision, file_format)
         graph, method = graph or freeze_export(export), config.quantize

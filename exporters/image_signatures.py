@@ -1,6 +1,7 @@
-"""The classifier's four signatures."""
+"""The classifier's signatures."""
 
 import io
+import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
@@ -10,7 +11,7 @@ from PIL import Image
 from estimator_cls.config import ExportConfig
 from estimator_cls.data.pictures import pattern
 from estimator_cls.data.preprocess import preprocess_request
-from estimator_cls.data.spec import ImageSpec
+from estimator_cls.data.spec import CONVERSION_SIGNATURE, ImageSpec
 from estimator_cls.estimator.receiver import ServingInputReceiver
 from estimator_cls.serving.example_api import image_example
 
@@ -51,7 +52,18 @@ def image_receivers(
         classes = tf.tile(tf.constant([list(class_names)]), [tf.shape(scores)[0], 1])
         return {"classes": classes, "scores": scores}
 
+    def settings(results: _Tensors) -> _Tensors:
+        rows = tf.shape(results["probabilities"])[:1]
+        return {"settings": tf.fill(rows, json.dumps(spec.conversion._asdict()))}
+
+    # A server gives its clients no file of an export, and takes no request without an input.
+    conversion = ServingInputReceiver(
+        {"unused": tf.TensorSpec([None])},
+        lambda inputs: {"image": tf.zeros([tf.size(inputs["unused"]), spec.height, spec.width, 3])},
+        settings,
+    )
     return {
+        **({CONVERSION_SIGNATURE: conversion} if any(spec.conversion) else {}),
         "serving_default": ServingInputReceiver(
             {config.input_name: _STRINGS},
             from_files(config.input_name),

@@ -2,14 +2,15 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from estimator_cls.config.data import DataConfig
 from estimator_cls.data.index import DataIndex
+from estimator_cls.data.layout import some
 from estimator_cls.data.listing import Listing, printable
 from estimator_cls.errors import InputError, did_you_mean
 
-__all__ = ["check_trainable", "class_lookup", "some"]
+__all__ = ["check_trainable", "class_lookup"]
 
 _SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
 
@@ -17,13 +18,6 @@ _SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!",
 def _is_integer(text: str) -> bool:
     digits = text.removeprefix("-")
     return digits.isascii() and digits.isdigit() and len(digits) < 19
-
-
-def some(names: Iterable[str], limit: int = 5) -> str:
-    """Quote the first few of `names` for a message, and count the rest."""
-    quoted = [repr(name) for name in names]
-    more = f" and {len(quoted) - limit} more" if len(quoted) > limit else ""
-    return ", ".join(quoted[:limit]) + more
 
 
 def class_lookup(

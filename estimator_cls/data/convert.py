@@ -10,11 +10,13 @@ from collections.abc import Iterator
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from estimator_cls.data.spec import LONGEST_SIDE
-from estimator_cls.errors import InputError
+from estimator_cls.data.mending import mended
+from estimator_cls.data.scientific import is_converted, is_tiff, read_raster
+from estimator_cls.data.spec import Conversion, ImageError, check_size
 
 __all__ = [
     "ImageError",
+    "decoding",
     "encode_png",
     "graph_decodes",
     "may_be_image",
@@ -27,14 +29,11 @@ __all__ = [
 # A fixed list, as some of Pillow's other formats have no signature or start other programs.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF", "JPEG2000", "QOI")
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_UNCHANGED = Conversion()
 _BGR_MASKS = struct.pack("<3I", 0xFF0000, 0xFF00, 0xFF)
 
 # Pillow's remarks on odd metadata name no file, and the scan reports whatever matters.
 warnings.filterwarnings("ignore", module=r"PIL\.(Image|TiffImagePlugin|\w+ImagePlugin)$")
-
-
-class ImageError(InputError):
-    """The error for bytes that are no usable image. Its message is the reason, without a name."""
 
 
 def reads_heic() -> bool:
@@ -68,38 +67,55 @@ def may_be_image(head: bytes) -> bool:
 
 
 @contextlib.contextmanager
-def open_image(raw: bytes, max_megapixels: float) -> Iterator[Image.Image]:
-    """Open an image by its content. A decoding fault, here or in the block, is an `ImageError`."""
+def decoding(raw: bytes, max_megapixels: float) -> Iterator[None]:
+    """Turn whatever a decoder raises on a file's bytes into an `ImageError`."""
     if not raw:
         raise ImageError("empty file")
-    heic = _is_heic(raw)
+    if Image.MAX_IMAGE_PIXELS:  # Pillow's own limit must not undercut ours.
+        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, int(max_megapixels * 1e6))
+    try:
+        yield
+    except (ImageError, MemoryError):
+        raise
+    except Image.DecompressionBombError as error:
+        raise ImageError(f"over {max_megapixels:g} megapixels (data.max_megapixels)") from error
+    except UnidentifiedImageError as error:
+        if _is_heic(raw) and not reads_heic():
+            raise ImageError("HEIC needs the heic extra: pip install '.[heic]'") from error
+        known = _is_heic(raw) or graph_decodes(raw) or is_tiff(raw)
+        raise ImageError("truncated or damaged header" if known else "not an image") from error
+    except Exception as error:  # The decoders raise a dozen types on damaged data.
+        raise ImageError(f"truncated or damaged image: {error}") from error
+
+
+@contextlib.contextmanager
+def open_image(
+    raw: bytes, max_megapixels: float, conversion: Conversion = _UNCHANGED
+) -> Iterator[Image.Image]:
+    """Open an image by its content. A decoding fault, here or in the block, is an `ImageError`."""
     formats: tuple[str, ...] = _FORMATS
-    if heic and reads_heic():
+    if _is_heic(raw) and reads_heic():
         import pillow_heif
 
         pillow_heif.register_heif_opener()
         formats = ("HEIF", *formats)
-    if Image.MAX_IMAGE_PIXELS:  # Pillow's own limit must not undercut ours.
-        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, int(max_megapixels * 1e6))
-    too_large = f"over {max_megapixels:g} megapixels (data.max_megapixels)"
-    try:
+    with decoding(raw, max_megapixels):
+        raw = mended(raw)
+        wanted = is_tiff(raw) or is_converted(raw, conversion)
+        raster = read_raster(raw, max_megapixels, conversion.bands) if wanted else None
+        # A model without a range has seen grey values as `_to_8_bits` scales them.
+        if raster and (any(conversion) or raster.values.shape[2] > 1 or not _pillow_opens(raw)):
+            yield raster.picture(conversion.intensity_range)
+            return
         with Image.open(io.BytesIO(raw), formats=formats) as image:
-            if image.width * image.height > max_megapixels * 1e6:
-                raise ImageError(too_large)
-            if max(image.size) > LONGEST_SIDE:
-                raise ImageError(f"a side is over {LONGEST_SIDE:,} pixels")
+            check_size(*image.size, max_megapixels)
             yield image
-    except (ImageError, MemoryError):
-        raise
-    except Image.DecompressionBombError as error:
-        raise ImageError(too_large) from error
-    except UnidentifiedImageError as error:
-        if heic and not reads_heic():
-            raise ImageError("HEIC needs the heic extra: pip install '.[heic]'") from error
-        known = heic or graph_decodes(raw)
-        raise ImageError("truncated or damaged header" if known else "not an image") from error
-    except Exception as error:  # Pillow's decoders raise a dozen types on damaged data.
-        raise ImageError(f"truncated or damaged image: {error}") from error
+
+
+def _pillow_opens(raw: bytes) -> bool:
+    with contextlib.suppress(UnidentifiedImageError), Image.open(io.BytesIO(raw)):
+        return True
+    return False
 
 
 def _to_8_bits(image: Image.Image) -> Image.Image:
@@ -134,21 +150,34 @@ def encode_png(image: Image.Image) -> bytes:
     return buffer.getvalue()
 
 
-def to_servable(raw: bytes, max_megapixels: float = 256.0) -> bytes:
+def to_servable(
+    raw: bytes,
+    max_megapixels: float = 256.0,
+    *,
+    intensity_range: tuple[float, float] | None = None,
+    bands: tuple[int, ...] | None = None,
+) -> bytes:
     """Convert an image file's bytes to a format that the exported graph can decode.
 
     Args:
         raw: The file's bytes.
         max_megapixels: The size of the largest image to convert.
+        intensity_range: The model's range, from its manifest's `preprocessing`. Unsigned 16-bit
+            values need none: they stay as they are, and the graph scales them.
+        bands: The model's bands, from the same place.
 
     Returns:
         `raw` itself if the graph takes its format, else the same picture as a PNG.
 
     Raises:
         ImageError: An `InputError`, if bytes that need converting are no known image, are damaged,
-            or are over `max_megapixels`.
+            are over `max_megapixels`, or have over three bands and `bands` names none.
     """
     if graph_decodes(raw):
         return raw
-    with open_image(raw, max_megapixels) as image:
+    with decoding(raw, max_megapixels):
+        raster = None if intensity_range else read_raster(raw, max_megapixels, bands)
+    if raster and (png := raster.deep_png()):
+        return png
+    with open_image(raw, max_megapixels, Conversion(intensity_range, bands)) as image:
         return encode_png(upright_rgb(image))

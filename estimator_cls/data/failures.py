@@ -28,7 +28,7 @@ def naming_bad_images(examples: Iterable[Example], spec: ImageSpec) -> Iterator[
             raise RunError(ours[1]) from error
         for example in examples if _DECODING.search(error.message) else ():
             try:
-                preprocess(read_decodable(example), spec)
+                preprocess(read_decodable(example, spec.conversion), spec)
             except tf.errors.InvalidArgumentError as own:
                 reason = one_line(own.message.strip().splitlines()[-2:][0])
                 raise RunError(

@@ -9,11 +9,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from estimator_cls import atomic
+from estimator_cls.data.layout import Layout
+from estimator_cls.data.spec import Conversion
 from estimator_cls.errors import InputError
 
 __all__ = ["SPLITS", "DataIndex", "Example", "Skipped", "Source", "inert_cell", "split_named"]
 
 SPLITS = ("train", "val", "test")
+_UNCHANGED = Conversion()
 _SPLIT_SPELLINGS = {
     **{name: name for name in SPLITS},
     "training": "train",
@@ -66,6 +69,8 @@ class Example:
     group: str | None = None
     box: tuple[int, int, int, int] | None = None
     """Left, top, right and bottom in the upright image's pixels, after expansion."""
+    conversion: Conversion = _UNCHANGED
+    """The data set's own, for when no model says how to read a scientific image."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +98,9 @@ class DataIndex:
     skipped: Sequence[Skipped] = ()
     val_drawn: bool = False
     """Whether the validation split was held out of the training images, not given by the data."""
+    layout: Layout = field(default_factory=Layout, compare=False)
+    """How the data was understood."""
+    conversion: Conversion = _UNCHANGED
 
     def select(self, split: str | None) -> Sequence[Example]:
         """Return the examples of one split, or of all.

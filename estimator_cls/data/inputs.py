@@ -122,7 +122,7 @@ def eval_dataset(
     def read(number: np.ndarray) -> list[np.ndarray]:
         batch = examples[int(number) * batch_size : (int(number) + 1) * batch_size]
         batch = batch[share(len(batch))]
-        return [_read_all(batch), targets_of(batch, num_classes)]
+        return [_read_all(batch, spec), targets_of(batch, num_classes)]
 
     def load(number: tf.Tensor) -> _Element:
         shapes = (None,), (None, num_classes)
@@ -166,7 +166,7 @@ def view_dataset(
         return list(range(number * batch_size, min((number + 1) * batch_size, len(examples))))
 
     def read(number: np.ndarray) -> list[np.ndarray]:
-        return [_read_all(examples[at] for at in positions_of(int(number)))]
+        return [_read_all((examples[at] for at in positions_of(int(number))), spec)]
 
     def load(number: tf.Tensor) -> tf.Tensor:
         return preprocess_batch(_call(read, [number], [tf.string], [[None]])[0], spec)
@@ -247,7 +247,8 @@ class _DecodedImages:
 
         def read(number: np.ndarray) -> list[np.ndarray]:
             missing = sorted({at for at in positions_of(int(number)) if at not in self._kept})
-            return [np.array(missing, np.int64), _read_all(self._examples[at] for at in missing)]
+            files = _read_all((self._examples[at] for at in missing), self._spec)
+            return [np.array(missing, np.int64), files]
 
         def decode(number: tf.Tensor) -> tuple[tf.Tensor, ...]:
             missing, encoded = _call(read, [number], [tf.int64, tf.string], [[None], [None]])
@@ -306,8 +307,10 @@ class _DecodedImages:
         return fresh
 
 
-def _read_all(examples: Iterable[Example]) -> np.ndarray:
-    return np.array([read_decodable(example) for example in examples], dtype=object)
+def _read_all(examples: Iterable[Example], spec: ImageSpec) -> np.ndarray:
+    return np.array(
+        [read_decodable(example, spec.conversion) for example in examples], dtype=object
+    )
 
 
 def _batch_numbers(examples: Sequence[Example], batch_size: int) -> tf.data.Dataset:

@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 
 from estimator_cls.config.data import DataConfig
 from estimator_cls.data.index import Skipped, Source
+from estimator_cls.data.layout import Layout, some
 
 __all__ = ["Box", "Entry", "Listing", "printable"]
 
@@ -68,6 +69,9 @@ class Listing:
     skipped: list[Skipped] = field(default_factory=list)
     remedy: str = ""
     """The likeliest fix, should too few of the entries prove usable."""
+    layout: Layout = field(default_factory=Layout)
+    optional_classes: bool = False
+    """Whether one of `classes` that no entry has is dropped, as an unused one-hot column is."""
 
     @classmethod
     def joined(cls, parts: Sequence["Listing"]) -> Self:
@@ -84,7 +88,32 @@ class Listing:
                 for item in part.skipped
             ],
             remedy=next((part.remedy for part in parts if part.remedy), ""),
+            layout=Layout.joined([part.layout for part in parts]),
+            optional_classes=any(part.optional_classes for part in parts),
         )
+
+    def below(self, folder: str) -> Self:
+        """Copy the listing of a subfolder, with that folder before each id."""
+        start = f"{printable(folder)}/"
+        columns = {start + name: roles for name, roles in self.layout.columns.items()}
+        return replace(
+            self,
+            entries=[entry._replace(id=start + entry.id) for entry in self.entries],
+            skipped=[replace(item, id=start + item.id) for item in self.skipped],
+            layout=replace(self.layout, columns=columns),
+        )
+
+    @property
+    def labels(self) -> set[str]:
+        """The labels that some entry has."""
+        return {label for entry in self.entries for label in entry.labels or ()}
+
+    def drop_unused_classes(self) -> None:
+        """Drop the optional classes that no entry has, and note that."""
+        used = self.labels
+        if self.optional_classes and (unused := [n for n in self.classes if n not in used]):
+            self.classes = [name for name in self.classes if name in used]
+            self.layout.notes.append(f"No image has these, so they are no classes: {some(unused)}.")
 
     def forget_unlabelled_splits(self) -> None:
         """Mark as unlabelled every entry of a split that has no label at all.

@@ -4,27 +4,40 @@ import dataclasses
 import logging
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from estimator_cls.config.data import DataConfig
-from estimator_cls.data.classes import check_trainable, class_lookup, some
+from estimator_cls.data.classes import check_trainable, class_lookup
 from estimator_cls.data.image_records import read_sides
 from estimator_cls.data.index import SPLITS, DataIndex, Example, Skipped, Source
+from estimator_cls.data.layout import some
 from estimator_cls.data.listing import Listing
 from estimator_cls.data.probe import Probe
 from estimator_cls.data.readers import data_name, data_path, read_listing
+from estimator_cls.data.readers.folder_layouts import only_folder
+from estimator_cls.data.readers.label_tables import NOT_LISTED
 from estimator_cls.data.scan import scan
+from estimator_cls.data.scientific import choose_conversion
 from estimator_cls.data.sources import digest_of
+from estimator_cls.data.spec import LONGEST_SIDE
 from estimator_cls.data.splits import hold_out
 from estimator_cls.errors import InputError, did_you_mean
 from estimator_cls.runs.folder import RunFolder
 
-__all__ = ["BadDataError", "load_data", "load_training_data"]
+__all__ = [
+    "BadDataError",
+    "data_fault",
+    "leak_warnings",
+    "load_data",
+    "load_training_data",
+    "read_indexes",
+]
 
 _log = logging.getLogger(__name__)
 # Each hint compares a name with all the others.
 _HINTS = 5
+_UNCHECKED = Probe(width=LONGEST_SIDE, height=LONGEST_SIDE)
 
 
 class BadDataError(InputError):
@@ -36,7 +49,11 @@ class BadDataError(InputError):
 
 
 def load_data(
-    config: DataConfig, *, cache_dir: Path | None = None, keep_unlabelled: bool = False
+    config: DataConfig,
+    *,
+    cache_dir: Path | None = None,
+    keep_unlabelled: bool = False,
+    model_classes: Collection[str] = (),
 ) -> DataIndex:
     """Read `config.path` into an index, with the splits that it has.
 
@@ -44,6 +61,8 @@ def load_data(
         config: The data settings.
         cache_dir: Where scans and unpacked archives are kept. None means the user's cache folder.
         keep_unlabelled: Keep unlabelled images as examples without labels, and do not skip them.
+        model_classes: The classes of a model that is to be scored. A lone folder that has one of
+            these names is that class, and no wrapper.
 
     Returns:
         The index. Data without splits is all under "train".
@@ -51,7 +70,10 @@ def load_data(
     Raises:
         InputError: If the data is missing or malformed, or too many of its files are unusable.
     """
-    return _load([data_path(config)], config, cache_dir, keep_unlabelled)[0]
+    path = data_path(config)
+    if model_classes and path.is_dir() and only_folder(path, config) in model_classes:
+        config = config.with_fallbacks(labels_from="folders")
+    return _judged([path], config, cache_dir, keep_unlabelled)[0]
 
 
 def load_training_data(
@@ -75,7 +97,7 @@ def load_training_data(
             has no training image.
     """
     paths = [data_path(config), *([config.eval_path] if config.eval_path else [])]
-    index, *extra = _load(paths, config, cache_dir, keep_unlabelled=False)
+    index, *extra = _judged(paths, config, cache_dir, keep_unlabelled=False)
     splits, skipped = dict(index.splits), list(index.skipped)
     for other in extra:
         if "val" in splits:
@@ -83,7 +105,8 @@ def load_training_data(
         splits["val"] = other.select("val" if "val" in other.splits else None)
         skipped += other.skipped
     check_trainable(dataclasses.replace(index, splits=splits), config)
-    _warn_of_leaks(splits)
+    for warning in leak_warnings(splits):
+        _log.warning("%s", warning)
 
     if drawn := "val" not in splits:
         sides = read_sides(as_in, splits["train"]) if as_in else None
@@ -99,24 +122,64 @@ def load_training_data(
     return dataclasses.replace(index, splits=in_order, skipped=skipped, val_drawn=drawn)
 
 
-def _load(
+def _judged(
     paths: Sequence[Path], config: DataConfig, cache_dir: Path | None, keep_unlabelled: bool
 ) -> list[DataIndex]:
-    """Build one index for each path, all with the same classes."""
+    """Read the data, say how it was understood, and refuse it if too little is usable."""
+    indexes = []
+    for path, (index, remedy) in zip(
+        paths, read_indexes(paths, config, cache_dir, keep_unlabelled), strict=True
+    ):
+        index.layout.announce()
+        if fault := data_fault(index, path, config, remedy):
+            raise BadDataError(fault, index)
+        if index.skipped:
+            total = sum(map(len, index.splits.values())) + len(index.skipped)
+            amount = f"{len(index.skipped):,} of {total:,}"
+            _log.warning("Skipped %s in %s%s", amount, path, _skipped_in_words(index))
+        indexes.append(index)
+    return indexes
+
+
+def read_indexes(
+    paths: Sequence[Path],
+    config: DataConfig,
+    cache_dir: Path | None,
+    keep_unlabelled: bool = False,
+    most_checked: int | None = None,
+) -> list[tuple[DataIndex, str]]:
+    """Build one index for each path, all with the same classes, each with its likeliest remedy.
+
+    With `most_checked`, only that many images are decoded, and the others are taken to be sound.
+    """
     listings = [read_listing(path, config, cache_dir) for path in paths]
     class_names, lookup = class_lookup(listings, config)
     multi_label = config.multi_label
     if multi_label is None:
         multi_label = any(listing.multi_label for listing in listings)
 
-    indexes = []
+    indexes, conversion = [], None
     for path, listing in zip(paths, listings, strict=True):
         if not multi_label:
             _require_single_labels(listing, path)
-        probes = scan((e.source for e in listing.entries), path.absolute(), config, cache_dir)
-        index = DataIndex(data_name(path), class_names, multi_label, {})
-        indexes.append(_fill(index, listing, probes, lookup, config, keep_unlabelled))
-        _judge_faults(indexes[-1], path, config, listing.remedy)
+        sources = (entry.source for entry in listing.entries)
+        probes = scan(sources, path.absolute(), config, cache_dir, most_checked)
+        if conversion is None:
+            trained = [entry for entry in listing.entries if entry.split == "train"]
+            found = (probes.get(entry.source, _UNCHECKED) for entry in trained or listing.entries)
+            traits = [probe.traits for probe in found if probe.traits]
+            conversion = choose_conversion(traits, config, listing.layout)
+        index = DataIndex(
+            data_name(path),
+            class_names,
+            multi_label,
+            {},
+            layout=listing.layout,
+            conversion=conversion,
+        )
+        indexes.append(
+            (_fill(index, listing, probes, lookup, config, keep_unlabelled), listing.remedy)
+        )
     return indexes
 
 
@@ -141,7 +204,7 @@ def _fill(
     skipped = list(listing.skipped)
     shared: dict[tuple[str, ...], tuple[tuple[int, ...], tuple[str, ...]]] = {}
     for entry in listing.entries:
-        digest, width, height, fault = probe = probes[entry.source]
+        digest, width, height, fault, _ = probe = probes.get(entry.source, _UNCHECKED)
         unlabelled = entry.labels is None or not (entry.labels or index.multi_label)
         if fault:
             skipped.append(Skipped(entry.id, fault))
@@ -173,22 +236,31 @@ def _fill(
                 megapixels=math.ceil(probe.width * probe.height / 1e6),
                 group=entry.group,
                 box=box,
+                conversion=index.conversion,
             )
         )
     used = {name: examples for name, examples in splits.items() if examples}
     return dataclasses.replace(index, splits=used, skipped=skipped)
 
 
-def _judge_faults(index: DataIndex, path: Path, config: DataConfig, likely_fix: str) -> None:
-    bad = [item for item in index.skipped if item.bad]
-    total = sum(map(len, index.splits.values())) + len(index.skipped)
+def _skipped_in_words(index: DataIndex) -> str:
+    """Count the reasons for what was left out, and list the first few."""
+    if not index.skipped:
+        return "."
     reasons = Counter(item.reason.partition(":")[0] for item in index.skipped)
     counts = ", ".join(f"{count:,} {reason}" for reason, count in reasons.most_common(6))
-    first = "".join(f"\n  {item.id}: {item.reason}" for item in (bad or index.skipped)[:5])
+    shown = [item for item in index.skipped if item.bad] or index.skipped
+    return f" ({counts})." + "".join(f"\n  {item.id}: {item.reason}" for item in shown[:5])
 
+
+def data_fault(index: DataIndex, path: Path, config: DataConfig, likely_fix: str) -> str:
+    """Say why too little of the data is usable, or nothing if enough is."""
+    bad = [item for item in index.skipped if item.bad]
+    total = sum(map(len, index.splits.values()))
+    total += sum(item.reason != NOT_LISTED for item in index.skipped)
     if not index.splits:
         verdict = "has no usable labelled images"
-        remedy = "--data takes class folders, an archive, a manifest, Pascal VOC or TFRecords."
+        remedy = "--data takes class folders, a table of labels, an archive, Parquet or TFRecords."
     elif bad and config.strict:
         verdict = f"has {len(bad):,} bad files or records, and --strict allows none"
         remedy = "Repair or remove them."
@@ -199,19 +271,28 @@ def _judge_faults(index: DataIndex, path: Path, config: DataConfig, likely_fix: 
         )
         remedy = "Repair or remove them, or raise data.max_bad_fraction to skip them."
     else:
-        if index.skipped:
-            amount = f"{len(index.skipped):,} of {total:,}"
-            _log.warning("Skipped %s in %s (%s).%s", amount, path, counts, first)
-        return
-    if reasons["file not found"] > total / 2:
+        return ""
+    if sum(item.reason == "file not found" for item in bad) > total / 2:
         remedy = "If the images lie elsewhere, pass their folder as --image_root."
-    detail = f" ({counts}).{first}\n" if counts else ". "
-    raise BadDataError(f"{path} {verdict}{detail}{likely_fix or remedy}", index)
+        if config.image_root:
+            remedy = f"No image below {config.image_root} has such a name. Check --image_root."
+    gap = "\n" if index.skipped else " "
+    return f"{path} {verdict}{_skipped_in_words(index)}{gap}{likely_fix or remedy}"
 
 
-def _warn_of_leaks(splits: Mapping[str, Sequence[Example]]) -> None:
-    trained = {example.digest for example in splits["train"]}
+def leak_warnings(splits: Mapping[str, Sequence[Example]]) -> list[str]:
+    """Word each way in which the given splits share images or groups with training."""
+    train, warnings = splits.get("train", ()), []
+    digests, groups = {e.digest for e in train} - {""}, {e.group for e in train} - {None}
     for name in ("val", "test"):
-        if leaked := [example.id for example in splits.get(name, ()) if example.digest in trained]:
-            message = "%d %s images are also training images, which flatters the score: %s."
-            _log.warning(message, len(leaked), name, some(leaked, 3))
+        examples = splits.get(name, ())
+        kinds = {
+            "are also training images": [e.id for e in examples if e.digest in digests],
+            "share a group with training images": [e.id for e in examples if e.group in groups],
+        }
+        warnings += [
+            f"{len(ids)} {name} images {kind}, which flatters the score: {some(ids, 3)}."
+            for kind, ids in kinds.items()
+            if ids
+        ]
+    return warnings

@@ -91,7 +91,8 @@ def _traced_decoder(spec: ImageSpec) -> _Traced:
     ample_side = _DECODE_MARGIN * max(spec.height, spec.width) / spec.crop_fraction
 
     def decode_image(encoded: tf.Tensor) -> tf.Tensor:
-        return decode(encoded, spec.max_megapixels, ample_side if spec.reduced_decoding else None)
+        side = ample_side if spec.reduced_decoding else None
+        return decode(encoded, spec.max_megapixels, side, spec.intensity_range)
 
     return _trace(decode_image, [])
 

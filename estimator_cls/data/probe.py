@@ -2,7 +2,6 @@
 
 import io
 import os
-import re
 import struct
 import zlib
 from typing import NamedTuple
@@ -11,12 +10,15 @@ from PIL import ExifTags, Image
 
 from estimator_cls.data.convert import (
     ImageError,
+    decoding,
     graph_decodes,
     may_be_image,
     open_image,
     upright_rgb,
 )
 from estimator_cls.data.index import Source
+from estimator_cls.data.mending import END_OF_IMAGE, check_whole, jpeg_markers, mended
+from estimator_cls.data.scientific import Traits, is_deep_png, is_tiff, read_raster
 from estimator_cls.data.sources import digest_of, read_source, source_digest
 from estimator_cls.errors import RunError
 
@@ -26,9 +28,8 @@ _WEBP_ANIMATION = 0x02
 _LARGEST_BYTES = 2**31
 # A larger file is read only if it starts as an image does.
 _UNSEEN_BYTES = 2**24
-# Any JPEG marker but those without a length: stuffing, restarts, fill bytes and the start.
-_JPEG_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
-_END_OF_IMAGE, _LOSSLESS_FRAMES = 0xD9, (0xC3, 0xCB)
+_LOSSLESS_FRAMES = {b"\xff\xc3", b"\xff\xcb"}
+_Bands = tuple[int, ...] | None
 
 
 class Probe(NamedTuple):
@@ -38,14 +39,15 @@ class Probe(NamedTuple):
     width: int = 0
     height: int = 0
     fault: str = ""
+    traits: Traits | None = None
 
 
-def probe_all(sources: list[Source], max_megapixels: float) -> list[Probe]:
+def probe_all(sources: list[Source], max_megapixels: float, bands: _Bands = None) -> list[Probe]:
     """Read and check each source, in order."""
     probes = []
     for source in sources:
         try:
-            probes.append(_probe(source, max_megapixels))
+            probes.append(_probe(source, max_megapixels, bands))
         except MemoryError:  # Skipping it would make the result depend on the machine.
             raise RunError(
                 f"Out of memory while checking {source.path}. Free some, or lower data.threads "
@@ -54,7 +56,7 @@ def probe_all(sources: list[Source], max_megapixels: float) -> list[Probe]:
     return probes
 
 
-def _probe(source: Source, max_megapixels: float) -> Probe:
+def _probe(source: Source, max_megapixels: float, bands: _Bands) -> Probe:
     try:
         size = os.path.getsize(source.path) if source.length < 0 else 0
         if size > _UNSEEN_BYTES and not may_be_image(read_source(source._replace(length=128))):
@@ -65,7 +67,7 @@ def _probe(source: Source, max_megapixels: float) -> Probe:
     except OSError as error:
         return Probe(fault=f"cannot be read: {error.strerror}")
     if source.raw_shape is None:
-        return probe_bytes(raw, max_megapixels)
+        return probe_bytes(raw, max_megapixels, bands)
     height, width, channels = source.raw_shape
     if len(raw) != height * width * channels:
         shape = list(source.raw_shape)
@@ -73,14 +75,21 @@ def _probe(source: Source, max_megapixels: float) -> Probe:
     return Probe(source_digest(source, raw), width, height)
 
 
-def probe_bytes(raw: bytes, max_megapixels: float) -> Probe:
+def probe_bytes(raw: bytes, max_megapixels: float, bands: _Bands = None) -> Probe:
     """Check an image file's bytes by decoding them in full."""
     try:
-        with open_image(raw, max_megapixels) as image:
-            width, height = _decode(image, raw)
+        raster = None
+        if is_tiff(raw) or is_deep_png(raw):
+            with decoding(raw, max_megapixels):
+                raster = read_raster(mended(raw), max_megapixels, bands, merge=True)
+        if raster and is_tiff(raw):
+            height, width = raster.values.shape[:2][:: -1 if raster.orientation > 4 else 1]
+        else:
+            with open_image(raw, max_megapixels) as image:
+                width, height = _decode(image, raw)
     except ImageError as error:
         return Probe(fault=str(error))
-    return Probe(digest_of(raw), width, height)
+    return Probe(digest_of(raw), width, height, traits=raster.traits() if raster else None)
 
 
 def _decode(image: Image.Image, raw: bytes) -> tuple[int, int]:
@@ -111,18 +120,11 @@ def _is_sideways(image: Image.Image) -> bool:
 
 
 def _check_jpeg_markers(raw: bytes) -> None:
-    """Refuse data that runs out before the end marker.
-
-    Both Pillow and TensorFlow decode with libjpeg, but only Pillow forgives it that.
-    """
-    at = 2
-    while found := _JPEG_MARKER.search(raw, at):
-        if (marker := found[0][1]) == _END_OF_IMAGE:
-            return
-        if marker in _LOSSLESS_FRAMES:
-            raise ImageError("lossless JPEG, which the model cannot decode: save it as PNG")
-        at = found.end() + int.from_bytes(raw[found.end() : found.end() + 2])
-    raise ImageError("truncated or damaged image: the JPEG has no end marker")
+    """Refuse what only Pillow decodes: data that runs out, and the lossless kind."""
+    if _LOSSLESS_FRAMES & {*(markers := jpeg_markers(raw))}:
+        raise ImageError("lossless JPEG, which the model cannot decode: save it as PNG")
+    if END_OF_IMAGE not in markers:
+        check_whole(raw)
 
 
 def _check_png_chunks(raw: bytes) -> None:

@@ -12,6 +12,8 @@ from estimator_cls.data.convert import reads_heic
 from estimator_cls.data.index import Source
 from estimator_cls.data.memo import Memo, stamp_of
 from estimator_cls.data.probe import Probe, probe_all
+from estimator_cls.data.sampling import spread
+from estimator_cls.data.scientific import Traits
 from estimator_cls.errors import counted
 from estimator_cls.meter import metered
 
@@ -31,10 +33,17 @@ def worker_count(config: DataConfig) -> int:
 
 
 def scan(
-    sources: Iterable[Source], origin: Path, config: DataConfig, cache_dir: Path | None
+    sources: Iterable[Source],
+    origin: Path,
+    config: DataConfig,
+    cache_dir: Path | None,
+    most: int | None = None,
 ) -> dict[Source, Probe]:
-    """Probe each source that is new or has changed since `origin` was last scanned."""
-    memo = Memo(cache_dir, "scans", str(origin), config.max_megapixels, reads_heic())
+    """Probe each source that is new or has changed since `origin` was last scanned.
+
+    With `most`, only that many are probed, evenly spread, and the rest are not in the result.
+    """
+    memo = Memo(cache_dir, "scans", str(origin), config.max_megapixels, config.bands, reads_heic())
     remembered = memo.read() or {}
     stamp = functools.lru_cache(maxsize=1)(stamp_of)  # Records come many to a file.
     found: dict[Source, Probe] = {}
@@ -49,9 +58,11 @@ def scan(
         else:
             keys[source] = key
             if key in remembered:
-                found[source] = Probe(*remembered[key])
+                digest, width, height, _, traits = remembered[key]
+                found[source] = Probe(digest, width, height, "", traits and Traits(*traits))
 
     fresh = [source for source in keys if source not in found]
+    fresh = [fresh[at] for at in spread(len(fresh), most)] if most else fresh
     if fresh:
         _log.info("Checking %s.", counted(len(fresh), "image"))
         try:
@@ -59,7 +70,7 @@ def scan(
         finally:  # Even an interrupted scan shortens the next one.
             # No fault is kept: a decoder that runs out of memory may call the file damaged.
             done = (source for source in keys if source in found and not found[source].fault)
-            memo.write({keys[source]: found[source][:3] for source in done})
+            memo.write({keys[source]: found[source] for source in done})
     return found
 
 
@@ -77,7 +88,9 @@ def _probe_in_parallel(sources: list[Source], config: DataConfig) -> Iterator[Pr
     workers = worker_count(config)
     chunks = [sources[start : start + _CHUNK] for start in range(0, len(sources), _CHUNK)]
     with _executor(len(sources), workers) as pool:
-        futures = [pool.submit(probe_all, chunk, config.max_megapixels) for chunk in chunks]
+        futures = [
+            pool.submit(probe_all, chunk, config.max_megapixels, config.bands) for chunk in chunks
+        ]
         try:
             for probes in metered(map(Future.result, futures), len(sources), "Checking"):
                 yield from probes

@@ -21,6 +21,7 @@ from estimator_cls.data.probe import probe_all, probe_bytes
 from estimator_cls.data.readers import data_path, read_listing
 from estimator_cls.data.readers.folders import NoClassFoldersError, read_unlabelled
 from estimator_cls.data.sources import read_encoded
+from estimator_cls.data.spec import Conversion
 from estimator_cls.errors import InputError
 
 __all__ = ["Item", "Pending", "listed", "of_images", "read_item"]
@@ -71,6 +72,7 @@ def _listing(config: DataConfig, cache_dir: Path | None) -> Listing:
         listing = read_listing(path, config, cache_dir)
     except NoClassFoldersError:
         listing = read_unlabelled(path.absolute())
+    listing.layout.announce(labels=False)
     if not listing.entries:
         first = "".join(f" {item.id}: {item.reason}." for item in listing.skipped[:1])
         remedy = "--data takes an image, a folder, an archive, a manifest or TFRecords."
@@ -100,27 +102,27 @@ def _in_order(config: DataConfig, split: str | None, cache_dir: Path | None) -> 
     yield from (Item(item.id, fault=item.reason) for items in bad.values() for item in items)
 
 
-def read_item(pending: Pending, config: DataConfig) -> Item:
+def read_item(pending: Pending, config: DataConfig, conversion: Conversion) -> Item:
     """Read and check one image. A bad one gives an item with a `fault`, and does not raise."""
     limit = config.max_megapixels
     try:
         if isinstance(pending, Entry):
-            return _read_entry(pending, config)
-        if fault := pending.fault or probe_bytes(pending.content, limit).fault:
+            return _read_entry(pending, config, conversion)
+        if fault := pending.fault or probe_bytes(pending.content, limit, conversion.bands).fault:
             return Item(pending.id, fault=fault)
-        return Item(pending.id, to_servable(pending.content, limit))
+        return Item(pending.id, to_servable(pending.content, limit, **conversion._asdict()))
     except InputError as error:
         return Item(pending.id, fault=str(error))
 
 
-def _read_entry(entry: Entry, config: DataConfig) -> Item:
+def _read_entry(entry: Entry, config: DataConfig, conversion: Conversion) -> Item:
     try:
         stamp_of(entry.source.path)  # Refuses a named pipe, which would never end.
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return Item(entry.id, fault="file not found")
     except OSError as error:
         return Item(entry.id, fault=f"cannot be read: {error.strerror}")
-    (probe,) = probe_all([entry.source], config.max_megapixels)
+    (probe,) = probe_all([entry.source], config.max_megapixels, conversion.bands)
     if probe.fault:
         return Item(entry.id, fault=probe.fault)
     size = probe.width, probe.height
@@ -129,4 +131,4 @@ def _read_entry(entry: Entry, config: DataConfig) -> Item:
         return Item(entry.id, fault="the box is empty or outside the image")
     megapixels = math.ceil(math.prod(size) / 1e6)
     example = Example(entry.id, (), "", *size, entry.source, megapixels=megapixels, box=box)
-    return Item(entry.id, read_encoded(example))
+    return Item(entry.id, read_encoded(example, conversion))

@@ -37,7 +37,7 @@ def labelled_data(model: StoredModel, config: Config) -> DataIndex:
     data = config.data
     if model.manifest().info.get("multi_label"):  # Or images of no class could count as unlabelled.
         data = data.with_fallbacks(multi_label=True)
-    return load_data(data, cache_dir=config.project.cache_dir)
+    return load_data(data, cache_dir=config.project.cache_dir, model_classes=model.class_names())
 
 
 def training_data(model: StoredModel, config: Config) -> DataIndex:

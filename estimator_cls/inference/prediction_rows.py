@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from estimator_cls.config.data import DataConfig
+from estimator_cls.data.spec import Conversion
 from estimator_cls.data.streaming import Item, Pending, read_item
 from estimator_cls.errors import InputError
 from estimator_cls.meter import metered
@@ -49,7 +50,7 @@ def predictions(
     top_k: int,
 ) -> Generator[Prediction, None, None]:
     """Label the first `count` images."""
-    batches = _read_ahead(itertools.islice(images, count), config, batch_size)
+    batches = _read_ahead(itertools.islice(images, count), config, predictor.conversion, batch_size)
     for batch in metered(batches, count, "Predicting"):
         answered = iter(_answer(predictor, [item for item in batch if not item.fault], top_k))
         for item in batch:
@@ -59,11 +60,15 @@ def predictions(
             yield row
 
 
-def _read_ahead(images: Iterator[Pending], config: DataConfig, size: int) -> Iterator[list[Item]]:
+def _read_ahead(
+    images: Iterator[Pending], config: DataConfig, conversion: Conversion, size: int
+) -> Iterator[list[Item]]:
     """The next batch is read while the model works on this one."""
 
     def read() -> list[Item]:
-        return [read_item(pending, config) for pending in itertools.islice(images, size)]
+        return [
+            read_item(pending, config, conversion) for pending in itertools.islice(images, size)
+        ]
 
     with ThreadPoolExecutor(1) as reader:
         coming = reader.submit(read)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from rich.console import RenderableType
 
-from estimator_cls.data.classes import some
 from estimator_cls.data.index import Example
+from estimator_cls.data.layout import some
 from estimator_cls.errors import counted
 from estimator_cls.metrics.paired import Difference
 from estimator_cls.metrics.registry import is_share, metric_title

@@ -3,8 +3,8 @@
 import logging
 
 from estimator_cls.config import Config
-from estimator_cls.data.classes import some
 from estimator_cls.data.index import DataIndex
+from estimator_cls.data.layout import some
 from estimator_cls.errors import InputError, RunError
 from estimator_cls.insight.data_audit import audit_data, audit_with_run
 from estimator_cls.insight.findings import Findings

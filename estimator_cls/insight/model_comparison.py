@@ -49,7 +49,7 @@ def _known(model: StoredModel) -> Mapping[str, np.ndarray]:
 
 
 def _measured(model: StoredModel, predictor: Predictor, example: Example) -> ComparedModel:
-    file = [read_encoded(example)]
+    file = [read_encoded(example, predictor.conversion)]
     latency = latency_ms(lambda: predictor.run(file))
     return ComparedModel(predictor.source, predictor.step, size_bytes(model.path), latency)
 

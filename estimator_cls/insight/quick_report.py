@@ -4,8 +4,8 @@ import logging
 
 from estimator_cls import atomic
 from estimator_cls.config import Config
-from estimator_cls.data.classes import some
 from estimator_cls.data.index import DataIndex
+from estimator_cls.data.layout import some
 from estimator_cls.errors import InputError, RunError
 from estimator_cls.insight.duplicates import Fingerprints
 from estimator_cls.insight.findings import Findings, find_copies

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from estimator_cls.config import DecisionConfig
-from estimator_cls.data.classes import some
+from estimator_cls.data.layout import some
 from estimator_cls.errors import InputError, counted, did_you_mean
 from estimator_cls.runs.manifest import TargetInfo
 

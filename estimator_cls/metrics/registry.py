@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estimator_cls.data.classes import some
+from estimator_cls.data.layout import some
 from estimator_cls.errors import InputError, did_you_mean
 from estimator_cls.metrics.scores import Scores
 

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from estimator_cls.data.spec import ImageSpec
+from estimator_cls.data.spec import Conversion, ImageSpec
 from estimator_cls.errors import InputError
 from estimator_cls.metrics.decision import DecisionRule
 from estimator_cls.predictors.status import invalid
@@ -47,10 +47,15 @@ class Predictor(abc.ABC):
         return ["probabilities", *decision, *["unknown", "novelty"] * self.has_novelty]
 
     @property
+    def conversion(self) -> Conversion:
+        """How a scientific image must be converted for it."""
+        return Conversion.stored_in(self.info.get("preprocessing", {}))
+
+    @property
     def spec(self) -> ImageSpec:
         """How it turns a file into pixels."""
         try:
-            return ImageSpec(**self.info["preprocessing"])
+            return ImageSpec(**self.info["preprocessing"] | self.conversion._asdict())
         except (KeyError, TypeError) as error:
             raise InputError(f"{self.source} has no resize rule. Export it again.") from error
 

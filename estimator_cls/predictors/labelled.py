@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from estimator_cls.data.classes import some
 from estimator_cls.data.index import DataIndex, Example, split_named
+from estimator_cls.data.layout import some
 from estimator_cls.data.sources import read_decodable
 from estimator_cls.data.spec import MOST_REQUEST_IMAGES
 from estimator_cls.errors import InputError, RunError, did_you_mean
@@ -84,7 +84,7 @@ def score_examples(
 
     def answer(batch: Sequence[Example]) -> list[Answers]:
         try:
-            return [predictor.run([read_decodable(example) for example in batch])]
+            return [predictor.run([read_decodable(e, predictor.conversion) for e in batch])]
         except ServingError as error:
             if error.code != StatusCode.INVALID_ARGUMENT:
                 raise

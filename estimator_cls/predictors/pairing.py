@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estimator_cls.data.classes import some
 from estimator_cls.data.image_records import content_hash, trained_on
 from estimator_cls.data.index import Example
+from estimator_cls.data.layout import some
 from estimator_cls.errors import InputError, counted
 from estimator_cls.metrics.scores import Scores
 from estimator_cls.predictors.interface import Predictor

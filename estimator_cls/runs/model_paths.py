@@ -1,5 +1,7 @@
 """What a path that is given as `--model` stands for. Every command asks here."""
 
+import contextlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -9,7 +11,7 @@ from estimator_cls.estimator.versions import latest_version
 from estimator_cls.outputs import reading
 from estimator_cls.runs.edge_files import FORMATS, format_of, read_description
 from estimator_cls.runs.folder import RunFolder
-from estimator_cls.runs.manifest import Manifest, read_manifest
+from estimator_cls.runs.manifest import Manifest, read_labels, read_manifest
 
 __all__ = ["StoredModel", "find_checkpoint", "find_export", "find_model"]
 
@@ -29,6 +31,15 @@ class StoredModel(NamedTuple):
             info = {"network": config.model.network, "multi_label": config.data.multi_label}
             return Manifest(step=int(self.path.parent.name), model=info)
         return read_description(self.path) if self.kind == "edge_file" else read_manifest(self.path)
+
+    def class_names(self) -> Sequence[str]:
+        """Read its classes, or give none if it is no classifier or is damaged."""
+        with contextlib.suppress(InputError):
+            if self.kind == "checkpoint" and self.run:
+                return self.run.read_labels()
+            is_file = self.kind == "edge_file"
+            return read_description(self.path).labels if is_file else read_labels(self.path)
+        return ()
 
 
 def find_model(given: str | Path) -> StoredModel:

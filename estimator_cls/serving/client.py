@@ -1,5 +1,7 @@
 """A client for TensorFlow Serving and for the built-in server."""
 
+import functools
+import json
 import random
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -10,7 +12,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from estimator_cls.data.convert import to_servable
-from estimator_cls.data.spec import MOST_REQUEST_IMAGES
+from estimator_cls.data.scientific import is_tiff
+from estimator_cls.data.spec import CONVERSION_SIGNATURE, MOST_REQUEST_IMAGES, Conversion
 from estimator_cls.errors import InputError
 from estimator_cls.predictors.status import ServingError, StatusCode
 from estimator_cls.serving.answers import Tensors
@@ -143,6 +146,20 @@ class Client(AbstractContextManager["Client"]):
         """
         return self._retried(self._transport.metadata)
 
+    def conversion(self) -> Conversion:
+        """Ask how the model wants scientific images converted. `predict` does so by itself.
+
+        Returns:
+            Its `intensity_range` and `bands`, each None if it has none.
+
+        Raises:
+            ServingError: The model is not served, or the server cannot be reached.
+        """
+        if CONVERSION_SIGNATURE not in self.metadata().signatures:
+            return Conversion()
+        answer = self.run(CONVERSION_SIGNATURE, {"unused": np.zeros(1, np.float32)})
+        return Conversion.stored_in(json.loads(answer["settings"][0]))
+
     def status(self) -> dict[int, str]:
         """Ask for the state of each version that the server has seen.
 
@@ -181,8 +198,9 @@ class Client(AbstractContextManager["Client"]):
 
     def _batches(self, images: Iterable[_Image]) -> Iterator[_Batch]:
         batch: _Batch = []
+        conversion = functools.cache(self.conversion)  # For this call: the version may change.
         for number, image in enumerate([images] if isinstance(images, _Image) else images):
-            encoded = _read(image)
+            encoded = _read(image, conversion)
             if batch and sum(map(len, _files(batch))) + len(encoded) > _MAX_BATCH_BYTES:
                 yield batch
                 batch = []
@@ -218,11 +236,14 @@ def _files(batch: _Batch) -> list[bytes]:
     return [encoded for _, encoded in batch]
 
 
-def _read(image: _Image) -> bytes:
+def _read(image: _Image, conversion: Callable[[], Conversion]) -> bytes:
+    def servable(raw: bytes) -> bytes:
+        return to_servable(raw, **(conversion() if is_tiff(raw) else Conversion())._asdict())
+
     if isinstance(image, bytes):
-        return to_servable(image)
+        return servable(image)
     try:
-        return to_servable(Path(image).read_bytes())
+        return servable(Path(image).read_bytes())
     except OSError as error:
         raise InputError(f"Cannot read {image}: {error.strerror}. Check the path.") from error
     except ValueError as error:

@@ -43,6 +43,7 @@ class ServerPredictor(Predictor):
         blank = encode_png(Image.new("RGB", (8, 8)))
         names = [name for name, _ in self._client.classify([blank])[0]]
         info = ModelInfo(multi_label="predicted" in self._outputs)
+        info["preprocessing"] = self._client.conversion()._asdict()
         super().__init__(f"{server}, version {metadata.version}", names, info, None)
 
     @property

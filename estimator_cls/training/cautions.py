@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from estimator_cls.data.classes import some
 from estimator_cls.data.index import DataIndex
+from estimator_cls.data.layout import some
 from estimator_cls.metrics.operating_points import target_in_words
 from estimator_cls.metrics.registry import decision_metrics, measure
 from estimator_cls.metrics.scores import Scores

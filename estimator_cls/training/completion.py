@@ -10,7 +10,7 @@ from pathlib import Path
 from estimator_cls import atomic
 from estimator_cls.checksums import checksum_of
 from estimator_cls.config import Config
-from estimator_cls.data.classes import some
+from estimator_cls.data.layout import some
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import LABELS_FILE, MANIFEST_FILE
 

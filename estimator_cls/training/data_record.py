@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from estimator_cls import atomic
-from estimator_cls.data.classes import some
 from estimator_cls.data.image_records import example_mark
 from estimator_cls.data.index import DataIndex, Example
+from estimator_cls.data.layout import some
 from estimator_cls.errors import InputError
 
 __all__ = ["data_changes", "data_fingerprint", "in_recorded_order", "write_data_record"]

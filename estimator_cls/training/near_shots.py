@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from estimator_cls.data.classes import some
 from estimator_cls.data.image_records import read_sides
 from estimator_cls.data.index import DataIndex, Example
+from estimator_cls.data.layout import some
 from estimator_cls.data.sampling import spread
 from estimator_cls.data.splits import hold_out
 from estimator_cls.errors import InputError, counted

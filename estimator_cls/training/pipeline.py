@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, TypeAlias
 from estimator_cls import atomic, cache
 from estimator_cls.config import Config, load_config
 from estimator_cls.config.plugins import plugin_references
-from estimator_cls.data.classes import some
 from estimator_cls.data.index import DataIndex
+from estimator_cls.data.layout import some
 from estimator_cls.data.loading import BadDataError
 from estimator_cls.data.splits import related_groups
 from estimator_cls.errors import InputError

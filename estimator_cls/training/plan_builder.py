@@ -12,7 +12,7 @@ from estimator_cls.config.decision import TARGET_KEYS, USUAL_UNKNOWN_RATE
 from estimator_cls.config.loading import shown_setting
 from estimator_cls.config.presets import PRESETS, whole_image_settings
 from estimator_cls.config.section import Section
-from estimator_cls.data.classes import some
+from estimator_cls.data.layout import some
 from estimator_cls.data.spec import ImageSpec
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.distributed.worker_group import current_group
@@ -99,6 +99,8 @@ class PlanBuilder:
             raise cannot_simulate(network.name, "it is a transformer")
         self._choose_weights(network)
         config.data.multi_label = data.multi_label
+        if not self._resumed:
+            self._choose_conversion(earlier or previous_run(config))
         sizes = self._choose_input(network)
         gflops = network.gflops_at(config.model.image_size or sizes[-1])
         measures = self._can_measure(network)
@@ -205,6 +207,15 @@ class PlanBuilder:
             self.choose("model.network", "small_cnn", reason)
         else:
             self.choose("model.network", "dinov2_small", "its frozen features need few examples")
+
+    def _choose_conversion(self, earlier: RunFolder | None) -> None:
+        """Take the range and bands of a run that this one follows, or else the data's."""
+        before = earlier.read_config().data if earlier else None
+        for name, value in self._data.conversion._asdict().items():
+            if inherited := getattr(before, name, None):
+                self.choose(f"data.{name}", inherited, "as in the earlier run")
+            elif value:
+                self.choose(f"data.{name}", value)
 
     def _choose_input(self, network: Network) -> tuple[tuple[int, int], ...]:
         """Choose the size and the framing. Return the sizes that are worth measuring at."""

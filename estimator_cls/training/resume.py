@@ -8,9 +8,9 @@ from pathlib import Path
 from estimator_cls import atomic
 from estimator_cls.config import Config, load_config, save_config
 from estimator_cls.config.loading import Settings, flatten, shown_setting
-from estimator_cls.data.classes import some
 from estimator_cls.data.image_records import content_hash, has_records, trained_on, write_hashes
 from estimator_cls.data.index import DataIndex
+from estimator_cls.data.layout import some
 from estimator_cls.errors import InputError
 from estimator_cls.models.networks.lookup import network_name, save_network
 from estimator_cls.runs.folder import RunFolder
@@ -38,10 +38,17 @@ _FIXED = (
     "decision.",
     *(f"train.{key}" for key in ("trainable", "unfreeze_share", "seed", "preset", "monitor")),
     *(f"data.{key}" for key in ("val_fraction", "resize_", "crop_fraction", "grayscale", "multi_")),
+    *(f"data.{key}" for key in ("intensity_range", "bands")),
     *(f"train.{key}" for key in ("optimizer.name", "ap_method", "quant", "ridge_", "learn_from")),
     *(f"plugins.{key}" for key in ("architecture", "objective", "optimizer")),
 )
 _CHANGES_THE_MATHS = ("session.sync_batch_norm", "session.deterministic")
+# A run that was saved without these settings read its data as they say.
+_AS_READ_BEFORE: Settings = {
+    "data.labels_from": "folders",
+    "data.keep_masks": True,
+    "data.manifest.confidence_column": "none",
+}
 _START_AGAIN = "To start a new run, choose another --model_dir."
 
 
@@ -52,11 +59,13 @@ def stated_settings(config: Config) -> Settings:
 
 def carried_settings(run: RunFolder) -> Settings:
     """A run's saved settings, without those that belong to the machine that it was trained on."""
-    return {
+    config = run.read_config()
+    settings = {
         key: value
-        for key, value in flatten(run.read_config()).items()
+        for key, value in flatten(config).items()
         if key in _CHANGES_THE_MATHS or not key.startswith(("project.", "session."))
     }
+    return settings if "labels_from" in config.data.model_fields_set else settings | _AS_READ_BEFORE
 
 
 def check_ours(run: RunFolder) -> None:

@@ -1,7 +1,7 @@
 """What the plan goes by: statistics of the images, and of the devices."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from statistics import median_low
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from estimator_cls.config import DataConfig
 from estimator_cls.data.index import DataIndex, Example
 from estimator_cls.data.pictures import picture_of
+from estimator_cls.data.spec import Conversion
 from estimator_cls.estimator.devices.hardware import cpu_features
 from estimator_cls.models.ridge import Ridge
 from estimator_cls.training.evidence import labels_of, sample_of
@@ -38,6 +39,7 @@ class DatasetStats:
     has_test: bool = False
     # The classes without a validation image.
     unvalidated: frozenset[str] = frozenset()
+    conversion: Conversion = field(default_factory=Conversion)
 
     @property
     def small(self) -> bool:
@@ -86,7 +88,9 @@ def dataset_stats(index: DataIndex) -> DatasetStats:
     counts, tested = (len(train), len(index.splits["val"])), "test" in index.splits
     stats = DatasetStats(*counts, size, False, index.multi_label, index.class_names, tested)
     validated = {name for example in index.splits["val"] for name in example.label_names}
-    stats = replace(stats, unvalidated=frozenset(index.class_names) - validated)
+    stats = replace(
+        stats, unvalidated=frozenset(index.class_names) - validated, conversion=index.conversion
+    )
     return replace(stats, simple=stats.small_and_many and _pixels_tell_classes(index))
 
 

@@ -115,17 +115,22 @@ def test_what_the_scan_passes_the_graph_decodes(kind):
 
 
 @pytest.mark.parametrize("progressive", [False, True])
-def test_a_jpeg_that_does_not_reach_its_end_is_skipped(progressive):
+def test_a_jpeg_without_an_end_is_read_if_it_has_all_its_pixels(progressive):
     jpeg = encode(noise(200, 200), "JPEG", progressive=progressive)
     # A thumbnail's end is not the photo's, and whatever follows the photo's end is no fault.
     jpeg = kinds.with_segment(jpeg, 0xE2, GRAPH_KINDS["jpeg"])
     assert (
         not probe_bytes(jpeg + bytes(99), 1.0).fault and decoded(jpeg + bytes(99)).shape[0] == 200
     )
-    for raw in (jpeg[:-2] + bytes(40), jpeg[: len(jpeg) // 2].ljust(4 * len(jpeg), b"\0")):
+    cut = [jpeg[: len(jpeg) // 2].ljust(4 * len(jpeg), b"\0"), jpeg[:-200]]
+    unended = [jpeg[:-2], jpeg[:-2] + bytes(40), jpeg[:-2] + b"a maker's trailer" * 9]
+    for raw in cut + unended * progressive:
         assert "damaged" in probe_bytes(raw, 1.0).fault
         with pytest.raises(tf.errors.InvalidArgumentError):
             decoded(raw)
+    for raw in unended * (not progressive):
+        assert not probe_bytes(raw, 1.0).fault
+        np.testing.assert_array_equal(decoded(raw), decoded(jpeg))
 
 
 def test_a_gif_that_only_pillow_decodes_is_skipped():

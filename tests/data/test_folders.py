@@ -115,7 +115,7 @@ def test_a_second_start_decodes_only_what_changed(put, load, monkeypatch, tmp_pa
     probed = []
     probe_all = scan.probe_all
     monkeypatch.setattr(
-        scan, "probe_all", lambda own, limit: probed.extend(own) or probe_all(own, limit)
+        scan, "probe_all", lambda own, *rest: probed.extend(own) or probe_all(own, *rest)
     )
     assert (load(), probed) == (first, [])
 

@@ -51,7 +51,9 @@ def test_a_batch_depends_on_seed_and_step_alone(examples):
 @pytest.mark.parametrize(("megabytes", "reads"), [(1, 7), (0, 28)])
 def test_images_are_decoded_once_if_memory_allows(examples, monkeypatch, megabytes, reads):
     read = []
-    monkeypatch.setattr(inputs, "read_decodable", lambda own: read.append(own) or read_encoded(own))
+    monkeypatch.setattr(
+        inputs, "read_decodable", lambda own, _: read.append(own) or read_encoded(own)
+    )
     config = DataConfig(memory_cache_mb=megabytes)
     dataset = inputs.train_dataset(
         examples, num_classes=2, spec=SPEC, config=config, batch_size=7, seed=0, stop_step=1

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from estimator_cls.data import loading, probe, read_encoded, sheet
-from estimator_cls.data.readers import archive, manifest
+from estimator_cls.data.readers import archive, table_files
 from estimator_cls.data.sources import opened, read_decodable
 from estimator_cls.errors import InputError
 from tests.data.kinds import CONVERTED_KINDS, encode, picture, pillow_pixels
@@ -42,7 +42,7 @@ def test_the_size_of_a_manifest(put, load, monkeypatch):
     put("a.png")
     table = put("labels.csv", content="path,label\na.png,cat\n")
     with monkeypatch.context() as patch:
-        patch.setattr(manifest, "_LARGEST_BYTES", table.stat().st_size)
+        patch.setattr(table_files, "_LARGEST_BYTES", table.stat().st_size)
         assert load(table).class_names == ("cat",)
     os.truncate(table, 2**30 + 1)
     with pytest.raises(InputError, match="over 1 GiB"):
@@ -97,7 +97,9 @@ def test_every_way_to_read_a_converted_image_gives_the_same_pixels(put, load, ki
     put("cat/a", content=CONVERTED_KINDS[kind])
     (example,) = load().select("all")
     expected = pillow_pixels(read_encoded(example))
-    np.testing.assert_array_equal(pillow_pixels(read_decodable(example)), expected)
+    np.testing.assert_array_equal(
+        pillow_pixels(read_decodable(example, example.conversion)), expected
+    )
     with opened(example) as image:
         assert isinstance(image, Image.Image) and {*image.size} == {*expected.shape[:2]}
 

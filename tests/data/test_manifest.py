@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from estimator_cls.config import DataConfig
 from estimator_cls.data import read_encoded
-from estimator_cls.data.readers.manifest import read_manifest
+from estimator_cls.data.readers.label_tables import read_lone_table
 from estimator_cls.errors import InputError
 from tests.data.kinds import encode, exif, picture, pillow_pixels
 from tests.data.views import content, ids_by_split, labels, reasons
@@ -98,7 +98,7 @@ def test_what_only_looks_like_several_labels(manifest):
 @pytest.mark.parametrize("written", ["1,250.5", "1.250,5", "1\u00a0250,5", "1.2505E+03"])
 def test_numbers_as_spreadsheets_write_them(put, written):
     path = put("m.csv", content=f"path;label;x1;y1;x2;y2\na.png;x;0;0;{written};9")
-    assert read_manifest(path, DataConfig()).entries[0].box == (0, 0, 1250.5, 9, True)
+    assert read_lone_table(path, DataConfig()).entries[0].box == (0, 0, 1250.5, 9, True)
 
 
 def test_rows_that_are_left_out_are_reported(manifest):
@@ -213,7 +213,7 @@ def test_any_bytes_give_a_listing_or_a_clear_error(tmp_path, raw):
     path = tmp_path / "labels.csv"
     path.write_bytes(raw)
     try:
-        listing = read_manifest(path, DataConfig())
+        listing = read_lone_table(path, DataConfig())
     except InputError as error:
         assert str(path) in str(error)
     else:

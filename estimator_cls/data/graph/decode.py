@@ -9,20 +9,27 @@ from estimator_cls.data.graph.exif import turn_upright
 from estimator_cls.data.graph.gif import decode_gif
 from estimator_cls.data.graph.guards import UNKNOWN_FORMAT, checked, on_white, within_limit
 from estimator_cls.data.graph.webp import decode_webp
+from estimator_cls.data.mending import END_OF_IMAGE, NOISE, PROGRESSIVE, SLACK
 
 __all__ = ["decode"]
 
 _JPEG_RATIOS = (1, 2, 4, 8)
 
 
-def decode(encoded: tf.Tensor, max_megapixels: float, ample_side: float | None) -> tf.Tensor:
+def decode(
+    encoded: tf.Tensor,
+    max_megapixels: float,
+    ample_side: float | None,
+    intensity_range: tuple[float, float] | None = None,
+) -> tf.Tensor:
     """Decode a JPEG, PNG, GIF, WebP or BMP file to upright uint8 [height, width, 3] pixels.
 
-    A JPEG is decoded at a smaller scale while both sides stay `ample_side` or more.
+    A JPEG is decoded at a smaller scale while both sides stay `ample_side` or more. The values
+    of a 16-bit PNG are scaled from `intensity_range`, or else keep their high byte.
     """
     decoders = {
         b"\xff\xd8": lambda: _decode_jpeg(encoded, max_megapixels, ample_side),
-        b"\x89P": lambda: _decode_png(encoded, max_megapixels),
+        b"\x89P": lambda: _decode_png(encoded, max_megapixels, intensity_range),
         b"GI": lambda: decode_gif(encoded, max_megapixels),
         b"RI": lambda: decode_webp(encoded, max_megapixels),
         b"BM": lambda: _decode_bmp(encoded, max_megapixels),
@@ -38,6 +45,7 @@ def decode(encoded: tf.Tensor, max_megapixels: float, ample_side: float | None) 
 def _decode_jpeg(encoded: tf.Tensor, max_megapixels: float, ample_side: float | None) -> tf.Tensor:
     size = tf.image.extract_jpeg_shape(encoded)[:2]
     encoded = within_limit(encoded, size, max_megapixels)
+    encoded = _ended(encoded)
     # The accurate transform is Pillow's and the browsers', so every tool sees the same pixels.
     at_ratio = functools.partial(tf.io.decode_jpeg, encoded, 3, dct_method="INTEGER_ACCURATE")
     if ample_side is None:
@@ -47,7 +55,34 @@ def _decode_jpeg(encoded: tf.Tensor, max_megapixels: float, ample_side: float | 
     return tf.switch_case(tf.reduce_sum(tf.cast(ample, tf.int32)), branches)
 
 
-def _decode_png(encoded: tf.Tensor, max_megapixels: float) -> tf.Tensor:
+def _ended(encoded: tf.Tensor) -> tf.Tensor:
+    def mended() -> tf.Tensor:
+        return tf.cond(_is_progressive(encoded), lambda: encoded, lambda: _with_end_marker(encoded))
+
+    has_end = tf.equal(tf.strings.substr(encoded, -2, 2), END_OF_IMAGE)
+    return tf.cond(has_end, lambda: encoded, mended)
+
+
+def _with_end_marker(encoded: tf.Tensor) -> tf.Tensor:
+    """Add an end marker, and fail if pixels are missing too, by the rule in `data.mending`."""
+    data = tf.strings.regex_replace(encoded, r"\x00+$", "") + SLACK
+    ended, noisy = (
+        tf.io.decode_jpeg(data + ending, 3, ratio=8)
+        for ending in (END_OF_IMAGE, NOISE + END_OF_IMAGE)
+    )
+    whole = tf.reduce_all(tf.equal(ended, noisy))
+    return checked(data + END_OF_IMAGE, whole, "The JPEG file is truncated.")
+
+
+def _is_progressive(encoded: tf.Tensor) -> tf.Tensor:
+    # RE2 reads a pattern as UTF-8, so it can only find the bytes from 128 up as Latin-1 text.
+    text = tf.strings.unicode_transcode(encoded, "ISO-8859-1", "UTF-8")
+    return matches(text, rf"\C*{PROGRESSIVE}")
+
+
+def _decode_png(
+    encoded: tf.Tensor, max_megapixels: float, ends: tuple[float, float] | None
+) -> tf.Tensor:
     header = read(encoded, 0, 25)
     encoded = checked(encoded, matches(encoded, r"\CPNG\r\n\x1a\n\C{4}IHDR"), UNKNOWN_FORMAT)
     encoded = within_limit(encoded, big_endian(tf.reshape(header[16:24], [2, 4])), max_megapixels)
@@ -59,8 +94,19 @@ def _decode_png(encoded: tf.Tensor, max_megapixels: float) -> tf.Tensor:
         opaque = tf.reduce_all(tf.equal(alpha, filler))
         return tf.cond(opaque, lambda: color, lambda: on_white(color, alpha))
 
-    may_be_clear = matches(encoded, r"\C{25}[\x04\x06]|\C*tRNS")
-    return tf.cond(may_be_clear, with_alpha, lambda: tf.io.decode_png(encoded, channels=3))
+    def unscaled() -> tf.Tensor:
+        may_be_clear = matches(encoded, r"\C{25}[\x04\x06]|\C*tRNS")
+        return tf.cond(may_be_clear, with_alpha, lambda: tf.io.decode_png(encoded, channels=3))
+
+    def scaled(low: float, high: float) -> tf.Tensor:
+        color, alpha = tf.split(tf.io.decode_png(encoded, 4, tf.uint16), [3, 1], axis=2)
+        values = tf.maximum(tf.minimum(tf.cast(color, tf.float32), high), low)
+        levels = tf.cast(tf.round((values - low) * (255 / (high - low))), tf.uint8)
+        return on_white(levels, tf.cast(alpha // 256, tf.uint8))
+
+    if ends is None:
+        return unscaled()
+    return tf.cond(tf.equal(header[24], 16), lambda: scaled(*ends), unscaled)
 
 
 def _decode_bmp(encoded: tf.Tensor, max_megapixels: float) -> tf.Tensor:

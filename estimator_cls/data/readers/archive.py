@@ -23,12 +23,13 @@ from estimator_cls.data.readers.files import DEEPEST, is_clutter
 from estimator_cls.data.sources import digest_of, read_head
 from estimator_cls.errors import InputError
 
-__all__ = ["ARCHIVE_SUFFIXES", "is_archive", "unpack"]
+__all__ = ["ARCHIVE_SUFFIXES", "code_page_warnings", "is_archive", "unpack"]
 
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, ValueError)
 _UTF8_NAME, _ENCRYPTED = 0x800, 0x1
+_CODE_PAGES = ("gbk", "cp932", "cp949", "cp950", "cp866", "cp850")
 _log = logging.getLogger(__name__)
 
 
@@ -46,26 +47,60 @@ def is_archive(path: Path) -> bool:
     return by_content or path.name.lower().endswith(ARCHIVE_SUFFIXES)
 
 
-def unpack(path: Path, cache_dir: Path | None) -> tuple[Path, list[Skipped]]:
-    """Unpack an archive into the cache, and return its folder and the members left out."""
-    key = ascii((_FORMAT_VERSION, str(path.resolve()), stamp_of(path)))
+def unpack(path: Path, cache_dir: Path | None, encoding: str | None) -> tuple[Path, list[Skipped]]:
+    """Unpack an archive into the cache, and return its folder and the members left out.
+
+    `encoding` is that of the names in a zip file that are not UTF-8.
+    """
+    key = ascii((_FORMAT_VERSION, str(path.resolve()), stamp_of(path), encoding))
     entry = cache.entry(cache_dir, "archives", digest_of(key.encode()))
-    build_once(cache_dir, entry, functools.partial(_extract, path))
+    build_once(cache_dir, entry, functools.partial(_extract, path, encoding))
     skipped = json.loads((entry / "skipped.json").read_text())
     return entry / "files", [Skipped(name, reason) for name, reason in skipped]
 
 
-def _extract(path: Path, folder: Path) -> None:
+def _is_zip(path: Path) -> bool:
+    head = read_head(path, 262)
+    return head.startswith(b"PK") and head[257:] != b"ustar"
+
+
+def _legacy_name(info: zipfile.ZipInfo) -> bytes | None:
+    """Give the bytes of a member's name, if the archive does not say that they are UTF-8."""
+    with contextlib.suppress(UnicodeError):
+        return None if info.flag_bits & _UTF8_NAME else info.filename.encode("cp437")
+    return None
+
+
+def code_page_warnings(path: Path) -> list[str]:
+    """Warn if a zip file has names that are not UTF-8, and show what one would be in each page."""
+    if not _is_zip(path):
+        return []
+    with zipfile.ZipFile(path) as archive:
+        names = filter(None, map(_legacy_name, archive.infolist()))
+        parts = (part for name in names for part in name.split(b"/"))
+        odd = next((part for part in parts if part.decode(errors="replace").encode() != part), None)
+    if odd is None:
+        return []
+    readings = []
+    for encoding in _CODE_PAGES:
+        with contextlib.suppress(UnicodeError):
+            readings.append(f"{odd.decode(encoding)!r} in {encoding}")
+    return [
+        f"The names in {path} are in a code page that it does not state, so "
+        f"{odd.decode('cp437')!r} may be garbled: it is {', '.join(readings)}. Pass the right one, "
+        f"as in --set data.archive_encoding={readings[0].rpartition(' ')[2]}."
+    ]
+
+
+def _extract(path: Path, encoding: str | None, folder: Path) -> None:
     """Unpack into `folder / "files"`, and list the members that were left out beside it."""
     _log.info("Unpacking %s into the cache.", path)
     target = folder / "files"
     target.mkdir(parents=True)
     room = shutil.disk_usage(target).free
     skipped = []
-    head = read_head(path, 262)
-    is_zip = head.startswith(b"PK") and head[257:] != b"ustar"
     try:
-        for member in _zip_members(path) if is_zip else _tar_members(path):
+        for member in _zip_members(path, encoding) if _is_zip(path) else _tar_members(path):
             if (room := room - member.size) < 0:
                 raise InputError(
                     f"{path} unpacks to more than the free space in {target.parents[2]}. "
@@ -117,15 +152,15 @@ def _place(member: _Member, target: Path) -> str | None:
     return None
 
 
-def _zip_members(path: Path) -> Iterator[_Member]:
+def _zip_members(path: Path, encoding: str | None) -> Iterator[_Member]:
     with zipfile.ZipFile(path) as archive:
         for info in archive.infolist():
             if info.flag_bits & _ENCRYPTED:
                 raise InputError(f"{path} needs a password. Unpack it, and pass the folder.")
             name = info.filename
-            if not info.flag_bits & _UTF8_NAME:  # macOS and Linux write UTF-8 without saying so.
+            if raw := _legacy_name(info):  # macOS and Linux write UTF-8 without saying so.
                 with contextlib.suppress(UnicodeError):
-                    name = name.encode("cp437").decode()
+                    name = raw.decode(encoding, "replace") if encoding else raw.decode()
             opener = None if info.is_dir() else functools.partial(archive.open, info)
             yield _Member(name, info.file_size, opener)
 

@@ -1,17 +1,27 @@
 """Finding which column of a manifest holds the paths, labels, splits, groups and boxes."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from estimator_cls.config.data import ManifestConfig
-from estimator_cls.data.classes import some
 from estimator_cls.data.index import split_named
+from estimator_cls.data.layout import some
 from estimator_cls.data.readers.files import is_image_name
 from estimator_cls.data.readers.table import Cell, Table
 from estimator_cls.errors import InputError, did_you_mean
 
-__all__ = ["Columns", "find_columns", "names_paths", "plain", "truth"]
+__all__ = [
+    "LABEL_NAMES",
+    "Columns",
+    "UnclearColumnError",
+    "find_columns",
+    "is_minus_one",
+    "last_key",
+    "names_paths",
+    "plain",
+    "truth",
+]
 
 # Names as `plain` gives them, the likeliest first.
 _PATHS = (
@@ -19,13 +29,17 @@ _PATHS = (
     *("imagename", "image", "img", "photo"),
 )
 _VAGUE_PATHS = ("imageid", "name", "id")
-_LABELS = (
+LABEL_NAMES = (
     *("label", "labels", "class", "classes", "classname", "labelname", "category", "categories"),
-    *("tags", "tag", "target", "classid", "labelid"),
+    *("tags", "tag", "target", "classid", "labelid", "choice", "choices", "displayname"),
+    "taxonomy",
 )
-_SPLITS = ("split", "isvalid")
+_SPLITS = ("split", "isvalid", "istrain", "istrainingimage")
 _VAGUE_SPLITS = ("set", "subset", "partition", "dataset", "usage", "phase")
 _GROUPS = ("group", "groupid", "patient", "patientid", "subjectid")
+_CONFIDENCES = ("confidence", "present")
+# What a labelling tool's model suggested, and nobody confirmed.
+_UNCONFIRMED = ("predictions.", "drafts.")
 _BOXES = (
     ("xmin", "ymin", "xmax", "ymax"),
     ("x1", "y1", "x2", "y2"),
@@ -37,6 +51,10 @@ _TRUTHS = {
 }
 
 
+class UnclearColumnError(InputError):
+    """The error for a table in which several columns might have one role."""
+
+
 class Columns(NamedTuple):
     """The positions of a manifest's columns, by their role."""
 
@@ -46,11 +64,24 @@ class Columns(NamedTuple):
     split: int | None
     group: int | None
     box: list[int]
+    confidence: int | None
+    named_labels: bool
+    """Whether a setting, a name or a row of flags says which the labels are."""
 
 
 def plain(name: str) -> str:
     """Strip a column name of case, spaces and punctuation, so that `File Name` is `filename`."""
     return re.sub(r"[\W_]+", "", name.casefold())
+
+
+def last_key(name: str) -> str:
+    """Give the last key of a nested value's name, such as `value.choices`, as `plain` does."""
+    return "" if name.startswith(_UNCONFIRMED) else plain(name.rpartition(".")[2])
+
+
+def is_minus_one(cell: Cell) -> bool:
+    """Tell whether a cell holds -1, which marks a label as uncertain or missing."""
+    return isinstance(cell, str) and bool(re.fullmatch(r"[-\u2212]1([.,]0*)?", cell))
 
 
 def truth(cell: Cell) -> bool | None:
@@ -72,26 +103,45 @@ def names_paths(name: str, config: ManifestConfig) -> bool:
     return plain(name) in _PATHS
 
 
-def find_columns(table: Table, config: ManifestConfig) -> Columns:
-    """Find each role's column, from `config` where it names one and by guessing otherwise."""
+def find_columns(
+    table: Table, config: ManifestConfig, names_image: Callable[[str], bool]
+) -> Columns:
+    """Find each role's column, from `config` where it names one and by guessing otherwise.
+
+    `names_image` tells whether some image has a cell's name. It is the last resort.
+    """
     finder = _Finder(table)
     chosen = {
         key: None if name.lower() == "none" else finder.named(name, key)
-        for key in ("path_column", "label_column", "split_column", "group_column")
+        for key in (
+            "path_column",
+            "label_column",
+            "split_column",
+            "group_column",
+            "confidence_column",
+        )
         if (name := getattr(config, key)) is not None
     }
     classes = [finder.named(name, "class_columns") for name in config.class_columns or ()]
     box = [finder.named(name, "box_columns") for name in config.box_columns or ()]
 
     if (path := chosen.get("path_column")) is None:
-        path = finder.guess_path()
+        path = finder.guess_path(names_image)
     split = chosen["split_column"] if "split_column" in chosen else finder.guess_split()
     group = chosen["group_column"] if "group_column" in chosen else finder.take(_GROUPS)
     box = box or finder.guess_box()
-    label = chosen.get("label_column")
-    if "label_column" not in chosen and not classes:
+    label, named = chosen.get("label_column"), True
+    if "label_column" not in chosen and not classes and (label := finder.take_label()) is None:
         label, classes = finder.guess_labels()
-    return Columns(path, label, classes, split, group, box)
+        named = bool(classes)
+    confidence = chosen.get("confidence_column")
+    if "confidence_column" not in chosen and label is not None:
+        confidence = finder.take(_CONFIDENCES)
+    return Columns(path, label, classes, split, group, box, confidence, named)
+
+
+def _is_number(cell: Cell) -> bool:
+    return isinstance(cell, str) and bool(re.fullmatch(r"-?[\d.]+", cell))
 
 
 class _Finder:
@@ -105,9 +155,11 @@ class _Finder:
         return {row.cells[at] for row in self._table.rows} - {""}
 
     def _unclear(self, what: str, key: str) -> InputError:
-        return InputError(
-            f"{self._table.name}: it is not clear which column holds {what}. The columns: "
-            f"{some(self._table.header, 20)}. Pass --set data.manifest.{key}=NAME."
+        table = self._table
+        first = "" if table.named else f" The first row: {some(table.rows[0].cells, 20)}."
+        return UnclearColumnError(
+            f"{table.name}: it is not clear which column holds {what}. The columns: "
+            f"{some(table.header, 20)}.{first} Pass --set 'data.manifest.{key}=NAME'."
         )
 
     def _claim(self, matches: Sequence[int]) -> int:
@@ -137,26 +189,35 @@ class _Finder:
                 return self._claim(matches)
         return None
 
-    def guess_path(self) -> int:
+    def guess_path(self, names_image: Callable[[str], bool]) -> int:
         """Take the column of image paths, going by its content and then by its name."""
         sample = self._table.rows[:100]
         by_content = [
-            at for at in self._free if any(is_image_name(str(row.cells[at])) for row in sample)
+            at
+            for at in self._free
+            if any(is_image_name(str(row.cells[at]).partition("?")[0]) for row in sample)
         ]
         if len(by_content) == 1:
             return self._claim(by_content)
         at = self.take(_PATHS if by_content else (*_PATHS, *_VAGUE_PATHS))
-        if at is None:
-            raise self._unclear("the image paths", "path_column")
-        return at
+        if at is not None:
+            return at
+        if nested := [at for at in by_content if last_key(self._table.header[at]) in _PATHS]:
+            return self._claim(nested[:1])
+        cells = {at: {str(row.cells[at]) for row in sample} for at in by_content or self._free}
+        # The first column in which most cells are different images.
+        for at, own in cells.items():
+            if 2 * sum(map(names_image, own)) > len(sample):
+                return self._claim([at])
+        raise self._unclear("the image paths", "path_column")
 
     def guess_split(self) -> int | None:
         """Take the column of splits, if any, going by its name and then by its content."""
         if (found := self.take(_SPLITS)) is not None:
             return found
         for at, name in self._free.items():
-            values = self._values(at) if name not in _LABELS else set()
-            splits = [split_named(str(value)) for value in values]
+            values = self._values(at) if name not in LABEL_NAMES else set()
+            splits = [split_named(str(value)) for value in values if value != "UNASSIGNED"]
             if any(splits) and (name in _VAGUE_SPLITS or (all(splits) and len(self._free) > 1)):
                 return self._claim([at])
         return None
@@ -168,13 +229,28 @@ class _Finder:
                 return [at for name in names if (at := self.take([name])) is not None]
         return []
 
+    def take_label(self) -> int | None:
+        """Take the column whose name, or whose last key, says that it holds labels."""
+        if (label := self.take(LABEL_NAMES)) is not None:
+            return label
+        header = self._table.header
+        nested = [at for at in self._free if last_key(header[at]) in LABEL_NAMES]
+        return self._claim(nested) if len(nested) == 1 else None
+
+    def _without_ids_and_boxes(self, rest: list[int]) -> list[int]:
+        """Drop a first column that numbers the rows, and the numbers that follow a name."""
+        numeric = {at for at in rest if all(map(_is_number, self._values(at)))}
+        if 0 in numeric and len(self._values(0)) == len(self._table.rows) > 2:
+            rest = rest[1:]
+        return rest[:1] if rest and numeric >= {*rest[1:]} and rest[0] not in numeric else rest
+
     def guess_labels(self) -> tuple[int | None, list[int]]:
-        """Find the label column, or else the 0/1 columns of the classes."""
-        if (label := self.take(_LABELS)) is not None:
-            return label, []
+        """Find the one column that is left for the labels, or the 0/1 columns of the classes."""
         # A column without a name is the row number that pandas and R write.
         rest = [at for at, name in self._free.items() if self._table.header[at]]
         rest = [at for at in rest if self._free[at] not in ("id", "index", "unnamed0", "imageid")]
+        if not self._table.named:
+            rest = self._without_ids_and_boxes(rest)
         if len(rest) <= 1:
             return (rest[0] if rest else None), []
         # Mostly 0/1 is enough here, so that one wrong cell is reported and costs no class.
@@ -182,13 +258,14 @@ class _Finder:
         binary = [
             at
             for at in rest
-            if 2 * sum(truth(row.cells[at]) is None for row in rows)
+            if 2
+            * sum(truth(row.cells[at]) is None and not is_minus_one(row.cells[at]) for row in rows)
             < sum(row.cells[at] != "" for row in rows)
         ]
         # Beside two flags, a column of a few recurring names is as likely to be the label.
         categorical = (
             1 < len(self._values(at)) <= len(rows) / 2 for at in rest if at not in binary
         )
-        if len(binary) < 2 or any(categorical):
+        if len(binary) < (2 if self._table.named else len(rest)) or any(categorical):
             raise self._unclear("the labels", "label_column")
         return None, binary

@@ -1,24 +1,42 @@
 """Listing a user's folders: without the clutter of operating systems, and through symlinks."""
 
 import os
-import posixpath
 import re
-import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
-from estimator_cls.data.index import Source, split_named
-from estimator_cls.data.listing import printable
+from estimator_cls.data.index import split_named
 from estimator_cls.errors import InputError
 
-__all__ = ["DEEPEST", "children", "is_clutter", "is_image_name", "locate", "split_in_name", "walk"]
+__all__ = [
+    "DEEPEST",
+    "IMAGE_SUFFIXES",
+    "children",
+    "holds_only_documents",
+    "is_clutter",
+    "is_document",
+    "is_image_name",
+    "is_store",
+    "split_in_name",
+    "walk",
+    "words",
+]
 
 # The most levels of folders below a class, or in an archive.
 DEEPEST = 100
 _CLUTTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r"}
-_IMAGE_SUFFIXES = (
+IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".gif", ".bmp", ".webp"),
     *(".tif", ".tiff", ".avif", ".heic", ".heif", ".ppm", ".pgm", ".pbm", ".jp2", ".qoi"),
+)
+_DOCUMENT_SUFFIXES = (
+    *(".txt", ".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xml", ".yaml", ".yml", ".md"),
+    *(".xlsx", ".xls", ".ods", ".pdf", ".mat", ".names", ".lst", ".manifest", ".py", ".ipynb"),
+    *("readme", "license", ".parquet", ".cache"),
+)
+_STORE = re.compile(
+    r"((all|raw|jpeg) ?)?(images?|imgs?|photos?|pictures|pics|data|dataset|files|media|jpg|png)"
+    r"( ?part)? ?\d*"
 )
 
 
@@ -27,7 +45,28 @@ def is_image_name(name: str) -> bool:
 
     This is only a hint for finding the layout. Whether a file is an image is up to its content.
     """
-    return name.lower().endswith(_IMAGE_SUFFIXES)
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def is_document(name: str) -> bool:
+    """Tell whether a file's name says that it is text, a table or the like."""
+    return name.lower().endswith(_DOCUMENT_SUFFIXES)
+
+
+def holds_only_documents(folder: Path) -> bool:
+    """Tell whether a folder has files, and none that may be an image."""
+    kinds = map(is_document, walk(folder))
+    return next(kinds, False) and all(kinds)
+
+
+def is_store(name: str) -> bool:
+    """Tell whether a folder is named for holding images, as `images` and `img_part_2` are."""
+    return bool(_STORE.fullmatch(re.sub(r"[\W_]+", " ", name.lower())))
+
+
+def words(name: str) -> list[str]:
+    """Split a name into its words of letters, in lower case."""
+    return re.findall(r"[a-z]+", name.lower())
 
 
 def is_clutter(name: str) -> bool:
@@ -76,23 +115,5 @@ def walk(folder: str | Path, above: frozenset[str] = frozenset(), depth: int = 1
 
 def split_in_name(name: str) -> str | None:
     """Find the split in a name such as `val_000.tfrec`. The last word that is one counts."""
-    splits = [split for word in re.split(r"[^a-z]+", name.lower()) if (split := split_named(word))]
+    splits = [split for word in words(name) if (split := split_named(word))]
     return splits[-1] if splits else None
-
-
-def locate(written: str, root: str) -> tuple[str, Source]:
-    """Find the id and the file of a path as someone wrote it, perhaps on another system."""
-    name = written.replace("\\", "/")
-    if re.match(r"[A-Za-z]:/|/", name) and not os.path.isfile(name):
-        # Absolute on another machine: take the longest ending, folder included, that is here.
-        parts = name.split("/")
-        endings = ("/".join(parts[start:]) for start in range(1, len(parts) - 1))
-        name = next((end for end in endings if end and os.path.isfile(f"{root}/{end}")), name)
-    if not (name == written and name.isascii() and is_image_name(name)):
-        forms = [name, written, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))]
-        # Under a locale that is not UTF-8, Python spells the same name with escapes.
-        forms.append(os.fsdecode(name.encode(errors="backslashreplace")))
-        forms += [name + suffix for suffix in (*_IMAGE_SUFFIXES, ".JPG", ".JPEG", ".PNG")]
-        name = next((form for form in forms if os.path.isfile(os.path.join(root, form))), name)
-    shown = posixpath.normpath(name).removeprefix(f"{root}/")
-    return printable(shown), Source(os.path.join(root, name))

@@ -1,34 +1,42 @@
 """Splitting the cells of a label column, which may hold single labels or lists."""
 
 import ast
-import logging
+import contextlib
+import json
 import re
 from collections import Counter
 from collections.abc import Collection
 
 from estimator_cls.config.data import DataConfig
-from estimator_cls.data.readers.columns import plain
+from estimator_cls.data.layout import Layout
+from estimator_cls.data.readers.columns import LABEL_NAMES, last_key, plain
+from estimator_cls.data.readers.structured import flattened
 from estimator_cls.data.readers.table import Cell
+from estimator_cls.errors import InputError, one_line
 
 __all__ = ["split_cells"]
 
 _PLURALS = ("labels", "tags", "classes", "categories")
-_log = logging.getLogger(__name__)
+_NESTED = re.compile(r"""\[\s*(\]|[\[{'"]|-?\d+\s*[,\] ])|\{\s*['"]""")
+# The share of cells that must be another cell and one more word, for words to be labels.
+_EXTENDED_SHARE = 0.2
 
 
 def split_cells(
-    cells: Collection[Cell], column: str, config: DataConfig
+    cells: Collection[Cell], column: str, config: DataConfig, layout: Layout
 ) -> dict[Cell, tuple[str, ...]]:
-    """Map each of the distinct `cells` to the labels in it."""
-    lists = {cell: listed for cell in cells if (listed := _as_list(cell)) is not None}
+    """Map each of the distinct `cells` to the labels in it, and note any guess in `layout`."""
+    lists = {cell: listed for cell in cells if (listed := _as_list(cell, column)) is not None}
     texts = {cell for cell in cells if isinstance(cell, str) and cell not in lists}
     if given := config.manifest.label_delimiter:
         delimiters = {"none": [], "space": [" "]}.get(given.lower(), [given])
     elif config.multi_label is False:
         delimiters = []
-    elif delimiters := _guess_delimiters(texts, column, bool(config.multi_label)):
-        shown = " or ".join(map(repr, delimiters))
-        _log.info("Reading %r as lists of labels with %s between them.", column, shown)
+    elif delimiters := _guess_delimiters(texts, column, bool(config.multi_label), layout):
+        layout.notes.append(
+            f"Reading {column!r} as lists of labels with {' or '.join(map(repr, delimiters))} "
+            "between them. data.manifest.label_delimiter=none keeps each cell whole."
+        )
     pattern = "|".join(map(re.escape, delimiters))
     lists.update({text: tuple(re.split(pattern, text) if pattern else [text]) for text in texts})
     return {
@@ -37,19 +45,51 @@ def split_cells(
     }
 
 
-def _as_list(cell: Cell) -> tuple[str, ...] | None:
-    """Read a JSON array, or a list as pandas writes one into a cell: ['cat', 'dog']."""
+def _as_list(cell: Cell, column: str) -> tuple[str, ...] | None:
+    """Read the labels in a cell of JSON, or of a list as pandas or NumPy writes one."""
     if isinstance(cell, tuple):
         return cell
-    if not re.fullmatch(r"""\[\s*(('[^'\\]*'|"[^"\\]*"|\d+)\s*(,\s*|(?=\])))*\]""", cell):
+    if not (_NESTED.match(cell) and cell.endswith(("]", "}"))):
         return None
     try:
-        return tuple(map(str, ast.literal_eval(cell)))
-    except (SyntaxError, ValueError):
-        return None
+        values = flattened(_literal(cell))
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        values = {}
+    named = [key for key in values if last_key(key) in (*LABEL_NAMES, "name")]
+    if len(keys := named or list(values)) != 1:
+        raise InputError(
+            f"{column!r} holds {one_line(cell, 100)}, and it is not clear what the labels in that "
+            'are. Write a list such as ["cat", "dog"], or pick another data.manifest.label_column.'
+        )
+    labels = values[keys[0]]
+    return labels if isinstance(labels, tuple) else (labels,)
 
 
-def _guess_delimiters(texts: set[str], column: str, expect_lists: bool) -> list[str]:
+def _literal(text: str) -> object:
+    with contextlib.suppress(ValueError):
+        return json.loads(text)
+    return ast.literal_eval(
+        re.sub(r"(?<=['\d])\s+(?=['\d])", ",", text) if "," not in text else text
+    )
+
+
+def _are_words_labels(texts: set[str], column: str, expect_lists: bool) -> bool:
+    """Tell lists such as `clear forest water` from names such as `bald eagle`."""
+    cells = {frozenset(text.split()) for text in texts if text}
+    uses = Counter(word for cell in cells for word in cell)
+    if max(map(len, cells), default=0) < 2 or max(uses.values()) < 2:
+        return False
+    if all(word.isdecimal() for word in uses):
+        return True
+    extended = sum(len(cell) > 2 and any(cell - {w} in cells for w in cell) for cell in cells)
+    uneven = len({*map(len, cells)}) > 1
+    combined = uneven and (len(cells) > len(uses) or plain(column) == "tags")
+    return expect_lists and (combined or extended >= _EXTENDED_SHARE * len(cells))
+
+
+def _guess_delimiters(
+    texts: set[str], column: str, expect_lists: bool, layout: Layout
+) -> list[str]:
     """Guess what separates labels. Each mark needs evidence, as it may be part of a name."""
     expect_lists = expect_lists or plain(column) in _PLURALS
 
@@ -67,14 +107,15 @@ def _guess_delimiters(texts: set[str], column: str, expect_lists: bool) -> list[
         return marks
     if any("," in text for text in texts) and (expect_lists or joins_known_labels(",")):
         return [","]
-    if expect_lists and joins_known_labels(None):
+    if (expect_lists and joins_known_labels(None)) or _are_words_labels(
+        texts, column, expect_lists
+    ):
         return [" "]
-    for delimiter in [*marks, ",", *([" "] if expect_lists else [])]:
+    spaces = expect_lists or joins_known_labels(None) or _are_words_labels(texts, column, True)
+    for delimiter in [*marks, ",", *([" "] if spaces else [])]:
         if delimiter in marks or share_parts(delimiter):
-            _log.warning(
-                "Each cell of %r is read as one label. If %r separates labels there, set "
-                "data.manifest.label_delimiter.",
-                column,
-                delimiter,
+            layout.warnings.append(
+                f"Each cell of {column!r} is read as one label. If {delimiter!r} separates labels "
+                f"there, pass --set 'data.manifest.label_delimiter={delimiter.strip() or 'space'}'."
             )
     return []

@@ -1,111 +1,152 @@
-"""The reader for a manifest: a CSV, TSV or JSON Lines file that lists the images."""
+"""The reader for a table of labels, or manifest: a file with a row for each image."""
 
 import contextlib
-import logging
 import math
+import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from estimator_cls.config.data import DataConfig
-from estimator_cls.data.classes import some
 from estimator_cls.data.index import Skipped, split_named
+from estimator_cls.data.layout import Layout, some
 from estimator_cls.data.listing import Box, Entry, Listing, printable
-from estimator_cls.data.readers.columns import Columns, find_columns, names_paths, plain, truth
-from estimator_cls.data.readers.files import locate
+from estimator_cls.data.readers.columns import Columns, is_minus_one, plain, truth
 from estimator_cls.data.readers.label_lists import split_cells
-from estimator_cls.data.readers.table import Row, Table, parse_table
-from estimator_cls.errors import InputError
+from estimator_cls.data.readers.locating import Located
+from estimator_cls.data.readers.table import Cell, Row, Table
+from estimator_cls.errors import InputError, counted
 
-__all__ = ["MANIFEST_SUFFIXES", "read_manifest"]
+__all__ = ["Locator", "list_table"]
 
-MANIFEST_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
+# Finds the images of some paths, each with the split and labels that may tell namesakes apart.
+Locator = Callable[[Sequence[str], Sequence[Sequence[str]]], list[Located]]
+
 _GREATEST_FRACTION = 1.5  # Labelling tools let a box reach a little over the edge.
-_log = logging.getLogger(__name__)
-_LARGEST_BYTES = 2**30
+# Columns of 0 and 1, with the split that 1 means and the one that 0 means.
+_SPLIT_FLAGS = {
+    "isvalid": ("val", "train"),
+    **dict.fromkeys(("istrain", "istrainingimage"), ("train", "test")),
+}
+_GROUP_NAME = re.compile(
+    r"patient|lesion|subject|study|case|slide|video|specimen|person|session|serial|scene|.id$"
+)
+_Labels = tuple[str, ...] | None
 
 
-def read_manifest(path: Path, config: DataConfig, default_split: str = "train") -> Listing:
-    """List the images that a manifest names, in `default_split` if it has no split column."""
-    settings = config.manifest
-    if path.stat().st_size > _LARGEST_BYTES:
-        raise InputError(
-            f"{path} is over 1 GiB, and is no archive or TFRecords. If it is a manifest, drop the "
-            "columns that are not needed, or write the data as TFRecords."
-        )
-    table = parse_table(
-        path.read_bytes(), str(path), lambda name: names_paths(name, settings), settings.encoding
-    )
-    columns = find_columns(table, settings)
+def list_table(
+    table: Table, columns: Columns, config: DataConfig, locator: Locator, split: str = "train"
+) -> Listing:
+    """List the images that a table names, in `split` if it has no split column."""
     if config.boxes and not columns.box:
         raise InputError(
-            f"{path} has no box columns, but data.boxes is true. "
+            f"{table.name} has no box columns, but data.boxes is true. "
             "Name them in data.manifest.box_columns."
         )
-    _report(table, columns)
-    labels = _labels(table, columns, config)
+    listing = Listing(classes=[table.header[at] for at in columns.classes] or table.class_names)
+    listing.ordered = bool(listing.classes)
+    listing.optional_classes = not config.manifest.class_columns
+    labels = _labels(table, columns, config, listing.layout)
     whole_images = not columns.box or config.boxes is False
     boxes = [None] * len(table.rows) if whole_images else _boxes(table, columns, config)
-    listing = Listing(
-        classes=[table.header[at] for at in columns.classes], ordered=bool(columns.classes)
+    listing.multi_label = any(
+        len(own or ()) > 1 or (columns.classes and own == ()) for own in labels
     )
-    listing.multi_label = any(len(own) > 1 or (columns.classes and not own) for own in labels)
     may_merge = config.multi_label or listing.multi_label or (columns.box and whole_images)
 
-    root = str((config.image_root or path.parent).absolute())
+    paths = [_text(table, row, columns.path) for row in table.rows]
+    splits = [
+        _split(table, row, columns.split) if path and columns.split is not None else split
+        for row, path in zip(table.rows, paths, strict=True)
+    ]
+    filled = [at for at, path in enumerate(paths) if path]
+    hints = [(splits[at], *(labels[at] or ())) for at in filled]
+    located = dict(zip(filled, locator([paths[at] for at in filled], hints), strict=True))
     seen: dict[tuple[str, str, Box | None], tuple[int, Row]] = {}
     boxes_seen: Counter[str] = Counter()
-    for row, own, box in zip(table.rows, labels, boxes, strict=True):
-        if not (written := _text(table, row, columns.path)):
-            place = f"{printable(path.name)}, line {row.line}"
+    for number, (row, own, box) in enumerate(zip(table.rows, labels, boxes, strict=True)):
+        if number not in located:
+            place = f"{printable(os.path.basename(table.name))}, line {row.line}"
             listing.skipped.append(Skipped(place, "no path", at=len(listing.entries)))
             continue
-        name, source = locate(written, root)
-        split = default_split if columns.split is None else _split(table, row, columns.split)
-        at, first = seen.setdefault((name, split, box), (len(listing.entries), row))
+        name, source, fault = located[number]
+        if fault:
+            listing.skipped.append(Skipped(name, fault, at=len(listing.entries)))
+            listing.remedy = "Give the right folder as --image_root, or write longer paths."
+            continue
+        at, first = seen.setdefault((name, splits[number], box), (len(listing.entries), row))
         if first is row:
             if box:
                 boxes_seen[name] += 1
                 name = f"{name}#{boxes_seen[name]}"
             group = _text(table, row, columns.group) or None
-            listing.entries.append(Entry(name, source, own, split, group, box))
-        elif set(own) <= set(known := listing.entries[at].labels or ()):
-            reason = f"listed twice: on lines {first.line} and {row.line}"
-            listing.skipped.append(Skipped(name, reason, bad=False))
+            listing.entries.append(Entry(name, source, own, splits[number], group, box))
+        elif set(own or ()) <= set(known := listing.entries[at].labels or ()):
+            if own:
+                reason = f"listed twice: on lines {first.line} and {row.line}"
+                listing.skipped.append(Skipped(name, reason, bad=False))
         elif may_merge or not known:
-            merged = tuple(dict.fromkeys(known + own))
+            merged = tuple(dict.fromkeys(known + (own or ())))
             listing.entries[at] = listing.entries[at]._replace(labels=merged)
             listing.multi_label |= len(merged) > 1
         else:
             raise table.error(
                 row,
-                f"{name} is labelled {some(own)} here and {some(known)} on line {first.line}. "
-                "Remove one row or, if images have several labels, set data.multi_label=true.",
+                f"{name} is labelled {some(own or ())} here and {some(known)} on line "
+                f"{first.line}. Remove one row or, if images have several labels, set "
+                "data.multi_label=true.",
             )
 
     listing.forget_unlabelled_splits()
     if not any(labels):
         listing.remedy = "Give it a label column, or name one in data.manifest.label_column."
+    listing.layout.columns[Path(table.name).name] = roles = _roles(table, columns)
+    if columns.group is None and config.manifest.group_column is None:
+        listing.layout.warnings += _group_warnings(table, roles.get("unused", []), paths, labels)
     return listing
 
 
-def _report(table: Table, columns: Columns) -> None:
-    """Say what was guessed, so that a wrong guess is seen."""
+def _roles(table: Table, columns: Columns) -> dict[str, list[str]]:
     roles: dict[str, Sequence[int | None]] = {
         "paths": [columns.path],
         "labels": [columns.label, *columns.classes],
         "splits": [columns.split],
         "groups": [columns.group],
         "boxes": columns.box,
+        "confidence": [columns.confidence],
     }
     used = {at for positions in roles.values() for at in positions}
     roles["unused"] = [at for at in range(len(table.header)) if at not in used]
-    parts = []
-    for role, positions in roles.items():
-        if names := [table.header[at] for at in positions if at is not None]:
-            parts.append(f"{role}: {some(names)}")
-    _log.info("Columns of %s: %s.", Path(table.name).name, "; ".join(parts))
+    names = {
+        role: [table.header[at] for at in own if at is not None] for role, own in roles.items()
+    }
+    return {role: own for role, own in names.items() if own}
+
+
+def _group_warnings(
+    table: Table, unused: Sequence[str], paths: Sequence[str], labels: Sequence[_Labels]
+) -> list[str]:
+    """Warn of the first unused column that seems to say which images show the same thing."""
+    rows = list({path: at for at, path in enumerate(paths)}.values())
+    classes = len({labels[at] for at in rows})
+    positions = {name: at for at, name in enumerate(table.header)}
+    for name in unused:
+        cells = {at: cell for at in rows if (cell := table.rows[at].cells[positions[name]])}
+        sizes = Counter(cells.values())
+        if not 1 < len(sizes) < len(cells):
+            continue
+        of_one_class = len({(cell, labels[at]) for at, cell in cells.items()}) == len(sizes)
+        # A number that two images share by chance, such as an age, spans classes somewhere.
+        telling = of_one_class and sum(size > 1 for size in sizes.values()) >= max(5, 2 * classes)
+        another_label = of_one_class and len(sizes) <= classes
+        if telling or (_GROUP_NAME.search(plain(name)) and not another_label):
+            return [
+                f"Several images share each {name!r}. If they show the same thing, scores are "
+                "flattered unless they stay on one side of the split: pass --set "
+                f"'data.manifest.group_column={name}', or `none` if they do not."
+            ]
+    return []
 
 
 def _text(table: Table, row: Row, column: int | None) -> str:
@@ -115,15 +156,52 @@ def _text(table: Table, row: Row, column: int | None) -> str:
     return str(cell)
 
 
-def _labels(table: Table, columns: Columns, config: DataConfig) -> list[tuple[str, ...]]:
-    if columns.label is not None:
-        cells = [row.cells[columns.label] for row in table.rows]
-        labels = split_cells(set(cells), table.header[columns.label], config)
-        return [labels[cell] for cell in cells]
-    return [
-        tuple(table.header[at] for at in columns.classes if _is_set(table, row, at))
-        for row in table.rows
-    ]
+def _labels(table: Table, columns: Columns, config: DataConfig, layout: Layout) -> list[_Labels]:
+    """Read each row's labels, or None for a row that says nothing of its image."""
+    uncertain = config.manifest.uncertain
+    if columns.label is None:
+        return [_flagged(table, row, columns.classes, uncertain) for row in table.rows]
+    column, cells = table.header[columns.label], [row.cells[columns.label] for row in table.rows]
+    try:
+        lists: dict[Cell, _Labels] = dict(split_cells(set(cells), column, config, layout))
+    except InputError as error:
+        raise InputError(f"{table.name}: {error}") from None
+    if marks := set(filter(is_minus_one, lists)):
+        if uncertain in ("skip", "negative") or len(marks) == len(lists):
+            lists |= dict.fromkeys(marks, () if uncertain == "negative" else None)
+        elif not uncertain:
+            layout.warnings.append(
+                f"{column!r} is -1 in some rows, which is read as a class. If it means that there "
+                "is no label, pass --set data.manifest.uncertain=skip."
+            )
+    labels = [lists[cell] for cell in cells]
+    if (confidence := columns.confidence) is not None:
+        stated = ((at, row.cells[confidence]) for at, row in enumerate(table.rows))
+        if absent := [at for at, cell in stated if cell and truth(cell) is False]:
+            for at in absent:
+                labels[at] = ()
+            layout.warnings.append(
+                f"{table.header[confidence]!r} is 0 in {counted(len(absent), 'row')}, whose labels "
+                "count as absent. To keep them, pass --set data.manifest.confidence_column=none."
+            )
+    return labels
+
+
+def _flagged(table: Table, row: Row, classes: Sequence[int], uncertain: str | None) -> _Labels:
+    if doubtful := {at for at in classes if is_minus_one(row.cells[at])}:
+        if uncertain is None:
+            raise table.error(
+                row,
+                f"{table.header[min(doubtful)]!r} is -1, which may mean uncertain or absent. Say "
+                "what it counts as with --set data.manifest.uncertain=negative, positive or skip.",
+            )
+        if uncertain == "skip":
+            return None
+    return tuple(
+        table.header[at]
+        for at in classes
+        if (uncertain == "positive" if at in doubtful else _is_set(table, row, at))
+    )
 
 
 def _is_set(table: Table, row: Row, column: int) -> bool:
@@ -137,9 +215,13 @@ def _is_set(table: Table, row: Row, column: int) -> bool:
 
 
 def _split(table: Table, row: Row, column: int) -> str:
-    if plain(table.header[column]) == "isvalid":  # fastai's column.
-        return "val" if _is_set(table, row, column) else "train"
-    if split := split_named(_text(table, row, column)):
+    if meanings := _SPLIT_FLAGS.get(plain(table.header[column])):
+        return meanings[not _is_set(table, row, column)]
+    if (
+        split := "train"
+        if (cell := _text(table, row, column)) == "UNASSIGNED"
+        else split_named(cell)
+    ):
         return split
     raise table.error(
         row,

@@ -1,18 +1,15 @@
 """Finding class names for the labels of TFRecords, which are numbers, text, or both."""
 
-import logging
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from estimator_cls.config.data import DataConfig
-from estimator_cls.data.classes import some
+from estimator_cls.data.layout import some
 from estimator_cls.data.listing import Entry, Listing
 from estimator_cls.errors import InputError
 
 __all__ = ["Pending", "name_labels"]
-
-_log = logging.getLogger(__name__)
 
 
 class Pending(NamedTuple):
@@ -39,11 +36,9 @@ def name_labels(
     listing.classes = list(declared or [names[number] for number in sorted(names)])
     listing.ordered = bool(listing.classes)
     if not declared and sorted(names) != list(range(len(names))):
-        _log.warning(
-            "The records' labels (%s) skip some numbers from 0 to %d. Class ids count only the "
-            "labels in use, so go by class names.",
-            some(map(str, sorted(names)), 12),
-            max(names),
+        listing.layout.warnings.append(
+            f"The records' labels ({some(map(str, sorted(names)), 12)}) skip some numbers from 0 "
+            f"to {max(names)}. Class ids count only the labels in use, so go by class names."
         )
 
 

@@ -1,19 +1,20 @@
 """The reader for TFRecord files of `tf.train.Example`."""
 
-import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 from estimator_cls.config.data import DataConfig
-from estimator_cls.data.classes import some
 from estimator_cls.data.index import Skipped, Source, split_named
+from estimator_cls.data.layout import some
 from estimator_cls.data.listing import Box, Entry, Listing, printable
-from estimator_cls.data.readers.files import locate, split_in_name
+from estimator_cls.data.readers.files import split_in_name
+from estimator_cls.data.readers.locating import locate
 from estimator_cls.data.readers.record_labels import Pending, name_labels
 from estimator_cls.data.readers.shard import Record, read_shard
-from estimator_cls.data.tfrecord.metadata import read_metadata
+from estimator_cls.data.tfrecord.metadata import read_metadata, read_tfds_names
+from estimator_cls.errors import counted
 
 __all__ = ["is_records_name", "read_records"]
 
@@ -21,7 +22,6 @@ _NAME = re.compile(
     r"(\.(tfrecords?|tfrec|records?)(-\d+-of-\d+)?|-\d+-of-\d+)(\.(gz|gzip|zlib))?$", re.IGNORECASE
 )
 _SHARD_NUMBER = re.compile(r"(.*)-\d+-of-(\d+)")
-_log = logging.getLogger(__name__)
 
 
 def is_records_name(name: str) -> bool:
@@ -33,9 +33,10 @@ def read_records(
     files: Sequence[Path], root: Path, config: DataConfig, cache_dir: Path | None
 ) -> Listing:
     """List the examples in TFRecord `files`, which lie in `root` or in its split folders."""
-    _warn_of_missing_shards(files)
     metadata = read_metadata(root)
     listing = Listing(multi_label=bool(metadata and metadata.multi_label))
+    listing.layout.reasons = [f"TFRecords, in {counted(len(files), 'file')}."]
+    listing.layout.warnings += _missing_shards(files)
     image_root = str((config.image_root or root).absolute())
     pending: list[Pending] = []
     keys: list[str] = []
@@ -53,7 +54,7 @@ def read_records(
                 continue
             source = Source(shard.path, record.offset, record.length, config.records.raw_shape)
             if not record.offset:
-                _, source = locate(record.filename, image_root)
+                source = locate(record.filename, image_root).source
             record_id = record.id or record.filename or place
             entry = Entry(record_id, source, (), split, record.group or None)
             pending += _examples_in(record, entry, config, listing, len(pending))
@@ -65,6 +66,8 @@ def read_records(
         ]
 
     declared = metadata.class_names if metadata else config.class_names
+    if not (declared or config.labels_from) and (declared := read_tfds_names(root, config.records)):
+        listing.optional_classes = True
     name_labels(_with_distinct_box_ids(pending), declared, config, listing)
     listing.remedy = _remedy(listing, keys, config)
     return listing
@@ -119,9 +122,11 @@ def _remedy(listing: Listing, keys: list[str], config: DataConfig) -> str:
     return ""
 
 
-def _warn_of_missing_shards(files: Sequence[Path]) -> None:
+def _missing_shards(files: Sequence[Path]) -> list[str]:
     matches = (_SHARD_NUMBER.match(path.name) for path in files)
     found = Counter((match[1], int(match[2])) for match in matches if match)
-    for (stem, total), count in found.items():
-        if count < total:
-            _log.warning("Only %d of the %d shards of %s are there.", count, total, printable(stem))
+    return [
+        f"Only {count} of the {total} shards of {printable(stem)} are there."
+        for (stem, total), count in found.items()
+        if count < total
+    ]

@@ -25,9 +25,11 @@ def _folders(root: Path) -> tuple[Path, Path] | None:
 
 
 def is_voc(root: Path) -> bool:
-    """Tell whether `root` has a folder of images beside a folder of XML annotations."""
-    folders = _folders(root)
-    return bool(folders and any(name.lower().endswith(".xml") for name in walk(folders[0])))
+    """Tell whether `root` has a folder of images, and beside it an XML file named after one."""
+    if not (folders := _folders(root)):
+        return False
+    stems = {name[:-4] for name in walk(folders[0]) if name.lower().endswith(".xml")}
+    return bool(stems) and any(os.path.splitext(name)[0] in stems for name in walk(folders[1]))
 
 
 def _by_stem(folder: Path) -> dict[str, str]:
@@ -81,19 +83,20 @@ def _objects(annotation: Path, config: DataConfig) -> list[tuple[str, Box | None
     return objects
 
 
-def read_voc(root: Path, config: DataConfig, id_prefix: str = "") -> Listing:
+def read_voc(root: Path, config: DataConfig, default_split: str | None = None) -> Listing:
     """List a VOC folder's images with their objects as labels, or each box if `config.boxes`."""
     folders = _folders(root)
     assert folders, "is_voc was asked first"
     annotations, images = (_by_stem(folder) for folder in folders)
     splits = _image_sets(root)
     listing = Listing(multi_label=not config.boxes)
+    listing.layout.reasons = ["Pascal VOC: an XML file for each image."]
     image_stems = (stem for stem, file in images.items() if is_image_name(file))
     for stem in sorted({*annotations, *image_stems, *(splits or ())}):
         file = images.get(stem, f"{stem}.jpg")
-        name = printable(f"{id_prefix}{folders[1].name}/{file}")
+        name = printable(f"{folders[1].name}/{file}")
         source = Source(f"{folders[1]}/{file}")
-        split = "train" if splits is None else splits.get(stem)
+        split = (default_split or "train") if splits is None else splits.get(stem)
         if split is None:
             listing.skipped.append(Skipped(name, "in no image set", bad=False))
             continue

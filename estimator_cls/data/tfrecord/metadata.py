@@ -1,4 +1,4 @@
-"""The `metadata.json` file that the `records` command writes beside its shards."""
+"""The files beside shards: the `records` command's metadata, and TensorFlow Datasets' names."""
 
 import json
 from collections.abc import Mapping
@@ -8,9 +8,10 @@ from typing import Literal
 from pydantic import BaseModel
 
 from estimator_cls import atomic
+from estimator_cls.config.data import RecordsConfig
 from estimator_cls.errors import InputError
 
-__all__ = ["Metadata", "read_metadata", "write_metadata"]
+__all__ = ["Metadata", "read_metadata", "read_tfds_names", "write_metadata"]
 
 _NAME = "metadata.json"
 _FORMAT = "estimator-cls records"
@@ -46,3 +47,11 @@ def read_metadata(folder: Path) -> Metadata | None:
             f"{path} is damaged, or comes from a newer version. "
             "Upgrade estimator-cls, or write the records again."
         ) from error
+
+
+def read_tfds_names(folder: Path, config: RecordsConfig) -> list[str] | None:
+    """Read the class names that TensorFlow Datasets keeps beside its shards, if it has any."""
+    path = folder / f"{(config.label_key or 'label').replace('/', '-')}.labels.txt"
+    if not path.is_file():
+        return None
+    return [name.strip() for name in path.read_text("utf-8", "replace").split("\n") if name.strip()]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from estimator_cls import atomic
 from estimator_cls.data.index import DataIndex, Example
-from estimator_cls.data.sources import read_encoded
+from estimator_cls.data.sources import read_unconverted
 from estimator_cls.data.tfrecord.example import serialize_example
 from estimator_cls.data.tfrecord.framing import frame
 from estimator_cls.data.tfrecord.metadata import Metadata, write_metadata
@@ -62,7 +62,7 @@ def _serialize(example: Example) -> bytes:
     group = example.group or (example.image_digest if example.box else None)
     return serialize_example(
         {
-            "image/encoded": [read_encoded(example)],
+            "image/encoded": [read_unconverted(example)],
             "image/id": [example.id.encode()],
             "image/height": [example.height],
             "image/width": [example.width],

@@ -92,7 +92,9 @@ def test_a_worker_reads_only_its_own_images(nine_images, monkeypatch):
     examples = load_training_data(config, seed=0, cache_dir=None).splits["train"]
     read, read_encoded = [], inputs.read_decodable
     monkeypatch.setattr(
-        inputs, "read_decodable", lambda e: read.append(examples.index(e)) or read_encoded(e)
+        inputs,
+        "read_decodable",
+        lambda e, how: read.append(examples.index(e)) or read_encoded(e, how),
     )
     options = {
         "num_classes": 3,

@@ -1,0 +1,114 @@
+"""What `describe` tells of a data set."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rich.console import RenderableType
+
+from estimator_cls.config.data import DataConfig
+from estimator_cls.data.classes import check_trainable
+from estimator_cls.data.layout import Layout, some
+from estimator_cls.data.loading import data_fault, leak_warnings, read_indexes
+from estimator_cls.data.readers import data_path
+from estimator_cls.errors import InputError, counted
+from estimator_cls.tables import table
+
+__all__ = ["DataDescription", "describe_data"]
+
+_FORMAT_VERSION = 1
+_MOST_CHECKED = 200
+_MOST_CLASS_ROWS = 100
+
+
+@dataclass(frozen=True)
+class DataDescription:
+    """How a data set is read: its layout, its splits and classes, and what is left out."""
+
+    path: str
+    layout: Layout
+    multi_label: bool
+    splits: dict[str, int]
+    classes: dict[str, dict[str, int]]
+    """Each class's images in each split, in the model's order of classes."""
+    left_out: dict[str, list[str]]
+    """Ids by the reason for leaving them out."""
+    unchecked: int
+    """How many images were only looked for, and not decoded."""
+    intensity_range: tuple[float, float] | None
+    bands: tuple[int, ...] | None
+    error: str | None
+    """Why too little of it is usable, if so."""
+    not_trainable: str | None
+    """Why `train` would refuse it, though it can be scored."""
+
+    def to_json(self) -> dict[str, Any]:
+        """Give it as plain values, with the layout's fields at the top."""
+        fields = dataclasses.asdict(self)
+        layout = fields.pop("layout")
+        start = {"format_version": _FORMAT_VERSION, "layout": " ".join(layout.pop("reasons"))}
+        return start | fields | layout
+
+    def parts(self) -> Iterator[RenderableType]:
+        """Give the lines and the table to print."""
+        yield f"Layout: {' '.join(self.layout.reasons)}"
+        yield from self.layout.column_lines(limit=10**9)
+        yield from self.layout.notes
+        kind = "any number of labels" if self.multi_label else "one label"
+        images, classes = sum(self.splits.values()), len(self.classes)
+        yield ""
+        yield f"{counted(images, 'image')} in {counted(classes, 'class', 'classes')}, {kind} each."
+        if self.splits:
+            shown = [*list(self.classes.items())[:_MOST_CLASS_ROWS], ("(all)", self.splits)]
+            rows = ([name, *(f"{own[split]:,}" for split in self.splits)] for name, own in shown)
+            yield table(["Class", *self.splits], rows)
+        if classes > _MOST_CLASS_ROWS:
+            yield f"--json has the other {classes - _MOST_CLASS_ROWS:,} classes."
+        if "train" in self.splits and "val" not in self.splits:
+            yield "There is no validation split, so `train` holds some training images out."
+        yield ""
+        for reason, ids in self.left_out.items():
+            yield f"Left out, {len(ids):,}, {reason}: {some(ids, 3)}."
+        if not self.left_out:
+            yield "Nothing is left out."
+        if self.unchecked:
+            yield f"{counted(self.unchecked, 'image')} were not decoded. --check_all decodes all."
+        yield from (f"Warning: {warning}" for warning in self.layout.warnings)
+        if self.not_trainable:
+            yield f"`train` would refuse it: {self.not_trainable}"
+
+
+def describe_data(config: DataConfig, cache_dir: Path | None, check_all: bool) -> DataDescription:
+    """Read the data as `train` does, but decode only a sample of it unless `check_all`."""
+    path = data_path(config)
+    most = None if check_all else _MOST_CHECKED
+    ((index, remedy),) = read_indexes([path], config, cache_dir, most_checked=most)
+    index.layout.warnings += leak_warnings(index.splits)
+    error, not_trainable = data_fault(index, path, config, remedy) or None, None
+    try:
+        check_trainable(index, config)
+    except InputError as refusal:
+        not_trainable = None if error else str(refusal)
+    counts = {
+        split: Counter(name for example in examples for name in example.label_names)
+        for split, examples in index.splits.items()
+    }
+    left_out: dict[str, list[str]] = {}
+    for item in index.skipped:
+        left_out.setdefault(item.reason.partition(":")[0], []).append(item.id)
+    return DataDescription(
+        path=str(path),
+        layout=index.layout,
+        multi_label=index.multi_label,
+        splits={split: len(examples) for split, examples in index.splits.items()},
+        classes={name: {s: own[name] for s, own in counts.items()} for name in index.class_names},
+        left_out=left_out,
+        unchecked=sum(not example.image_digest for example in index.select("all")),
+        intensity_range=index.conversion.intensity_range,
+        bands=index.conversion.bands,
+        error=error,
+        not_trainable=not_trainable,
+    )

@@ -1,0 +1,185 @@
+"""Finding the file that a table's row names, however its path was written."""
+
+import contextlib
+import filecmp
+import functools
+import os
+import posixpath
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from estimator_cls.data.index import Source
+from estimator_cls.data.layout import some
+from estimator_cls.data.listing import printable
+from estimator_cls.data.readers.files import IMAGE_SUFFIXES, is_image_name, split_in_name, walk
+from estimator_cls.data.readers.masks import says_mask
+from estimator_cls.errors import InputError
+
+__all__ = ["Finder", "Located", "locate"]
+
+# A URL, or an absolute path, which may come from another machine.
+_FOREIGN = re.compile(r"[A-Za-z][\w+.-]*:/+|/")
+_SAMPLE = 50
+# More files of one name than this are not compared.
+_MOST_COPIES = 3
+
+
+class Located(NamedTuple):
+    """An image's id and file. If several files fit, `fault` names them."""
+
+    id: str
+    source: Source
+    fault: str = ""
+
+
+def locate(written: str, root: str) -> Located:
+    """Find the id and the file of a path from `root`, perhaps written on another system."""
+    name = written.replace("\\", "/")
+    if re.match(r"[A-Za-z]:/|/", name) and not os.path.isfile(name):
+        # Absolute on another machine: take the longest ending, folder included, that is here.
+        parts = name.split("/")
+        endings = ("/".join(parts[start:]) for start in range(1, len(parts) - 1))
+        name = next((end for end in endings if end and os.path.isfile(f"{root}/{end}")), name)
+    if not (name == written and name.isascii() and is_image_name(name)):
+        forms = [name, written, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))]
+        # Under a locale that is not UTF-8, Python spells the same name with escapes.
+        forms.append(os.fsdecode(name.encode(errors="backslashreplace")))
+        forms += [name + suffix for suffix in (*IMAGE_SUFFIXES, ".JPG", ".JPEG", ".PNG")]
+        name = next((form for form in forms if os.path.isfile(os.path.join(root, form))), name)
+    shown = name if "://" in name else posixpath.normpath(name).removeprefix(f"{root}/")
+    return Located(printable(shown), Source(os.path.join(root, name)))
+
+
+def _endings(path: str) -> Iterator[str]:
+    """Yield a path without its suffix, and then with one folder fewer each time."""
+    path = unicodedata.normalize("NFC", path.rpartition(".")[0] if is_image_name(path) else path)
+    while path:
+        yield path
+        path = path.partition("/")[2]
+
+
+def _as_path(written: str) -> str:
+    """Drop a URL's scheme, query and escapes, and whatever starts an absolute path."""
+    path = written.replace("\\", "/")
+    if start := _FOREIGN.match(path):
+        before, _, query = path[start.end() :].partition("?")
+        # A labelling tool may serve a file as `/files/?d=path`.
+        path = query.partition("=")[2] if before.endswith("/") else before
+        path = unquote(path) if query or start[0].startswith("http") else path
+    return posixpath.normpath(path)
+
+
+def _hints_in(path: str) -> set[str]:
+    """Give a file's folders and the splits that they name, and "" for any file."""
+    folders = path.split("/")[:-1]
+    return {"", *folders, *filter(None, map(split_in_name, folders))}
+
+
+class Finder:
+    """The images below a folder, by each ending of their paths. It lists them on first use."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._by_hint: dict[str, dict[str, list[str]]] = {}
+
+    @functools.cached_property
+    def images(self) -> list[str]:
+        """The paths of the images, from the root."""
+        images: list[str] = []
+        with contextlib.suppress(InputError):  # A table may lie beside folders that are locked.
+            images.extend(filter(is_image_name, walk(self.root)))
+        return images
+
+    @functools.cached_property
+    def _by_ending(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for image in self.images:
+            for ending in _endings(image):
+                found[ending].append(image)
+        return found
+
+    def knows(self, written: str) -> bool:
+        """Tell whether some image has the name that a cell ends in."""
+        return any(ending in self._by_ending for ending in _endings(_as_path(written)))
+
+    def find_all(
+        self, names: Sequence[str], hints: Sequence[Sequence[str]], folder: Path
+    ) -> list[Located]:
+        """Find the images that a table in `folder` names.
+
+        Paths start from `folder`, or from one above it. If neither holds for most, each is taken
+        for the ending of a path, and its `hints`, such as its split, choose among those that fit.
+        """
+        sample = names[:: max(len(names) // _SAMPLE, 1)]
+
+        def holds_most(base: Path) -> bool:
+            files = (locate(name, str(base)).source.path for name in sample)
+            return 2 * sum(map(os.path.isfile, files)) >= len(sample)
+
+        if not holds_most(folder):
+            if 2 * sum(map(self.knows, sample)) >= len(sample):
+                return self._search(names, hints, folder)
+            folder = next(filter(holds_most, folder.parents), folder)
+        located = [locate(name, str(folder)) for name in names]
+        if folder == self.root or not folder.is_relative_to(self.root):
+            return located
+        prefix = printable(folder.relative_to(self.root).as_posix())
+        return [
+            own._replace(id=posixpath.normpath(posixpath.join(prefix, own.id))) for own in located
+        ]
+
+    def _search(
+        self, names: Sequence[str], hints: Sequence[Sequence[str]], folder: Path
+    ) -> list[Located]:
+        paths = {name: _as_path(name) for name in names}
+        uses = Counter(end for path in set(paths.values()) for end in _endings(path))
+        own_folders = (
+            folder.relative_to(self.root).parts if folder.is_relative_to(self.root) else ()
+        )
+
+        def find(name: str, hints: Sequence[str]) -> Located:
+            for dropped, ending in enumerate(_endings(paths[name])):
+                if dropped and uses[ending] > 1:
+                    break  # The folders that are gone told it from another row's image.
+                if not (fitting := self._by_ending.get(ending)):
+                    continue
+                if dropped and not _FOREIGN.match(name.replace("\\", "/")):
+                    # Only the folders above the root may be gone: `cat/1` is not `dog/1`.
+                    fitting = [file for file in fitting if file.count("/") == ending.count("/")]
+                else:
+                    fitting = self._narrowed(ending, [*own_folders, *hints], name)
+                if fitting:
+                    return self._one_of(fitting, name)
+            return locate(name, str(folder))
+
+        return [find(name, own) for name, own in zip(names, hints, strict=True)]
+
+    def _narrowed(self, ending: str, hints: Sequence[str], name: str) -> list[str]:
+        """Choose among the files with an ending: photos, in the folders that `hints` name."""
+        if len(fitting := self._by_ending[ending]) == 1:
+            return fitting
+        if (groups := self._by_hint.get(ending)) is None:
+            groups = self._by_hint[ending] = {}
+            photos = [file for file in fitting if not says_mask(posixpath.dirname(file))]
+            for file in photos or fitting:
+                for hint in _hints_in(file):
+                    groups.setdefault(hint, []).append(file)
+        fitting = min((groups[hint] for hint in ("", *hints) if hint in groups), key=len)
+        if len(fitting) <= _SAMPLE:
+            for hint in hints:
+                fitting = [file for file in fitting if hint in _hints_in(file)] or fitting
+            fitting = [f for f in fitting if f.endswith(posixpath.splitext(name)[1])] or fitting
+        return fitting
+
+    def _one_of(self, files: Sequence[str], name: str) -> Located:
+        first, *others = (f"{self.root}/{file}" for file in files[: _MOST_COPIES + 1])
+        copies = len(others) < _MOST_COPIES and all(filecmp.cmp(first, o, False) for o in others)
+        if copies:
+            return Located(printable(files[0]), Source(first))
+        shown = some(map(printable, files[:2]))
+        return Located(printable(name), Source(first), f"several files fit: {shown}")

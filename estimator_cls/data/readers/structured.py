@@ -1,0 +1,154 @@
+"""Making a table of JSON or XML: an object for each image, COCO, CVAT, or a mapping."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+from xml.etree import ElementTree
+
+from estimator_cls.data.index import split_named
+from estimator_cls.data.readers.files import is_image_name
+from estimator_cls.data.readers.table import Cell, Row, Table
+from estimator_cls.errors import InputError
+
+__all__ = ["flattened", "looks_like_json", "parse_json", "parse_xml", "table_of"]
+
+_JSON_START = re.compile(r'(?:\s|(?:#|//).*\n)*(\[\s*)?\{\s*"')
+_BETWEEN_OBJECTS = re.compile(r"(?:[\s,\[\]]+|(?:#|//).*)*")
+_MOST_KEYS = 10_000
+_EDGES = ("xmin", "ymin", "xmax", "ymax")
+_Object = dict[str, Any]
+
+
+def looks_like_json(text: str) -> bool:
+    """Tell whether text starts as a JSON object, or an array of them, does."""
+    return bool(_JSON_START.match(text))
+
+
+def flattened(value: object) -> dict[str, Cell]:
+    """Give each value in nested objects under its keys, joined by dots. Lists become tuples."""
+    found: dict[str, list[str]] = defaultdict(list)
+    listed: set[str] = set()
+    pending = [("", value, False)]
+    while pending:
+        key, item, in_list = pending.pop()
+        if isinstance(item, dict):
+            below = [(f"{key}.{str(k).strip()}".lstrip("."), v, in_list) for k, v in item.items()]
+            pending += reversed(below)
+        elif isinstance(item, list | tuple) and item:
+            pending += [(key, own, True) for own in reversed(item)]
+        else:
+            text = item.strip() if isinstance(item, str) else json.dumps(item, default=str)
+            found[key] += [] if item in ([], ()) else ["" if item is None else text]
+            listed.update([key] * (in_list or item in ([], ())))
+    return {key: tuple(own) if key in listed else own[0] for key, own in found.items()}
+
+
+def table_of(name: str, objects: list[tuple[int, _Object]]) -> Table:
+    """Make a table of objects, each with its line. Nested keys become columns such as `a.b`."""
+    flat = [(line, flattened(fields)) for line, fields in objects]
+    header = list({key: None for _, fields in flat for key in fields})
+    if len(header) > _MOST_KEYS:
+        raise InputError(f"{name} has over {_MOST_KEYS:,} keys. Give each image the same ones.")
+    rows = [Row(line, [fields.get(key, "") for key in header]) for line, fields in flat]
+    return Table(name, header, [row for row in rows if any(row.cells)])
+
+
+def parse_json(text: str, name: str, boxes: bool) -> Table:
+    """Parse consecutive objects, or one that describes all the images."""
+    objects = list(_objects(text, name))
+    if len(objects) == 1 and (whole := objects[0][1]):
+        if isinstance(whole.get("images"), list) and whole.keys() & {"annotations", "categories"}:
+            return _coco(whole, name, boxes)
+        return table_of(name, [(1, fields) for fields in _entries(whole)])
+    return table_of(name, objects)
+
+
+def _objects(text: str, name: str) -> Iterator[tuple[int, _Object]]:
+    """Yield objects that are on their own lines, spread over several, or in one array."""
+    decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
+    position, counted, line = 0, 0, 1
+    while (gap := _BETWEEN_OBJECTS.match(text, position)) and gap.end() < len(text):
+        line += text.count("\n", counted, gap.end())
+        counted = gap.end()
+        try:
+            value, position = decoder.raw_decode(text, counted)
+            if not isinstance(value, dict):
+                raise ValueError("this is not an object")
+        except (ValueError, RecursionError) as error:
+            raise InputError(
+                f"{name}, line {line}: {getattr(error, 'msg', error)}. "
+                'Write one object a line, such as {"path": "a.jpg", "label": "cat"}.'
+            ) from error
+        yield line, value
+
+
+def _entries(whole: _Object) -> list[_Object]:
+    """Take a lone object apart: it may map paths to labels, classes to paths, or hold a list."""
+    if any(map(is_image_name, whole)):
+        return [
+            {"path": path, **(own if isinstance(own, dict) else {"label": own})}
+            for path, own in whole.items()
+        ]
+    lists = {key: own for key, own in whole.items() if isinstance(own, list) and own}
+    of_objects = {key: own for key, own in lists.items() if isinstance(own[0], dict)}
+    if len(lists) < len(whole) and not of_objects:
+        return [whole]
+    role = "split" if all(map(split_named, lists)) else "label"
+    if len(of_objects) == 1 and role == "label":
+        return [own for own in next(iter(of_objects.values())) if isinstance(own, dict)]
+    return [
+        {**(item if isinstance(item, dict) else {"path": item}), role: key}
+        for key, own in lists.items()
+        for item in own
+    ]
+
+
+def _annotated(fields: _Object, objects: list[tuple[str, list[Any]]], boxes: bool) -> list[_Object]:
+    """Give an image's row with all its labels, or a row for each of its boxes."""
+    if boxes:
+        return [
+            {**fields, "label": label, **dict(zip(_EDGES, edges, strict=True))}
+            for label, edges in objects
+            if edges
+        ]
+    return [{**fields, "label": sorted({label for label, _ in objects})}]
+
+
+def _coco(whole: _Object, name: str, boxes: bool) -> Table:
+    try:
+        names = {own["id"]: str(own["name"]) for own in whole["categories"]}
+        objects = defaultdict(list)
+        for own in whole.get("annotations", ()):
+            x, y, width, height = map(float, own.get("bbox") or (0, 0, 0, 0))
+            edges = [x, y, x + width, y + height] if own.get("bbox") else []
+            objects[own["image_id"]].append((names[own["category_id"]], edges))
+        rows = [
+            fields
+            for own in whole["images"]
+            for fields in _annotated({"path": own["file_name"]}, objects[own["id"]], boxes)
+        ]
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{name} looks like COCO's JSON, but lacks or has a wrong {error}. Export it again."
+        ) from error
+    return table_of(name, [(1, fields) for fields in rows])
+
+
+def parse_xml(text: str, name: str, boxes: bool) -> Table:
+    """Parse CVAT's XML, in which an image has a tag or a shape for each of its labels."""
+    try:
+        images = ElementTree.fromstring(text.lstrip()).findall("image[@name]")
+    except (ElementTree.ParseError, ValueError) as error:
+        raise InputError(f"{name} is not well-formed XML ({error}). Export it again.") from error
+    rows = []
+    for image in images:
+        objects = [
+            (own.attrib["label"], [own.get(edge) for edge in ("xtl", "ytl", "xbr", "ybr")])
+            for own in image.findall("*[@label]")
+        ]
+        objects = [(label, edges if all(edges) else []) for label, edges in objects]
+        fields = {"path": image.get("name"), "subset": image.get("subset")}
+        rows += _annotated(fields, objects, boxes)
+    return table_of(name, [(1, fields) for fields in rows])
