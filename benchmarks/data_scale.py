@@ -1,4 +1,4 @@
-"""Scan time, second start and peak training memory as the number of images grows.
+"""Listing time, scan time, second start and peak training memory as the number of images grows.
 
     python benchmarks/data_scale.py
 
@@ -13,6 +13,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,6 +46,7 @@ class Result:
     images: int
     first: Start
     second: Start
+    described: float
     peak_gb: float
 
 
@@ -64,6 +66,19 @@ def start(data: Path, cache: Path) -> Start:
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     checked = re.search(r"Checking ([\d,]+) images", done.stderr)
     return Start(float(done.stdout), int(checked[1].replace(",", "")) if checked else 0)
+
+
+def describe_seconds(data: Path, cache: Path, count: int) -> float:
+    """With a table that gives bare ids, so that every image has to be searched for."""
+    rows = "".join(f"{number},kind {number % 7}\n" for number in range(count))
+    (table := data / "labels.csv").write_text(f"id,label\n{rows}")
+    command = [sys.executable, "-m", "estimator_cls.describe", "--data", data, "--cache_dir", cache]
+    started = time.perf_counter()
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    table.unlink()
+    if f"{count:,} images in 7 classes" not in printed:
+        sys.exit(f"describe misread the table:\n{printed}")
+    return time.perf_counter() - started
 
 
 def peak_training_gb(data: Path, cache: Path, run: Path, count: int) -> float:
@@ -86,18 +101,21 @@ def measure(count: int) -> Result:
         data, cache, run = (Path(scratch, name) for name in ("images", "cache", "run"))
         print(f"Writing {count:,} images.", file=sys.stderr)
         write_images(data, count)
+        described = describe_seconds(data, Path(scratch, "own cache"), count)
         first, second = start(data, cache), start(data, cache)
-        return Result(count, first, second, peak_training_gb(data, cache, run, count))
+        return Result(count, first, second, described, peak_training_gb(data, cache, run, count))
 
 
 def failures(results: list[Result]) -> list[str]:
     allowed = TIMING_NOISE * results[0].first.seconds / results[0].images
+    to_describe = TIMING_NOISE * results[0].described / results[0].images
     return [
         f"{result.images:,} images: {fault}"
         for result in results
         for fault, happened in {
             "the first start missed images": result.first.decoded != result.images,
             "the scan grew faster than linearly": result.first.seconds / result.images > allowed,
+            "listing grew faster than linearly": result.described / result.images > to_describe,
             "the second start decoded images": result.second.decoded > 0,
             "training took too much memory": result.peak_gb >= MEMORY_LIMIT_GB,
         }.items()
@@ -109,12 +127,12 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", type=int, nargs="+", default=[10_000, 100_000])
     results = [measure(count) for count in sorted(parser.parse_args().sizes)]
-    print("| Images | First start | Per image | Second start | Decoded again | Peak in training |")
-    print("|---:|---:|---:|---:|---:|---:|")
+    print("| Images | `describe` | First start | Per image | Second start | Decoded again | Peak |")
+    print("|---:" * 7 + "|")
     for result in results:
         first, second = result.first, result.second
         print(
-            f"| {result.images:,} | {first.seconds:.1f} s "
+            f"| {result.images:,} | {result.described:.1f} s | {first.seconds:.1f} s "
             f"| {1000 * first.seconds / result.images:.2f} ms | {second.seconds:.1f} s "
             f"| {second.decoded:,} | {result.peak_gb:.2f} GB |"
         )

@@ -1,5 +1,6 @@
 """One command's flags, its help page, and the translation of errors to exit statuses."""
 
+import io
 import itertools
 import os
 import sys
@@ -132,6 +133,8 @@ class Command:
             print(self._help())
             return 0
         log_to_stderr()
+        if isinstance(sys.stdout, io.TextIOWrapper):  # A class's name may not suit the locale.
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             self._parse(arguments)
             with writing(*self._output_paths()):

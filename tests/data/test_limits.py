@@ -1,6 +1,7 @@
 """Each limit on files and folders, from both sides."""
 
 import io
+import json
 import os
 import tarfile
 import zipfile
@@ -8,6 +9,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from estimator_cls.data import loading, probe, read_encoded, sheet
@@ -111,3 +113,19 @@ def test_the_preview_draws_no_letter_as_a_box(monkeypatch):
     assert not sheet._lacking(*sheet._legible("\u82b1 a", usual))
     monkeypatch.setenv("PATH", "")
     assert sheet._legible("\u82b1 a", usual) == ("\\u82b1 a", usual)
+
+
+def test_the_keys_of_a_json_table(put, load):
+    put("a.png")
+    row = {"path": "a.png", "label": "cat"} | dict.fromkeys(map(str, range(9998)), 0)
+    assert load(put("t.jsonl", content=json.dumps(row))).class_names == ("cat",)
+    with pytest.raises(InputError, match="over 10,000 keys"):
+        load(put("t.jsonl", content=json.dumps(row | {"more": 0})))
+
+
+def test_the_values_of_a_tiff(put, load, root):
+    put("a/sound.png", content=encode(picture(height=9, width=9)))
+    for bands in (40, 41):
+        values = np.zeros((bands, 10, 10), np.uint8)
+        tifffile.imwrite(root / f"a/{bands}.tif", values, imagej=True, metadata={"axes": "CYX"})
+    assert [*reasons(load(max_megapixels=0.001, max_bad_fraction=1))] == ["a/41.tif"]

@@ -140,6 +140,7 @@ def test_named_columns_and_an_image_root(manifest, root):
         ("path,label\na.png,cow", {"class_names": "ant,bee"}, "'cow', which is not in"),
         ("path,label\nno.png,x", {}, "--image_root"),
         ("path\na.png", {}, "label column"),
+        ("path,confidence\na.png,1", {}, "label column"),
         ('path,label,x1,y1,x2,y2\na.png,x,0,0,"1,250",9', {}, "line 2: 'x2' is '1,250'"),
         ('{"path":"a.png","label":"x"}\n{"path":', {}, "line 2"),
         (b"\x01\0\0\x02" * 9, {}, "not a text file"),

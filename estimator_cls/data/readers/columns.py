@@ -37,6 +37,7 @@ LABEL_NAMES = (
 _SPLITS = ("split", "isvalid", "istrain", "istrainingimage")
 _VAGUE_SPLITS = ("set", "subset", "partition", "dataset", "usage", "phase")
 _GROUPS = ("group", "groupid", "patient", "patientid", "subjectid")
+_IDS = ("id", "index", "unnamed0", "imageid")
 _CONFIDENCES = ("confidence", "present")
 # What a labelling tool's model suggested, and nobody confirmed.
 _UNCONFIRMED = ("predictions.", "drafts.")
@@ -248,7 +249,7 @@ class _Finder:
         """Find the one column that is left for the labels, or the 0/1 columns of the classes."""
         # A column without a name is the row number that pandas and R write.
         rest = [at for at, name in self._free.items() if self._table.header[at]]
-        rest = [at for at in rest if self._free[at] not in ("id", "index", "unnamed0", "imageid")]
+        rest = [at for at in rest if self._free[at] not in (*_IDS, *_CONFIDENCES)]
         if not self._table.named:
             rest = self._without_ids_and_boxes(rest)
         if len(rest) <= 1:

@@ -78,7 +78,7 @@ def _objects(text: str, name: str) -> Iterator[tuple[int, _Object]]:
                 raise ValueError("this is not an object")
         except (ValueError, RecursionError) as error:
             raise InputError(
-                f"{name}, line {line}: {getattr(error, 'msg', error)}. "
+                f"{name}, line {getattr(error, 'lineno', line)}: {getattr(error, 'msg', error)}. "
                 'Write one object a line, such as {"path": "a.jpg", "label": "cat"}.'
             ) from error
         yield line, value
@@ -121,8 +121,10 @@ def _coco(whole: _Object, name: str, boxes: bool) -> Table:
         names = {own["id"]: str(own["name"]) for own in whole["categories"]}
         objects = defaultdict(list)
         for own in whole.get("annotations", ()):
-            x, y, width, height = map(float, own.get("bbox") or (0, 0, 0, 0))
-            edges = [x, y, x + width, y + height] if own.get("bbox") else []
+            edges = []
+            if boxes and own.get("bbox"):
+                x, y, width, height = map(float, own["bbox"])
+                edges = [x, y, x + width, y + height]
             objects[own["image_id"]].append((names[own["category_id"]], edges))
         rows = [
             fields
@@ -131,7 +133,8 @@ def _coco(whole: _Object, name: str, boxes: bool) -> Table:
         ]
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(
-            f"{name} looks like COCO's JSON, but lacks or has a wrong {error}. Export it again."
+            f"{name} looks like COCO's JSON, but a key, an id or a box in it is missing or wrong "
+            f"({error}). Export it again."
         ) from error
     return table_of(name, [(1, fields) for fields in rows])
 
