@@ -101,6 +101,17 @@ class TrainConfig(Section):
         description="An earlier run on some of these images. They keep their side of its split, "
         "and the new model is compared with its model.",
     )
+    teacher: UserPath | None = Field(
+        None,
+        description="A run or an export to distil. Without `data.path`, the student takes that "
+        "run's data, split and decision settings.",
+    )
+    teacher_weight: NonNegativeFloat = Field(
+        1.0, description="The weight of the teacher's losses, beside the labels' 1."
+    )
+    unlabelled: UserPath | None = Field(
+        None, description="More images for the student, which the teacher labels."
+    )
     folds: int | None = Field(
         None, ge=2, le=20, description="Also report metrics cross-validated over this many folds."
     )

@@ -17,6 +17,7 @@ _COMMANDS = {
     "compare": "Say whether one model is better than another, on images that neither has seen",
     "predict": "Label images, to CSV, JSON Lines or .npz",
     "export": "Write a checkpoint as a SavedModel, TFLite or ONNX, quantised or not",
+    "shrink": "Find the most accurate model within a budget of size or latency",
     "report": "Write a run's report.html, with an audit of its data",
     "audit": "Find likely label errors, duplicates, leaks and outliers",
     "explain": "Draw where in each image the model found its answer",

@@ -17,12 +17,18 @@ from estimator_cls.inference.label_images import Labelling, PredictionFile
 from estimator_cls.inference.labelled_data import labelled_data
 from estimator_cls.inference.prediction_rows import Prediction
 from estimator_cls.inference.score_model import EvaluationOptions, evaluate_model, watch_run
+from estimator_cls.inference.shrinking.shrink_model import (
+    NothingFitsError,
+    ShrinkResult,
+    shrink_model,
+)
 from estimator_cls.insight.comparison_result import ModelComparison
 from estimator_cls.outputs import writing
 from estimator_cls.predictors.comparison import RefusedError
 from estimator_cls.runs.edge_files import FORMATS
 from estimator_cls.runs.folder import RunFolder
-from estimator_cls.runs.model_paths import find_export, find_model
+from estimator_cls.runs.frontier import Budget
+from estimator_cls.runs.model_paths import find_checkpoint, find_export, find_model
 
 if TYPE_CHECKING:
     import keras
@@ -32,15 +38,18 @@ __all__ = [
     "Evaluation",
     "ExportResult",
     "ModelComparison",
+    "NothingFitsError",
     "Prediction",
     "PredictionFile",
     "RefusedError",
+    "ShrinkResult",
     "TrainResult",
     "compare",
     "describe",
     "evaluate",
     "export",
     "predict",
+    "shrink",
     "train",
     "watch",
 ]
@@ -353,6 +362,65 @@ def export(
     target = Path(output).expanduser() if output else None
     with writing(target):
         return export_model(model_dir, format, target, config)
+
+
+def shrink(
+    model: str | Path,
+    output: str | Path | None = None,
+    *,
+    max_size_mb: float | None = None,
+    max_latency_ms: float | None = None,
+    max_accuracy_drop: float | None = None,
+    unlabelled: str | Path | None = None,
+    time_budget: float | None = None,
+    format: str | None = None,
+    data: str | Path | None = None,
+    config: Config | None = None,
+    settings: Mapping[str, object] | None = None,
+) -> ShrinkResult:
+    """Find the most accurate model that fits a budget of size or latency, and write it.
+
+    Args:
+        model: A run folder (its best model), or one of its exports.
+        output: A .tflite, a .onnx, or a SavedModel's folder of versions. The default is
+            `<run>/export/small.tflite`.
+        max_size_mb: The largest file, in millions of bytes.
+        max_latency_ms: The longest time for one image that is already resized, on this CPU.
+        max_accuracy_drop: The most points of validation accuracy or mAP that it may lose.
+        unlabelled: More images for a student to learn from.
+        time_budget: Seconds that the search may take.
+        format: "saved_model", "tflite" or "onnx". The default follows `output`'s ending.
+        data: The run's images, if they have moved.
+        config: As for `train`.
+        settings: As for `train`. Those of `train` and `data.augment` are the student's.
+
+    Returns:
+        What was written, every candidate's figures, and the chosen one's test score.
+
+    Raises:
+        InputError: There is no budget, or the model or the output cannot be used.
+        NothingFitsError: No candidate keeps the limits, and nothing was written.
+        KeyboardInterrupt: A signal stopped the search. The same call resumes it.
+    """
+    from estimator_cls.insight.frontier_section import add_frontier
+
+    _require_positive(max_size_mb=max_size_mb, max_latency_ms=max_latency_ms)
+    if not (max_size_mb or max_latency_ms):
+        raise InputError("State a budget: --max_size_mb, --max_latency_ms, or both.")
+    if max_accuracy_drop is not None and not max_accuracy_drop >= 0:
+        raise InputError(f"max_accuracy_drop is {max_accuracy_drop!r}. Give 0 or more points.")
+    budget = Budget(
+        max_size_mb=max_size_mb, max_latency_ms=max_latency_ms, max_accuracy_drop=max_accuracy_drop
+    )
+    given = {"data.path": data, "train.unlabelled": unlabelled, "train.time_budget": time_budget}
+    config, target = (
+        _layered(config, settings, given),
+        Path(output).expanduser() if output else None,
+    )
+    with writing(target):
+        result = shrink_model(model, target, format, budget, config)
+    add_frontier(find_checkpoint(model)[0], result.frontier)
+    return result
 
 
 def _layered(

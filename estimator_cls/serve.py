@@ -21,7 +21,7 @@ from estimator_cls.cli import Command
 from estimator_cls.config import SessionConfig
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.devices.startup import start_tensorflow
-from estimator_cls.runs.model_paths import find_export
+from estimator_cls.runs.model_paths import find_servable
 
 if TYPE_CHECKING:
     from estimator_cls.serving.server import ModelSource, Server, ServerOptions
@@ -33,7 +33,12 @@ _command = Command("serve", __doc__)
 _FLAGS, _flag = _command.flags, _command.flag
 _number = functools.partial(_flag, lower_bound=0)
 
-_flag("model", str, None, "A run folder (its best export), an exporter's folder, or one version.")
+_flag(
+    "model",
+    str,
+    None,
+    "A run folder (its best export), a folder of versions, one version, a .tflite or a .onnx.",
+)
 _flag("model_name", str, "model", "The name that clients ask for.")
 _flag("model_base_path", str, None, "A folder of numbered versions; the highest is served.")
 _flag(
@@ -98,7 +103,7 @@ def _check_flags() -> None:
             "--model_config_file."
         )
     if _FLAGS.model:
-        find_export(_FLAGS.model)
+        find_servable(_FLAGS.model)
     if not _FLAGS.model_name:
         raise InputError("--model_name is empty. Give the name that clients will ask for.")
     if not _FLAGS.host:

@@ -7,7 +7,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 
-__all__ = ["log_to_stderr", "muted"]
+__all__ = ["log_to_stderr", "muted", "quietly"]
 
 
 class _StderrHandler(logging.Handler):
@@ -30,6 +30,17 @@ def log_to_stderr() -> logging.Handler | None:
 
 
 @contextlib.contextmanager
+def quietly(level: int) -> Iterator[None]:
+    """Leave out the log's messages up to a level. Progress is still shown."""
+    before = logging.root.manager.disable
+    logging.disable(max(level, before))
+    try:
+        yield
+    finally:
+        logging.disable(before)
+
+
+@contextlib.contextmanager
 def muted() -> Iterator[None]:
     """Silence converters and runtimes, which write from C++ and to the root logger."""
     if os.environ.get("TF_CPP_MIN_LOG_LEVEL", "3") != "3":  # The user asked to see such messages.
@@ -44,6 +55,5 @@ def muted() -> Iterator[None]:
             os.dup2(void.fileno(), descriptor)
         stack.enter_context(contextlib.redirect_stdout(void))
         stack.enter_context(warnings.catch_warnings(action="ignore"))
-        stack.callback(logging.disable, logging.root.manager.disable)
-        logging.disable(logging.CRITICAL)
+        stack.enter_context(quietly(logging.CRITICAL))
         yield

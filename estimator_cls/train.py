@@ -32,6 +32,8 @@ for _name, _key, _help in (
     ("preset", "train.preset", "fast, balanced or accurate. Default: balanced."),
     ("network", "model.network", "One of `estimator-cls networks`, hf://owner/name or a file."),
     ("warm_start", "train.warm_start.path", "A run, Keras file or TF1 checkpoint to start from."),
+    ("teacher", "train.teacher", "A run to distil into --network. Its data is the default --data."),
+    ("unlabelled", "train.unlabelled", "With --teacher, more images, which need no labels."),
     ("previous", "train.previous_run", "Last time's run: keep its split, and compare with it."),
     ("folds", "train.folds", "Also report metrics cross-validated over this many folds."),
     ("trainable", "train.trainable", "auto, all, head, or layer-name prefixes. Default: auto."),

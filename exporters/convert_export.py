@@ -5,8 +5,10 @@ import random
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from itertools import zip_longest
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +21,7 @@ from estimator_cls.data.sources import read_encoded
 from estimator_cls.errors import RunError, one_line
 from estimator_cls.exporters.frozen_graph import WEIGHTS_ONLY, FrozenGraph, freeze_export
 from estimator_cls.exporters.rounding import with_rounded_kernels
+from estimator_cls.metrics.calibration import to_logits, to_probabilities
 from estimator_cls.metrics.registry import class_metrics, headline_metric, measure, score
 from estimator_cls.metrics.scores import Scores
 from estimator_cls.models.networks.catalogue import NETWORKS
@@ -26,17 +29,16 @@ from estimator_cls.predictors.comparison import (
     Comparison,
     Measurement,
     RefusedError,
-    latency_ms,
     size_bytes,
 )
 from estimator_cls.predictors.exported import RUNTIME_NAMES, EdgePredictor, SavedModelPredictor
 from estimator_cls.predictors.labelled import score_examples, targets_by_name, warn_if_learnt
-from estimator_cls.runs.edge_files import INPUT, OUTPUT, Description, described
+from estimator_cls.runs.edge_files import OUTPUT, Description, described
 from estimator_cls.runs.manifest import read_manifest
 from estimator_cls.runs.model_paths import StoredModel
 from estimator_cls.terminal import muted
 
-__all__ = ["convert_export"]
+__all__ = ["Converted", "Converter", "calibration_sample", "convert_export", "convert_graph"]
 
 _log = logging.getLogger(__name__)
 # Of a test split that stands in for the validation images.
@@ -45,6 +47,104 @@ _FEWEST_TESTED = 500
 _MOST_CARRIED_HASHES = 10_000
 # A smaller change of the novelty by quantisation is not worth a second conversion.
 _NOVELTY_DRIFT = 0.02
+
+
+class Converted(NamedTuple):
+    """A file's content, its answers on the held-out images, and how it compares there."""
+
+    content: bytes
+    scores: Scores
+    comparison: Comparison
+
+
+class Converter:
+    """Makes files from one loaded export, and measures each against it on the images `val`.
+
+    Args:
+        original: The export.
+        val: The images to measure on.
+        calibration: Training images, from which `int8` takes the activations' ranges.
+        graph: What to convert in place of the export's own graph, which remains the yardstick.
+        held_out: If the export has learnt from `val`, each image's probabilities under the fit
+            without it. A file is then scored on those, moved as the conversion moves the export's.
+    """
+
+    def __init__(
+        self,
+        original: SavedModelPredictor,
+        val: Sequence[Example],
+        calibration: Sequence[Example],
+        graph: FrozenGraph | None = None,
+        held_out: np.ndarray | None = None,
+    ) -> None:
+        self._original, self._val, self._held_out = original, val, held_out
+        self._export, self._calibration_images = original.model.path, calibration
+        self._metric = headline_metric(original.rule.multi_label)
+        self._image = pattern(original.spec.height, original.spec.width)[None].astype(np.float32)
+        # Other classes fail at once.
+        targets_by_name(val, original.class_names, original.rule.multi_label)
+        self.graph = graph or freeze_export(self._export)
+
+    def _calibration(self) -> Iterator[np.ndarray]:
+        for example in self._calibration_images:
+            yield self._original.pixels([read_encoded(example, self._original.conversion)])
+
+    @cached_property
+    def _before(self) -> Scores:
+        return score_examples(self._original, self._val, "Scoring the SavedModel")
+
+    @cached_property
+    def _yardstick(self) -> Measurement:
+        value = measure(self._as_held_out(self._before), [self._metric])[self._metric]
+        latency = self._original.latency_ms()
+        return Measurement("SavedModel float32", size_bytes(self._export), latency, value)
+
+    def _as_held_out(self, scores: Scores) -> Scores:
+        if self._held_out is None:
+            return scores
+        multi_label, before = scores.rule.multi_label, self._before.probabilities
+        held, old, new = (
+            to_logits(own, multi_label) for own in (self._held_out, before, scores.probabilities)
+        )
+        moved = to_probabilities(held + new - old, multi_label).astype(np.float32)
+        return Scores(moved, scores.targets, scores.rule, scores.ap_method, novelty=scores.novelty)
+
+    def convert(self, file_format: str, precision: str | None) -> Converted:
+        """Make a file. `precision` is what `--quantize` takes, or for ONNX, `WEIGHTS_ONLY`."""
+        manifest, graph = read_manifest(self._export), self.graph
+        labels = list(self._original.class_names)
+        model = convert_graph(graph, file_format, precision, self._calibration)
+        quantize = "int8" if precision == WEIGHTS_ONLY else precision
+        description = Description(
+            step=manifest.step, model=manifest.model, labels=labels, quantize=quantize
+        )
+        learnt = trained_on(StoredModel("saved_model", self._export, None), ())
+        if learnt is not None and len(learnt) <= _MOST_CARRIED_HASHES:
+            description.trained_on = " ".join(sorted(learnt))
+
+        before, yardstick = self._before, self._yardstick
+        converted = EdgePredictor(file_format, model, file_format, description)
+        after = score_examples(converted, self._val, f"Scoring in {RUNTIME_NAMES[file_format]}")
+        drift = _novelty_drift(before, after, manifest.info.get("unknown_rate", 0))
+        if abs(drift - 1) > _NOVELTY_DRIFT and quantize and after.novelty is not None:
+            _log.info(
+                "Quantising moves the novelty by %+.0f%%; scaling it back.", 100 * (drift - 1)
+            )
+            scaled = graph.with_novelty_scaled(1 / drift)
+            model = convert_graph(scaled, file_format, precision, self._calibration)
+            converted = EdgePredictor(file_format, model, file_format, description)
+            after.novelty = after.novelty / drift
+        scores = self._as_held_out(after)
+        description.metrics = score(scores) | class_metrics(scores, labels)
+        answers = converted.answer_pixels(self._image)
+        description.pattern_answer = answers[OUTPUT][0].tolist()
+        description.pattern_novelty = float(answers["novelty"][0]) if "novelty" in answers else None
+        content = described(model, file_format, description)
+        name, value = f"{file_format} {precision or 'float32'}", description.metrics[self._metric]
+        measured = Measurement(name, len(content), converted.latency_ms(), value)
+        difference = float(np.abs(after.probabilities - before.probabilities).max())
+        comparison = Comparison(self._metric, len(self._val), yardstick, measured, difference)
+        return Converted(content, scores, comparison)
 
 
 def convert_export(
@@ -59,76 +159,31 @@ def convert_export(
     `graph` is converted in place of the export's own, which remains the yardstick. Raises
     `RefusedError` if the file is not good enough.
     """
-    val, precision = data.splits["val"], config.quantize or "float32"
+    val, method = data.splits["val"], config.quantize
     with SavedModelPredictor.open(export) as original:
-        manifest, labels = read_manifest(export), list(original.class_names)
-        if manifest.info.get("learnt_validation") and (test := data.splits.get("test")):
+        if original.info.get("learnt_validation") and (test := data.splits.get("test")):
             # It is sure of the images that it has learnt from, so they would hide any damage.
             val = [test[at] for at in spread(len(test), max(len(val), _FEWEST_TESTED))]
         else:
             warn_if_learnt(original, "val")
-        targets_by_name(val, labels, original.rule.multi_label)  # Other classes fail at once.
-        metric = headline_metric(original.rule.multi_label)
-        image = pattern(original.spec.height, original.spec.width)[None].astype(np.float32)
-
-        def calibration() -> Iterator[np.ndarray]:
-            for example in _calibration_sample(data.splits["train"], config.calibration_images):
-                yield original.pixels([read_encoded(example, original.conversion)])
-
-        _log.info("Converting step %d to %s %s.", manifest.step, precision, file_format)
-        graph, method = graph or freeze_export(export), config.quantize
-        if method == "int8" and graph.has_attention:
+        _log.info("Converting step %d to %s %s.", original.step, method or "float32", file_format)
+        calibration = calibration_sample(data.splits["train"], config.calibration_images)
+        converter = Converter(original, val, calibration, graph)
+        if method == "int8" and converter.graph.has_attention:
             _log.info(
                 "A transformer's activations fit no fixed 8-bit range. Its weight products run in "
                 "8 bits with a range for each token, and the rest stays float32."
             )
             method = "dynamic"
-        first = _convert(graph, file_format, method, calibration)
-        before = score_examples(original, val, "Scoring the SavedModel")
-        yardstick = Measurement(
-            "SavedModel float32",
-            size_bytes(export),
-            latency_ms(lambda: original.model.run("pixels", {INPUT: image}, [OUTPUT])),
-            measure(before, [metric])[metric],
-        )
-
-    learnt = trained_on(StoredModel("saved_model", export, None), ())
-    description = Description(
-        step=manifest.step, model=manifest.model, labels=labels, quantize=config.quantize
-    )
-    if learnt is not None and len(learnt) <= _MOST_CARRIED_HASHES:
-        description.trained_on = " ".join(sorted(learnt))
-
-    def compared(model: bytes, method: str | None, precision: str) -> tuple[bytes, Comparison]:
-        converted = EdgePredictor(file_format, model, file_format, description)
-        after = score_examples(converted, val, f"Scoring in {RUNTIME_NAMES[file_format]}")
-        drift = _novelty_drift(before, after, manifest.info.get("unknown_rate", 0))
-        if abs(drift - 1) > _NOVELTY_DRIFT and config.quantize and after.novelty is not None:
+        content, _, comparison = converter.convert(file_format, config.quantize)
+        onnx_int8 = (file_format, config.quantize) == ("onnx", "int8")
+        if onnx_int8 and _loses_too_much(comparison, config):
             _log.info(
-                "Quantising moves the novelty by %+.0f%%; scaling it back.", 100 * (drift - 1)
+                "8-bit activations lose %.2f points, so they stay float32.", comparison.points_lost
             )
-            model = _convert(graph.with_novelty_scaled(1 / drift), file_format, method, calibration)
-            converted = EdgePredictor(file_format, model, file_format, description)
-            after.novelty = after.novelty / drift
-        description.metrics = score(after) | class_metrics(after, labels)
-        answers = converted.answer_pixels(image)
-        description.pattern_answer = answers[OUTPUT][0].tolist()
-        description.pattern_novelty = float(answers["novelty"][0]) if "novelty" in answers else None
-        content, name = described(model, file_format, description), f"{file_format} {precision}"
-        latency = latency_ms(lambda: converted.run_pixels(image))
-        measured = Measurement(name, len(content), latency, description.metrics[metric])
-        difference = float(np.abs(after.probabilities - before.probabilities).max())
-        return content, Comparison(metric, len(val), yardstick, measured, difference)
-
-    content, comparison = compared(first, method, precision)
-    if (file_format, precision) == ("onnx", "int8") and _loses_too_much(comparison, config):
-        _log.info(
-            "8-bit activations lose %.2f points, so they stay float32.", comparison.points_lost
-        )
-        second = _convert(graph, "onnx", WEIGHTS_ONLY, calibration)
-        content, comparison = compared(second, WEIGHTS_ONLY, WEIGHTS_ONLY)
-    network = NETWORKS.get(manifest.info.get("network", ""))
-    can_adapt = bool(network and network.simulates_int8 and not graph.has_ranges)
+            content, _, comparison = converter.convert("onnx", WEIGHTS_ONLY)
+    network = NETWORKS.get(original.info.get("network", ""))
+    can_adapt = bool(network and network.simulates_int8 and not converter.graph.has_ranges)
     _judge(comparison, config, _remedy(method, file_format, can_adapt))
     return content, comparison
 
@@ -142,12 +197,15 @@ def _novelty_drift(before: Scores, after: Scores, rate: float) -> float:
     return float(new / old) if np.isfinite(new) and new > 0 else 1.0
 
 
-def _convert(
+def convert_graph(
     graph: FrozenGraph,
     file_format: str,
     quantize: str | None,
     calibration: Callable[[], Iterator[np.ndarray]],
 ) -> bytes:
+    """Convert a graph to a bare file. `calibration` gives pixels, if `int8` needs any."""
+    if quantize == "int8" and graph.has_attention:
+        quantize = "dynamic"
     if quantize not in (None, "float16") and not graph.has_ranges:
         graph = with_rounded_kernels(graph)
     try:
@@ -169,8 +227,8 @@ def _convert(
         ) from error
 
 
-def _calibration_sample(examples: Sequence[Example], count: int) -> list[Example]:
-    """The classes take turns, so that a rare one's range of values is seen too."""
+def calibration_sample(examples: Sequence[Example], count: int) -> list[Example]:
+    """Pick images class by class in turn, so that a rare one's range of values is seen too."""
     by_labels = defaultdict(list)
     for example in random.Random(0).sample(list(examples), len(examples)):
         by_labels[example.labels].append(example)

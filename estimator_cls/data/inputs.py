@@ -47,6 +47,7 @@ def train_dataset(
     start_step: int = 0,
     stop_step: int = _ENDLESS,
     share: Callable[[int], slice] = slice,
+    teacher: np.ndarray | None = None,
 ) -> tf.data.Dataset:
     """Build the dataset of augmented training batches.
 
@@ -62,6 +63,7 @@ def train_dataset(
         start_step: The step of the first batch.
         stop_step: The step to stop before. By default the dataset is endless.
         share: Picks the rows to read, given a batch's length. By default it picks all.
+        teacher: A row of further targets for each example, which become the label `teacher`.
 
     Returns:
         A dataset of `({"image"}, {"targets", "weights"})`, all float32.
@@ -72,6 +74,7 @@ def train_dataset(
     rows = range(batch_size)[share(batch_size)]
     order = Order(examples, num_classes, config, batch_size, seed)
     all_weights = example_weights(examples, num_classes, config)
+    further = np.empty((len(examples), 0), np.float32) if teacher is None else teacher
 
     def augment(step: int, positions: list[int], decoded: list[np.ndarray]) -> list[np.ndarray]:
         dice = Random(f"{seed}/{step}" + (f"/{rows.start}" if rows.start else ""))
@@ -79,19 +82,25 @@ def train_dataset(
         for row, pixels in enumerate(decoded):
             images[row] = augment_image(pixels, spec, config.augment, dice)
         targets = targets_of([examples[at] for at in positions], num_classes)
-        weights = all_weights[positions]
+        # One array, so that MixUp and CutMix blend both.
+        targets, weights = np.hstack([targets, further[positions]]), all_weights[positions]
         if rows:
             mix_batch(images, targets, weights, config.augment, dice)
         return [images, targets, weights]
 
+    def as_element(images: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor) -> _Element:
+        features, labels = _as_element(images, targets[:, :num_classes], weights)
+        return features, labels | ({} if teacher is None else {"teacher": targets[:, num_classes:]})
+
     decoded = _DecodedImages(examples, spec, config, config.memory_cache_mb * 2**20)
+    width = num_classes + further.shape[1]
     batches = decoded.dataset(
         tf.data.Dataset.range(start_step, stop_step),
         lambda step: order.batches(step)[0, rows.start : rows.stop].tolist(),
         augment,
-        [[len(rows), spec.height, spec.width, 3], [len(rows), num_classes], [len(rows)]],
+        [[len(rows), spec.height, spec.width, 3], [len(rows), width], [len(rows)]],
     )
-    return _prefetched(_map(batches, _as_element), config)
+    return _prefetched(_map(batches, as_element), config)
 
 
 def eval_dataset(

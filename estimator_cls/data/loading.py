@@ -20,8 +20,9 @@ from estimator_cls.data.readers.label_tables import NOT_LISTED
 from estimator_cls.data.scan import scan
 from estimator_cls.data.scientific import choose_conversion
 from estimator_cls.data.sources import digest_of
-from estimator_cls.data.spec import LONGEST_SIDE
+from estimator_cls.data.spec import LONGEST_SIDE, Conversion
 from estimator_cls.data.splits import hold_out
+from estimator_cls.data.streaming import list_images
 from estimator_cls.errors import InputError, did_you_mean
 from estimator_cls.runs.folder import RunFolder
 
@@ -31,6 +32,7 @@ __all__ = [
     "leak_warnings",
     "load_data",
     "load_training_data",
+    "load_unlabelled",
     "read_indexes",
 ]
 
@@ -120,6 +122,22 @@ def load_training_data(
                     _log.warning("The class %r may be a misspelling.%s", name, hint)
     in_order = {name: splits[name] for name in SPLITS if name in splits}
     return dataclasses.replace(index, splits=in_order, skipped=skipped, val_drawn=drawn)
+
+
+def load_unlabelled(
+    config: DataConfig, cache_dir: Path | None, conversion: Conversion
+) -> Sequence[Example]:
+    """Read the usable images of `config.path`, and leave out any labels and splits."""
+    listing, path = list_images(config, cache_dir), data_path(config)
+    listing.entries[:] = [entry._replace(labels=None) for entry in listing.entries]
+    probes = scan((entry.source for entry in listing.entries), path.absolute(), config, cache_dir)
+    empty = DataIndex(data_name(path), (), False, {}, conversion=conversion)
+    index = _fill(empty, listing, probes, {}, config, keep_unlabelled=True)
+    if fault := data_fault(index, path, config, listing.remedy):
+        raise BadDataError(fault, index)
+    if bad := [item for item in index.skipped if item.bad]:
+        _log.warning("Skipped %s in %s%s", f"{len(bad):,}", path, _skipped_in_words(index))
+    return index.select("all")
 
 
 def _judged(

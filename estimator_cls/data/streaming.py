@@ -24,7 +24,7 @@ from estimator_cls.data.sources import read_encoded
 from estimator_cls.data.spec import Conversion
 from estimator_cls.errors import InputError
 
-__all__ = ["Item", "Pending", "listed", "of_images", "read_item"]
+__all__ = ["Item", "Pending", "list_images", "listed", "of_images", "read_item"]
 
 _log = logging.getLogger(__name__)
 
@@ -66,7 +66,8 @@ def of_images(images: Sequence[str | Path | bytes]) -> Iterator[Pending]:
             yield Entry(printable(str(image)), Source(str(Path(image).expanduser())), None)
 
 
-def _listing(config: DataConfig, cache_dir: Path | None) -> Listing:
+def list_images(config: DataConfig, cache_dir: Path | None) -> Listing:
+    """List the images of `config.path`, whether or not they have labels."""
     path = data_path(config)
     try:
         listing = read_listing(path, config, cache_dir)
@@ -81,7 +82,7 @@ def _listing(config: DataConfig, cache_dir: Path | None) -> Listing:
 
 
 def _in_order(config: DataConfig, split: str | None, cache_dir: Path | None) -> Iterator[Pending]:
-    listing = _listing(config, cache_dir)
+    listing = list_images(config, cache_dir)
     wanted = present = {entry.split for entry in listing.entries}
     if split and split.lower() != "all":
         if (name := split_named(split)) is None or name not in present:

@@ -24,9 +24,9 @@ from estimator_cls.runs.model_paths import StoredModel, find_checkpoint, find_mo
 if TYPE_CHECKING:
     from estimator_cls.models.saved_run import SavedRun
 
-__all__ = ["ExportResult", "export_model"]
+__all__ = ["SAVED_MODEL", "ExportResult", "check_versions_folder", "chosen_format", "export_model"]
 
-_SAVED_MODEL = "saved_model"
+SAVED_MODEL = "saved_model"
 
 
 @dataclass(frozen=True)
@@ -46,12 +46,12 @@ def export_model(
 ) -> ExportResult:
     """Write the model at `model_dir` in a format, by default into its run's `export` folder."""
     path = Path(model_dir).expanduser().absolute()
-    file_format = _chosen_format(file_format, output)
+    file_format = chosen_format(file_format, output)
     run = RunFolder.containing(path)
     merged = run_config(run, config) if run else config
     # What the run's own exporters were asked for must not quantise this file unasked.
     settings = merged.export.model_copy(update={"quantize": config.export.quantize})
-    if file_format == _SAVED_MODEL and settings.quantize:
+    if file_format == SAVED_MODEL and settings.quantize:
         raise InputError("A SavedModel is not quantised. Use --format tflite or --format onnx.")
     reading("the data", merged.data.path, merged.data.eval_path)
 
@@ -59,7 +59,7 @@ def export_model(
     own = run.read_config().decision if run else DecisionConfig()
     decision = own.changed_by(config.decision)
     moved = decision.model_dump() != own.model_dump()
-    rebuilt = whole_run and (file_format == _SAVED_MODEL or not RunFolder(path).newest_export())
+    rebuilt = whole_run and (file_format == SAVED_MODEL or not RunFolder(path).newest_export())
     rebuilt = rebuilt or moved  # Only a checkpoint has the answers that a threshold comes from.
     source = find_model(find_checkpoint(path)[1] if rebuilt else path)
     if source.kind == "edge_file" or source.kind == file_format:
@@ -70,12 +70,12 @@ def export_model(
     if output is None:
         if run is None:
             raise InputError(f"{path} is in no run folder. Say where to write with --output.")
-        ending = "" if file_format == _SAVED_MODEL else f".{file_format}"
+        ending = "" if file_format == SAVED_MODEL else f".{file_format}"
         precision = f"-{settings.quantize}" if settings.quantize else ""
         output = run.exports / f"step-{step}{precision}{ending}"
 
-    if file_format == _SAVED_MODEL:
-        _check_base(output)
+    if file_format == SAVED_MODEL:
+        check_versions_folder(output)
     else:
         require_packages(file_format, writing=True)
         index = training_data(source, config)
@@ -90,10 +90,10 @@ def export_model(
             if moved:
                 saved, fitted = saved.with_decision(decision, Path(folder))
                 metrics = {k: v for k, v in metrics.items() if k not in TARGET_METRICS} | fitted
-            base = output if file_format == _SAVED_MODEL else Path(folder, "versions")
+            base = output if file_format == SAVED_MODEL else Path(folder, "versions")
             export = _saved_model(saved, metrics, base, settings)
         targets = read_manifest(export).info.get("rate_targets", ())
-        if file_format == _SAVED_MODEL:
+        if file_format == SAVED_MODEL:
             return ExportResult(export, step, None, targets)
         from estimator_cls.exporters.convert_export import convert_export
 
@@ -107,20 +107,22 @@ def export_model(
     return ExportResult(output, step, comparison, targets)
 
 
-def _chosen_format(asked: str | None, output: Path | None) -> str:
-    known = (_SAVED_MODEL, *FORMATS)
-    implied = format_of(output) if output and format_of(output) in FORMATS else _SAVED_MODEL
+def chosen_format(asked: str | None, output: Path | None) -> str:
+    """Take the format that is asked for, or else the one that the output's ending implies."""
+    known = (SAVED_MODEL, *FORMATS)
+    implied = format_of(output) if output and format_of(output) in FORMATS else SAVED_MODEL
     if asked and asked not in known:
         hint = did_you_mean(asked, known)
         raise InputError(f"There is no format {asked!r}.{hint} Use one of {', '.join(known)}.")
     chosen = asked or implied
-    if output and (chosen != implied or (chosen != _SAVED_MODEL and output.is_dir())):
-        wanted = "a folder" if chosen == _SAVED_MODEL else f"a file that ends in .{chosen}"
+    if output and (chosen != implied or (chosen != SAVED_MODEL and output.is_dir())):
+        wanted = "a folder" if chosen == SAVED_MODEL else f"a file that ends in .{chosen}"
         raise InputError(f"--output {output}: the format {chosen} needs {wanted}.")
     return chosen
 
 
-def _check_base(output: Path) -> None:
+def check_versions_folder(output: Path) -> None:
+    """Refuse an output that cannot take a SavedModel as a new numbered version."""
     if output.is_file() or (output / "saved_model.pb").exists() or RunFolder(output).is_run:
         raise InputError(f"--output {output} must be a folder of numbered versions, or a new one.")
     output, run = output.absolute(), RunFolder.containing(output)

@@ -5,7 +5,7 @@ Importing matplotlib would take longer than all the rest of a report.
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -17,8 +17,9 @@ from estimator_cls.metrics.intervals import wilson_interval
 from estimator_cls.metrics.operating_points import TradeOff
 from estimator_cls.metrics.registry import is_share, metric_title
 from estimator_cls.runs.folder import HistoryRow
+from estimator_cls.runs.frontier import Candidate, Frontier
 
-__all__ = ["Chart", "learning_curves", "reliability_chart", "trade_off_chart"]
+__all__ = ["Chart", "frontier_charts", "learning_curves", "reliability_chart", "trade_off_chart"]
 
 _MOST_POINTS = 300
 _MOST_DOTS = 40
@@ -163,4 +164,44 @@ def trade_off_chart(curves: Mapping[str, TradeOff], threshold: float, by_precisi
         line = [*(points[at] for at in spread(len(points) - 1, _MOST_POINTS)), points[-1]]
         chosen = points[min(int(np.sum(thresholds > threshold)), len(points) - 1)]
         chart.series.append(Series(name, style, line, [(*chosen, 5)]))
+    return chart
+
+
+def frontier_charts(frontier: Frontier) -> list[Chart]:
+    """Chart the candidates' scores against their latency, and against their size."""
+    budget = frontier.budget
+    return [
+        _frontier_chart(frontier, "latency, ms", lambda own: own.latency_ms, budget.max_latency_ms),
+        _frontier_chart(frontier, "size, MB", lambda own: own.size_mb, budget.max_size_mb),
+    ]
+
+
+def _frontier_chart(
+    frontier: Frontier, title: str, cost: Callable[[Candidate], float], limit: float | None
+) -> Chart:
+    scored = sorted(
+        (own for own in (frontier.full, *frontier.candidates) if own.interval), key=cost
+    )
+    y = _value_axis([end for own in scored for end in own.interval or ()], percent=True)
+    costs = _value_axis([cost(own) for own in scored], percent=False)
+    chart = Chart(frontier.metric_title, title, x := costs._replace(start=50, end=470), y)
+
+    def series(name: str, style: str, members: Sequence[Candidate]) -> Series:
+        dots = [(x(cost(own)), y(own.score or 0), 4.0) for own in members]
+        ends = [(x(cost(own)), *own.interval) for own in members if own.interval]
+        return Series(
+            name, style, dots=dots, bars=[(at, y(low), y(high)) for at, low, high in ends]
+        )
+
+    best_so_far = itertools.accumulate((own.score or 0 for own in scored), max)
+    edge = [own for own, best in zip(scored, best_so_far, strict=True) if own.score == best]
+    others = [own for own in scored if own not in (frontier.full, frontier.chosen)]
+    chart.series = [
+        Series("frontier", "ideal", [(x(cost(own)), y(own.score or 0)) for own in edge]),
+        series("full model", "train_eval", [frontier.full]),
+        *([series("candidates", "val", others)] if others else []),
+        series("chosen", "best", [own for own in scored if own == frontier.chosen]),
+    ]
+    if limit and limit <= x.high:
+        chart.marks.append((x(limit), "budget", "stage"))
     return chart

@@ -12,6 +12,7 @@ from estimator_cls.config import Config
 from estimator_cls.insight.breakdown import class_rows, confident_mistakes, confusion_of
 from estimator_cls.insight.charts import Chart, learning_curves, reliability_chart, trade_off_chart
 from estimator_cls.insight.findings import Findings
+from estimator_cls.insight.frontier_section import frontier_html
 from estimator_cls.insight.pages import render
 from estimator_cls.metrics.calibration import confidence_cuts, reliability_bins
 from estimator_cls.metrics.decision import DecisionRule
@@ -19,6 +20,7 @@ from estimator_cls.metrics.intervals import wilson_interval
 from estimator_cls.metrics.operating_points import target_in_words, trade_off
 from estimator_cls.metrics.registry import METRICS, decision_metrics, is_share, metric_title
 from estimator_cls.runs.folder import RunFolder
+from estimator_cls.runs.frontier import Frontier
 from estimator_cls.runs.manifest import Manifest
 from estimator_cls.training.cautions import cautions
 from estimator_cls.training.stored_answers import SplitAnswers
@@ -69,7 +71,7 @@ class RunReport:
     def html(self) -> str:
         """Render the page."""
         index, info, step = self.findings.index, self.manifest.info, self.manifest.step
-        history = self.run.read_history()
+        history, frontier = self.run.read_history(), Frontier.read(self.run.frontier_file)
         split = next((name for name in _SPLIT_NAMES if name in self.answers), None)
         return render(
             "report",
@@ -87,6 +89,7 @@ class RunReport:
             cautions=list(cautions(index, self.answers, info)) if split else [],
             targets=self._targets(),
             folds=self._folds(),
+            frontier=frontier_html(frontier) if frontier and frontier.step == step else "",
             config_text=self.run.config_file.read_text("utf-8"),
         )
 

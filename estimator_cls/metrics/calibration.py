@@ -17,6 +17,7 @@ __all__ = [
     "confidence_cuts",
     "fit_temperature",
     "reliability_bins",
+    "to_logits",
     "to_probabilities",
 ]
 
@@ -42,6 +43,13 @@ class Cut(NamedTuple):
     threshold: float
     right: int
     kept: int
+
+
+def to_logits(probabilities: np.ndarray, multi_label: bool) -> np.ndarray:
+    """Undo `to_probabilities`. Where float32 has rounded to 0 or 1, the logit stays finite."""
+    limits = np.finfo(np.float32)
+    given = np.clip(probabilities, limits.tiny, 1 - limits.epsneg, dtype=np.float64)
+    return np.asarray(special.logit(given) if multi_label else np.log(given))
 
 
 def to_probabilities(logits: np.ndarray, multi_label: bool) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from scipy import special
 
-from estimator_cls.metrics.calibration import fit_temperature, to_probabilities
+from estimator_cls.metrics.calibration import fit_temperature, to_logits, to_probabilities
 from estimator_cls.metrics.operating_points import RateTarget, choose_point
 from estimator_cls.runs.manifest import ModelInfo
 
@@ -119,9 +119,7 @@ class DecisionRule:
 
     def uncalibrated(self, probabilities: np.ndarray) -> np.ndarray:
         """What calibrated probabilities were before the temperature."""
-        given = np.asarray(probabilities, np.float64)
-        with np.errstate(divide="ignore"):
-            logits = special.logit(given) if self.multi_label else np.log(given)
+        logits = to_logits(probabilities, self.multi_label)
         return to_probabilities(logits * self.temperature, self.multi_label)
 
 

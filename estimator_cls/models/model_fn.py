@@ -56,8 +56,9 @@ def model_fn(
 
     `features` has `image`, the pixels, or `activations`, the cached output of the stage's frozen
     blocks. `labels` has 0/1 `targets` and each example's `weights`. For examples that the head has
-    learnt from, it may have the `held_out_logits` that EVAL is to score. `params.model` is a
-    `ModelSpec`. While training, `params.stage` is a `HeadStage` or a `TuneStage`, and
+    learnt from, it may have the `held_out_logits` that EVAL is to score, and for a student, the
+    `teacher`'s targets. `params.model` is a `ModelSpec`.
+    While training, `params.stage` is a `HeadStage` or a `TuneStage`, and
     `params.fresh` says that there is no checkpoint yet. Any `params.layers` are predicted too, as
     `layer/<name>`. A quantisation-aware run's EVAL simulates int8.
     """

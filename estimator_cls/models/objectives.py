@@ -10,7 +10,7 @@ from estimator_cls.estimator.contract import GatheredMetric, ModeKeys
 from estimator_cls.metrics.registry import METRICS
 from estimator_cls.plugins import call_plugin
 
-__all__ = ["objective", "objective_metric_names", "smoothed"]
+__all__ = ["cross_entropy", "objective", "objective_metric_names", "smoothed"]
 
 _TAKEN = {"loss", *METRICS, "global_step", "step", "split"}
 
@@ -21,7 +21,8 @@ def smoothed(targets: tf.Tensor, share: float, multi_label: bool) -> tf.Tensor:
     return targets * (1 - share) + share / outcomes if share else targets
 
 
-def _cross_entropy(logits: tf.Tensor, targets: tf.Tensor, multi_label: bool) -> tf.Tensor:
+def cross_entropy(logits: tf.Tensor, targets: tf.Tensor, multi_label: bool) -> tf.Tensor:
+    """Trace each example's loss against targets that may be soft."""
     if multi_label:
         return tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(targets, logits), axis=1)
     return -tf.reduce_sum(targets * tf.nn.log_softmax(logits), axis=1)
@@ -32,7 +33,7 @@ def objective(
 ) -> tuple[tf.Tensor, dict[str, tf.Tensor | GatheredMetric]]:
     """Trace each example's loss, or their mean, and any metrics by name."""
     if not (reference := plugins.objective):
-        return _cross_entropy(logits, targets, multi_label), {}
+        return cross_entropy(logits, targets, multi_label), {}
     offered = {"logits": logits, "targets": targets, "mode": mode, "multi_label": multi_label}
     given = call_plugin(reference, plugins.options, **offered)
     loss, metrics = given if isinstance(given, tuple) and len(given) == 2 else (given, {})

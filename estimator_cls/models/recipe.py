@@ -164,3 +164,5 @@ class TuneStage(StageSchedule):
     average_decay: float | None
     average_warmup: bool
     quant_delay: int
+    # Above 0, the batches carry a teacher's answers.
+    teacher_weight: float = 0.0

@@ -12,6 +12,7 @@ from estimator_cls.estimator.contract import EstimatorSpec, ModeKeys
 from estimator_cls.estimator.store import get_global_step, get_or_create, get_stage_steps
 from estimator_cls.models.averages import average_decay
 from estimator_cls.models.classifier import Classifier
+from estimator_cls.models.distillation import distillation_losses
 from estimator_cls.models.heads import AuxiliaryHead
 from estimator_cls.models.objectives import objective, smoothed
 from estimator_cls.models.optimizers import build_optimizer, l2_coefficient
@@ -129,6 +130,12 @@ def tune(
         auxiliary, _ = _loss(head(inner[tapped]), labels, model, stage.label_smoothing)
         terms["auxiliary_loss"] = stage.auxiliary_weight * auxiliary
         factors += [(variable, 1.0) for variable in head.trainable_variables]
+    if stage.teacher_weight:
+        embeddings = classifier.head.embedding(features)
+        losses, own = distillation_losses(logits, embeddings, labels["teacher"], model.multi_label)
+        for name, values in losses.items():
+            terms[name] = stage.teacher_weight * tf.reduce_mean(values * labels["weights"])
+        factors += [(variable, 1.0) for variable in own]
     variables = [variable for variable, _ in factors]
     penalties = [
         tf.cast(loss, tf.float32) for block in classifier.blocks[depth:] for loss in block.losses

@@ -12,6 +12,7 @@ from estimator_cls.config.warm_start import WarmStartConfig
 from estimator_cls.errors import InputError
 from estimator_cls.models.averages import MovingAverages
 from estimator_cls.models.classifier import Classifier
+from estimator_cls.models.networks.dinov2 import correct_positions
 from estimator_cls.models.weight_files import Weights, read_weights
 
 __all__ = ["warm_start", "warm_start_averages"]
@@ -110,6 +111,8 @@ def warm_start(
     for name, there in restored.items():
         weights[name].assign(values[there])
     classifier.head.restored = "head/kernel" in restored
+    if any(m.why_skipped.startswith("shape") and "interpolated_pos" in m.name for m in matches):
+        correct_positions(classifier.blocks[0])  # DINOv2's, for another image size.
     origin = f"{'the moving averages of ' if averaged and source.averages else ''}{settings.path}"
     counts = f"{len(restored)} of {len(matches)} variables"
     _log.info("Warm start: restored %s from %s.\n%s", counts, origin, _table(matches))

@@ -11,7 +11,7 @@ from estimator_cls.errors import RunError
 
 __all__ = ["Comparison", "Measurement", "RefusedError", "latency_ms", "size_bytes"]
 
-_TIMED_CALLS, _TIMED_SECONDS = 20, 2.0
+_TIMED_CALLS, _TIMED_SECONDS = 100, 1.5
 
 
 def latency_ms(call: Callable[[], object]) -> float:

@@ -1,5 +1,6 @@
 """Predictors for exported models, each in the runtime that serves it."""
 
+import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -7,9 +8,11 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from estimator_cls.config.data import DataConfig
+from estimator_cls.data.pictures import pattern
 from estimator_cls.data.scan import worker_count
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.receiver import DEFAULT_SIGNATURE
+from estimator_cls.predictors.comparison import latency_ms
 from estimator_cls.predictors.interface import INSPECTED, Answers, Predictor
 from estimator_cls.predictors.status import ServingError, StatusCode
 from estimator_cls.runs.edge_files import INPUT, OUTPUT, Description, format_of, read_description
@@ -62,6 +65,16 @@ class SavedModelPredictor(Predictor):
                 answers |= {ours: given[theirs] for ours, theirs in names.items()}
         return answers
 
+    def latency_ms(self) -> float:
+        """Time one image that has the model's size already."""
+        image = _one_image(self)
+        return latency_ms(lambda: self.model.run("pixels", {INPUT: image}, [OUTPUT]))
+
+    def inspect(self, files: Sequence[bytes]) -> Answers:
+        """Compute just the `logits` and the `embedding`."""
+        batch = dict.fromkeys(self.model.signature("inspect").inputs, np.array(files, "O"))
+        return self.model.run("inspect", batch, list(INSPECTED.values()))
+
     def close(self) -> None:
         """Close the session."""
         self.model.close()
@@ -80,6 +93,11 @@ class EdgePredictor(Predictor):
         """Compute just the probabilities, for images that have the model's size already."""
         return self.answer_pixels(pixels)[OUTPUT]
 
+    def latency_ms(self) -> float:
+        """Time one image that has the model's size already."""
+        image = _one_image(self)
+        return latency_ms(lambda: self.run_pixels(image))
+
     @classmethod
     def open(cls, path: Path) -> Self:
         """Load a file that `export` wrote."""
@@ -89,10 +107,18 @@ class EdgePredictor(Predictor):
             raise InputError(f"{path}: {error} Copy or export the file again.") from error
 
     def _answer(self, files: Sequence[bytes]) -> Answers:
-        answers = self.answer_pixels(self.pixels(files))
+        return self.decide(self.pixels(files))
+
+    def decide(self, pixels: np.ndarray) -> Answers:
+        """Answer images that have the model's size, with any decision that the file leaves out."""
+        answers = self.answer_pixels(pixels)
         if self.rule.multi_label and "predicted" not in answers:
             answers["predicted"] = self.rule.predicted(answers["probabilities"])
         return answers
+
+
+def _one_image(predictor: Predictor) -> np.ndarray:
+    return pattern(predictor.spec.height, predictor.spec.width)[None].astype(np.float32)
 
 
 def _load_runner(model: bytes, file_format: str) -> Runner:
@@ -103,11 +129,15 @@ def _load_runner(model: bytes, file_format: str) -> Runner:
     except Exception as error:  # ONNX Runtime's errors have no narrower base class.
         raise ServingError(StatusCode.DATA_LOSS, f"{name} cannot load it: {error}") from error
 
+    # A LiteRT interpreter has one set of tensors, and either runtime uses every core.
+    lock = threading.Lock()
+
     def guarded(pixels: np.ndarray) -> Answers:
         try:
             # One at a time, as on a device. Dynamic quantisation in ONNX takes its ranges from the
             # whole batch, so an image's answer would otherwise depend on its neighbours.
-            rows = [run(image[None]) for image in np.asarray(pixels, np.float32)]
+            with lock:
+                rows = [run(image[None]) for image in np.asarray(pixels, np.float32)]
             return {output: np.concatenate([row[output] for row in rows]) for output in rows[0]}
         except Exception as error:
             raise ServingError(StatusCode.INTERNAL, f"{name} cannot run it: {error}") from error

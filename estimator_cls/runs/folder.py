@@ -90,12 +90,15 @@ class RunFolder:
         self.comparison_file = path / "compare.html"
         self.answers_file = path / "answers.npz"
         self.tensorboard = path / "tensorboard"
+        self.shrink_folder = path / "shrink"
+        self.frontier_file = self.shrink_folder / "frontier.json"
         self.model_files = path / "model_files"
         self.examples_file = self.model_files / "examples.json"
         self.split_file = self.model_files / "split.json"
         self.trained_on_file = self.model_files / "trained_on.json"
         self.network_file = self.model_files / "network.json"
         self.packages_file = self.model_files / "packages.txt"
+        self.teacher_file = self.model_files / "teacher.npz"
         self.checksums_file = self.model_files / "checksums.json"
         # What other commands read or must leave alone. The pages and curves they may write.
         self.parts = (

@@ -13,7 +13,14 @@ from estimator_cls.runs.edge_files import FORMATS, format_of, read_description
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import Manifest, read_labels, read_manifest
 
-__all__ = ["StoredModel", "find_checkpoint", "find_export", "find_model"]
+__all__ = [
+    "StoredModel",
+    "edge_file_in",
+    "find_checkpoint",
+    "find_export",
+    "find_model",
+    "find_servable",
+]
 
 
 class StoredModel(NamedTuple):
@@ -72,9 +79,8 @@ def _model_at(path: Path) -> StoredModel:
     if (path / "saved_model.pb").exists():
         return StoredModel("saved_model", path, run)
     version = RunFolder(path).newest_export() or latest_version(path) or path
-    files = [file for name in FORMATS if (file := version / f"model.{name}").is_file()]
-    if files and not (version / "saved_model.pb").exists():
-        return StoredModel("edge_file", files[0], run)
+    if file := edge_file_in(version):
+        return StoredModel("edge_file", file, run)
     if version == path and run and run.path == path.absolute():
         raise InputError(
             f"{path} has no export yet. Let its training go on, or give `export`, `evaluate` or "
@@ -86,6 +92,22 @@ def _model_at(path: Path) -> StoredModel:
             "a folder of numbered versions, or one version."
         )
     return StoredModel("saved_model", version, run)
+
+
+def edge_file_in(version: Path) -> Path | None:
+    """Find the TFLite or ONNX file that a version is, or that it holds in place of a SavedModel."""
+    if (version / "saved_model.pb").exists():
+        return None
+    files = (version, *(version / f"model.{name}" for name in FORMATS))
+    return next((file for file in files if format_of(file) in FORMATS and file.is_file()), None)
+
+
+def find_servable(given: str | Path) -> Path:
+    """Find the version's folder, or the lone file, that a server is to load for a path."""
+    if (model := find_model(given)).kind == "checkpoint":
+        raise InputError(f"{given} is a checkpoint. Give its run folder, or `export` it.")
+    in_folder = model.kind == "edge_file" and Path(given).expanduser().is_dir()
+    return model.path.parent if in_folder else model.path
 
 
 def find_export(given: str | Path) -> Path:

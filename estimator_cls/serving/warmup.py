@@ -10,7 +10,7 @@ from google.protobuf import message
 from tensorflow_serving.apis import prediction_log_pb2
 
 from estimator_cls import atomic
-from estimator_cls.predictors.graph_model import GraphModel
+from estimator_cls.predictors.served_model import ServedModel
 from estimator_cls.predictors.status import ServingError, StatusCode, invalid
 from estimator_cls.serving.answers import Tensors
 from estimator_cls.serving.example_api import Method, call_with_examples, serialized_examples
@@ -54,7 +54,7 @@ def read_warmup(export_dir: str | Path) -> list[prediction_log_pb2.PredictionLog
     return logs
 
 
-def replay_warmup(model: GraphModel, export_dir: str | Path) -> int:
+def replay_warmup(model: ServedModel, export_dir: str | Path) -> int:
     """Run every record and return their count. Raises `ServingError` where the load would fail."""
     logs = read_warmup(export_dir)
     for number, log in enumerate(logs, start=1):
@@ -65,7 +65,7 @@ def replay_warmup(model: GraphModel, export_dir: str | Path) -> int:
     return len(logs)
 
 
-def _replay(model: GraphModel, log: prediction_log_pb2.PredictionLog) -> None:
+def _replay(model: ServedModel, log: prediction_log_pb2.PredictionLog) -> None:
     kind = log.WhichOneof("log_type")
     if kind not in ("predict_log", "classify_log", "regress_log", "multi_inference_log"):
         raise ServingError(StatusCode.UNIMPLEMENTED, f"Unsupported log_type for warmup: {kind}")

@@ -1,6 +1,5 @@
 """Scores the run's recipe on every training and validation image, each from a fit without it."""
 
-import contextlib
 import dataclasses
 import logging
 import tempfile
@@ -25,6 +24,7 @@ from estimator_cls.models.ridge import Labels, Ridge, standardisation
 from estimator_cls.runs.folder import CrossValidation, RunFolder
 from estimator_cls.runs.manifest import read_manifest
 from estimator_cls.runs.model_paths import find_export
+from estimator_cls.terminal import quietly
 from estimator_cls.training.estimator_specs import run_estimator
 from estimator_cls.training.evidence import labels_of
 from estimator_cls.training.input_fns import InputFns
@@ -55,16 +55,6 @@ def _solved(
         yield Scores(rule.probabilities(logits[held]), targets[held], rule, plan.model.ap_method)
 
 
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """Keep a fold's evaluations and exports, which nobody can use, out of the log."""
-    logging.disable(logging.INFO)
-    try:
-        yield
-    finally:
-        logging.disable(logging.NOTSET)
-
-
 def _trained(
     plan: Plan, index: DataIndex, pool: Sequence[Example], groups: np.ndarray, folds: np.ndarray
 ) -> Iterator[Scores]:
@@ -81,7 +71,8 @@ def _trained(
         train, val = hold_out(rest, config.data.val_fraction, config.train.seed)
         own = dataclasses.replace(index, splits={"train": train, "val": val, "test": test})
         own_plan = dataclasses.replace(plan, config=config, stages=plan_stages(config, len(train)))
-        with tempfile.TemporaryDirectory(prefix="estimator-cls-") as folder, _quietly():
+        # Nobody can use a fold's evaluations and exports, so they stay out of the log.
+        with tempfile.TemporaryDirectory(prefix="estimator-cls-") as folder, quietly(logging.INFO):
             run_estimator(own_plan, own, run := RunFolder(Path(folder)), (), time.monotonic())
             scores = read_split_answers(run, read_manifest(find_export(folder)), own)["test"].scores
         yield scores

@@ -37,7 +37,9 @@ def is_demo(config: Config) -> bool:
 
 
 def run_name(config: Config) -> str:
-    """The default name of the run folder, which follows the data's."""
+    """The default name of the run folder, which follows the teacher's or the data's."""
+    if teacher := config.train.teacher:
+        return f"{(RunFolder.containing(teacher) or RunFolder(teacher)).path.name}-student"
     if config.data.path:
         return data_name(config.data.path)
     return (config.plugins.input or "demo").rpartition(":")[2]
@@ -60,7 +62,8 @@ def load_index(config: Config, run: RunFolder | None = None) -> DataIndex:
     if run and run.started:
         as_in = run if run.split_file.exists() else None
     else:
-        as_in = previous_run(config)
+        teacher = config.train.teacher
+        as_in = previous_run(config) or (RunFolder.containing(teacher) if teacher else None)
     cache_dir = config.project.cache_dir
     if config.plugins.input:
         with plugin_errors(InputError):

@@ -1,6 +1,7 @@
 """Turns a `Plan` into an `Estimator` and its specs, and runs them."""
 
 import contextlib
+import functools
 import logging
 import os
 import re
@@ -14,7 +15,7 @@ import tensorflow as tf
 from estimator_cls import hooks
 from estimator_cls.config import TrainConfig
 from estimator_cls.data.failures import naming_bad_images
-from estimator_cls.data.index import DataIndex
+from estimator_cls.data.index import DataIndex, Example
 from estimator_cls.data.sheet import preview_pairs, write_tensorboard_pairs
 from estimator_cls.errors import InputError, RunError
 from estimator_cls.estimator.callbacks import Metrics, SessionRunContext, SessionRunHook
@@ -32,6 +33,7 @@ from estimator_cls.training.export_setup import build_exporters
 from estimator_cls.training.input_fns import InputFns
 from estimator_cls.training.plan import Plan
 from estimator_cls.training.results import collect_results
+from estimator_cls.training.teaching import taught_examples
 
 __all__ = ["explaining_failures", "run_estimator"]
 
@@ -121,12 +123,18 @@ def run_estimator(
     extra: Sequence[SessionRunHook],
     started_at: float,
     blocks: Sequence[keras.Layer] = (),
+    unlabelled: Sequence[Example] = (),
+    scores_test: bool = True,
 ) -> Summary:
     """Call `train_and_evaluate` on the plan, and gather the results, which a worker lacks.
 
     The `extra` hooks run after the built-in ones. `blocks` are the network's, if they are loaded.
     """
-    train, inputs = plan.config.train, InputFns(plan, index, blocks)
+    train, taught = (
+        plan.config.train,
+        functools.partial(taught_examples, plan, index, unlabelled, run),
+    )
+    inputs = InputFns(plan, index, blocks, taught if train.teacher else None)
     stages = [
         Stage(
             stage.name,
@@ -154,12 +162,12 @@ def run_estimator(
         other_inputs={"train_eval": inputs.train_eval} if train.eval_train_examples else {},
     )
     with contextlib.closing(verifier):
-        bad_images = naming_bad_images(index.select("all"), plan.model.image)
+        bad_images = naming_bad_images([*index.select("all"), *unlabelled], plan.model.image)
         with plugin_errors(), explaining_failures(train, run), bad_images:
             train_and_evaluate(_estimator(plan, run), train_spec, eval_spec)
         task = current_group().task
         reports = task.is_chief or task.is_evaluator
-        return collect_results(run, index, verifier) if reports else Summary()
+        return collect_results(run, index, verifier, scores_test) if reports else Summary()
 
 
 @contextlib.contextmanager

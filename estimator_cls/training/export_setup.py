@@ -19,6 +19,9 @@ from estimator_cls.exporters.image_signatures import image_receivers
 from estimator_cls.exporters.latest import FinalExporter, LatestExporter
 from estimator_cls.exporters.saved_model import SavedModelExporter
 from estimator_cls.exporters.verification import Verifier
+from estimator_cls.models.classifier import Classifier
+from estimator_cls.models.decisions import DecisionVariables
+from estimator_cls.models.novelty_variables import NoveltyVariables
 from estimator_cls.models.recipe import ModelSpec
 from estimator_cls.models.saved_run import SavedRun, model_info, open_run
 from estimator_cls.plugins import build_plugin
@@ -26,7 +29,7 @@ from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import TRAINED_ON_FILE, ModelInfo
 from estimator_cls.training.plan import Plan
 
-__all__ = ["build_exporters", "checkpoint_exporter", "simulated_graph"]
+__all__ = ["answers_graph", "build_exporters", "checkpoint_exporter", "simulated_graph"]
 
 _CHECKED_IMAGES = 3
 _SAVED_MODELS = {"final": FinalExporter, "latest": LatestExporter}
@@ -56,16 +59,26 @@ def checkpoint_exporter(run: SavedRun, export: ExportConfig) -> SavedModelExport
     return LatestExporter("step", _receiver_fn(run.model, export, ()), **options)
 
 
+def answers_graph(
+    model: ModelSpec,
+    classifier: Classifier,
+    decisions: DecisionVariables,
+    novelty: NoveltyVariables | None,
+) -> FrozenGraph:
+    """Freeze a classifier's live objects into the graph that a converted file has."""
+
+    def answers(images: tf.Tensor) -> dict[str, tf.Tensor]:
+        outputs = classifier.head.outputs(classifier.run(images, 0, classifier.full_depth))
+        decided = decisions.answers(outputs["logits"])
+        return decided | (novelty.answers(outputs["embedding"]) if novelty else {})
+
+    return freeze(answers, *model.image_size, bool(model.rate_targets))
+
+
 def simulated_graph(run: SavedRun) -> FrozenGraph:
     """Freeze a quantisation-aware checkpoint, with its learnt ranges."""
-    with run.restored(int8=True) as (classifier, decisions, novelty):
-
-        def answers(images: tf.Tensor) -> dict[str, tf.Tensor]:
-            outputs = classifier.head.outputs(classifier.run(images, 0, classifier.full_depth))
-            decided = decisions.answers(outputs["logits"])
-            return decided | (novelty.answers(outputs["embedding"]) if novelty else {})
-
-        return freeze(answers, *run.model.image_size, bool(run.model.rate_targets))
+    with run.restored(int8=True) as objects:
+        return answers_graph(run.model, *objects)
 
 
 def build_exporters(

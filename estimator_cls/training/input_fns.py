@@ -25,8 +25,10 @@ from estimator_cls.models.novelty_variables import FITTED_IMAGES, NoveltyVariabl
 from estimator_cls.models.parts import get_classifier, get_decisions, get_novelty
 from estimator_cls.models.recipe import HeadStage, RidgeStage, StageSchedule, TuneStage
 from estimator_cls.models.train_mode import auxiliary_layer
+from estimator_cls.runs.folder import RunFolder
 from estimator_cls.training.evidence import labels_of
 from estimator_cls.training.plan import Plan
+from estimator_cls.training.teaching import Taught
 
 __all__ = ["InputFns"]
 
@@ -45,11 +47,18 @@ def _share(context: _Context) -> Callable[[int], slice]:
 class InputFns:
     """A plan's inputs. Each reads just this worker's share of the batches of `params.stage`.
 
-    `blocks` are the network's, if the run has loaded them in order to measure.
+    `blocks` are the network's, if the run has loaded them in order to measure. A student trains
+    on what `taught` gives.
     """
 
-    def __init__(self, plan: Plan, index: DataIndex, blocks: Sequence[keras.Layer] = ()) -> None:
-        self._blocks = blocks
+    def __init__(
+        self,
+        plan: Plan,
+        index: DataIndex,
+        blocks: Sequence[keras.Layer] = (),
+        taught: Callable[[], Taught] | None = None,
+    ) -> None:
+        self._blocks, self._taught = blocks, taught and functools.cache(taught)
         self._plan, self._model, self._data = plan, plan.model, plan.config.data
         self._project, self._seed = plan.config.project, plan.config.train.seed
         self._memory = plan.config.train.feature_memory_mb * 2**20
@@ -57,6 +66,9 @@ class InputFns:
         self._classes = len(index.class_names)
         self._extractor: Extractor | None = None
         self._held_out_logits: np.ndarray | None = None
+        # An earlier run may have been tuned on them, and then they look better than new ones will.
+        start = plan.model.warm_start.path
+        self._blocks_know_training_images = bool(start and RunFolder.containing(start))
         # Float32 gives the export's own numbers. Images that the head learns from have none.
         learnt = plan.model.learns_validation
         self.validation_precision = plan.stages[-1].precision if learnt else "float32"
@@ -77,7 +89,9 @@ class InputFns:
             "start_step": start_step,
         }
         if not (depth := self._cached_depth(classifier, stage)):
-            return train_dataset(self._train, spec=self._model.image, share=share, **order)
+            examples, teacher = self._taught() if self._taught else (self._train, None)
+            image = self._model.image
+            return train_dataset(examples, spec=image, share=share, teacher=teacher, **order)
         views = [self._rows(classifier, "train", depth, v) for v in range(1 + stage.cached_views)]
         self._rows(classifier, "val", depth)  # Now, rather than in the middle of the steps.
         size = len(self._train) * classifier.bytes_at(depth)
@@ -122,6 +136,8 @@ class InputFns:
     def _fit_novelty(self, classifier: Classifier, novelty: NoveltyVariables) -> None:
         count = len(self._train)
         chosen = spread(count + len(self._val), FITTED_IMAGES)
+        if self._blocks_know_training_images:
+            chosen = count + spread(len(self._val), FITTED_IMAGES)
         parts = {"train": chosen[chosen < count], "val": chosen[chosen >= count] - count}
         embeddings = np.concatenate([self.embeddings(classifier, *part) for part in parts.items()])
         examples = [*self._train, *self._val]
@@ -139,7 +155,8 @@ class InputFns:
         groups = near_groups(head.embedding(features), labels.targets, labels.groups)
         labels = dataclasses.replace(labels, groups=groups)
         held_out, count = head.solve(features, labels, stage.penalties[0]), len(self._train)
-        get_decisions(self._model).keep_training_answers(held_out[:count], labels.targets[:count])
+        kept = slice(0 if self._blocks_know_training_images else count)
+        get_decisions(self._model).keep_training_answers(held_out[kept], labels.targets[kept])
         if (group := current_group()).size > 1:  # Unlike CPUs would round differently.
             own = [variable.numpy() for variable in head.weights]
             for variable, value in zip(head.weights, group.gather_arrays(own)[0], strict=True):
@@ -188,6 +205,8 @@ class InputFns:
         """The depth that is cached. It is 0 if nothing is frozen, or if that would not fit."""
         if self._model.simulates_int8:
             return 0  # Frozen blocks are rounded too, under ranges that keep changing.
+        if self._taught:
+            return 0
         depth = classifier.frozen_depth(stage)
         rows = (1 + stage.cached_views) * len(self._train) + len(self._val)
         too_large = rows * classifier.bytes_at(depth) > self._project.cache_size_gb * 2**30

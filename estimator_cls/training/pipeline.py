@@ -1,6 +1,7 @@
 """One training command, from its config to its summary."""
 
 import contextlib
+import dataclasses
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -26,7 +27,7 @@ from estimator_cls.models.recipe import RidgeStage
 from estimator_cls.outputs import reading, writing
 from estimator_cls.plugins import load_plugin, plugin_errors
 from estimator_cls.runs.folder import RunFolder, Summary
-from estimator_cls.training import cluster_checks, completion, resume
+from estimator_cls.training import cluster_checks, completion, resume, students
 from estimator_cls.training.data_source import is_demo, load_index, run_name
 from estimator_cls.training.plan import Plan, total_steps
 from estimator_cls.training.plan_builder import PlanBuilder, needs_convolutions
@@ -47,13 +48,20 @@ _Blocks: TypeAlias = Sequence["keras.Layer"]
 
 
 def train_run(
-    config: Config, hooks: Sequence[SessionRunHook], on_finished: _OnFinished
+    config: Config,
+    hooks: Sequence[SessionRunHook],
+    on_finished: _OnFinished,
+    trial_data: DataIndex | None = None,
 ) -> tuple[Path, Summary]:
-    """Start or resume the run that `config` describes, and return its folder and its summary."""
+    """Start or resume the run that `config` describes, and return its folder and its summary.
+
+    A run that is one trial among several is given `trial_data`, and leaves its test split unscored.
+    """
     started_at = time.monotonic()
     run = RunFolder(config.project.model_dir or Path("runs") / run_name(config))
+    config = students.with_teachers_task(config, run)
     with writing(run.path):
-        reading("the data", config.data.path, config.data.eval_path)
+        reading("the data", config.data.path, config.data.eval_path, config.train.unlabelled)
     if (previous := config.train.previous_run) and previous.resolve() == run.path.resolve():
         raise InputError(f"--previous {previous} is this run's own folder. Give a new --model_dir.")
     task = task_from_environment()
@@ -78,12 +86,15 @@ def train_run(
             start_tensorflow(config.session, cluster=True)  # Before a plug-in can import it.
             for reference in references:
                 load_plugin(reference)
-        index = resume.resumed_data(run, _load_index(config, run, task.is_chief))
+        index = resume.resumed_data(run, trial_data or _load_index(config, run, task.is_chief))
         lacks = completion.lacking(run, config) if resume.has_ended(run) else []
         if not lacks and resume.is_finished(run, config, len(index.splits["train"]), changes):
             return run.path, _finished_before(run, changes)
 
-        stats = dataset_stats(index)
+        if config.train.teacher and not run.started:
+            students.check_teacher(config.train.teacher, index)
+        unlabelled = students.unlabelled_images(config, index)
+        stats = dataclasses.replace(dataset_stats(index), unlabelled_count=len(unlabelled))
         if not references:
             convolutions = needs_convolutions(config, stats)
             start_tensorflow(config.session, convolutions=convolutions, cluster=True)
@@ -106,7 +117,7 @@ def train_run(
                 with _before_first_checkpoint(plan, run):
                     evidence = (found := measure(plan, index)).evidence
                     measured = PlanBuilder(config, stats, devices, run, evidence).build()
-                    regrouped = with_shots_together(measured, index, found)
+                    regrouped = index if trial_data else with_shots_together(measured, index, found)
                 if regrouped is not index:
                     counts = dataset_stats(regrouped)
                     measured = PlanBuilder(config, counts, devices, run, evidence).build()
@@ -115,7 +126,7 @@ def train_run(
             if not task.is_chief:
                 _log.info("This is %s %d; the chief reports the progress.", task.kind, task.index)
                 plan, index, blocks = decided()
-                results = run_estimator(plan, index, run, hooks, started_at, blocks)
+                results = run_estimator(plan, index, run, hooks, started_at, blocks, unlabelled)
                 if task.is_evaluator:
                     return run.path, run.new_summary(index.splits, results)
                 return run.path, group.from_chief(Summary())
@@ -131,7 +142,9 @@ def train_run(
                 if changes or not lacks:
                     _announce(plan, run, changes)
                 resume.begin_run(run, plan, index)
-                results = run_estimator(plan, index, run, hooks, started_at, blocks)
+                results = run_estimator(
+                    plan, index, run, hooks, started_at, blocks, unlabelled, not trial_data
+                )
                 if plan.config.train.folds:
                     from estimator_cls.training.cross_validation import cross_validate
 
@@ -231,6 +244,7 @@ def _announce(plan: Plan, run: RunFolder, changes: Mapping[str, str]) -> None:
         "the WILDCAT head": model.settings.head == "wildcat",
         f"the optimizer {train.optimizer.name}": train.optimizer.name,
         f"the {train.schedule.name} schedule": train.schedule.name,
+        f"the teacher {train.teacher}": train.teacher,
         "moving averages": model.keeps_averages,
         "an auxiliary head": model.settings.auxiliary_layer,
         f"int8 simulated from step {train.quant_delay}": train.quant,

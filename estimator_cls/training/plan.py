@@ -74,6 +74,8 @@ def fitted_by_hand(config: Config) -> bool:
 def stage_names(config: Config) -> tuple[str, ...]:
     """The stages that `train.trainable` stands for."""
     trainable = config.train.trainable
+    if config.train.teacher:
+        return ("tune",)
     if trainable == ("head",):
         return ("tune",) if tuned_by_hand(config) else ("head",)
     # A head is not worth fitting on random features.
@@ -124,6 +126,7 @@ def plan_stages(config: Config, count: int) -> tuple[HeadStage | TuneStage, ...]
         average_decay=train.moving_average_decay,
         average_warmup=train.moving_average_warmup,
         quant_delay=train.quant_delay,
+        teacher_weight=train.teacher_weight if train.teacher else 0.0,
     )
     return tuple(head if name == "head" else tune for name in names)
 

@@ -28,6 +28,8 @@ from estimator_cls.models.networks.catalogue import Network, cannot_simulate, ha
 from estimator_cls.models.networks.lookup import network_of
 from estimator_cls.models.recipe import ModelSpec, Readout
 from estimator_cls.runs.folder import RunFolder
+from estimator_cls.runs.manifest import read_manifest
+from estimator_cls.runs.model_paths import find_export
 from estimator_cls.training.data_source import previous_run
 from estimator_cls.training.evidence import Evidence
 from estimator_cls.training.plan import (
@@ -62,7 +64,13 @@ def _learns_from_scratch(config: Config, data: DatasetStats) -> bool:
 
 def needs_convolutions(config: Config, data: DatasetStats) -> bool:
     """Whether the plan's network may have any. It must be known before TensorFlow starts."""
-    if config.model.network or config.plugins.architecture or config.train.warm_start.path:
+    train = config.train
+    if (
+        config.model.network
+        or config.plugins.architecture
+        or train.warm_start.path
+        or train.teacher
+    ):
         return has_convolutions(config.model.network)
     return _learns_from_scratch(config, data)
 
@@ -201,7 +209,9 @@ class PlanBuilder:
             return
         data = self._data
         thorough = self._device.gpus or self.config.train.preset == "accurate"
-        if _learns_from_scratch(self.config, data) and not thorough:
+        if self.config.train.teacher:
+            self.choose("model.network", "resnet18_stage3", "a student of 3 MB in 8 bits")
+        elif _learns_from_scratch(self.config, data) and not thorough:
             reason = f"{data.train_count:,} small images are enough to learn from scratch"
             reason += ": a linear model on their pixels gets most right" if data.simple else ""
             self.choose("model.network", "small_cnn", reason)
@@ -238,6 +248,11 @@ class PlanBuilder:
             reason = "the model's own" if network.only_size else "the model does not say"
         else:
             size, reason = (network.image_size,) * 2, "the size that it was trained at"
+        teacher = None if self._resumed else self.config.train.teacher
+        if teacher and not (network.transformer or network.users_own):
+            theirs = read_manifest(find_export(teacher)).info["image_size"]
+            if network.smallest_side <= min(theirs) and max(theirs) < max(size):
+                size, reason = (theirs[0], theirs[1]), "as its teacher's"
         sizes = (cheap, size) if tries_cheap else (stated or size,)
         if self._evidence and self._evidence.why_size:
             size, reason = self._evidence.image_size, self._evidence.why_size

@@ -79,14 +79,16 @@ def _kept_answers(
     return SplitAnswers.of([val[at] for at in positions], probabilities, manifest.info)
 
 
-def collect_results(run: RunFolder, index: DataIndex, verifier: Verifier) -> Summary:
+def collect_results(
+    run: RunFolder, index: DataIndex, verifier: Verifier, scores_test: bool = True
+) -> Summary:
     """Gather the best and final exports' figures. The chief stores the answers for the report."""
     best, final, val = find_export(run.path), run.newest_export("final"), index.splits["val"]
     manifest, is_chief = read_manifest(best), current_group().is_chief
     kept = _kept_answers(run, manifest, val)
     unscored = {
         "val": [] if kept else [val[at] for at in spread(len(val), _RESCORED)],
-        "test": index.splits.get("test", ()) if is_chief else (),
+        "test": index.splits.get("test", ()) if is_chief and scores_test else (),
     }
     answers = {"val": kept} if kept else {}
     answers |= score_splits(best, {name: own for name, own in unscored.items() if own}, verifier)

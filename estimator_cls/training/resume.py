@@ -40,6 +40,7 @@ _FIXED = (
     *(f"data.{key}" for key in ("val_fraction", "resize_", "crop_fraction", "grayscale", "multi_")),
     *(f"data.{key}" for key in ("intensity_range", "bands")),
     *(f"train.{key}" for key in ("optimizer.name", "ap_method", "quant", "ridge_", "learn_from")),
+    "train.teacher_weight",
     *(f"plugins.{key}" for key in ("architecture", "objective", "optimizer")),
 )
 _CHANGES_THE_MATHS = ("session.sync_batch_norm", "session.deterministic")
@@ -109,6 +110,9 @@ def resumed_config(run: RunFolder, config: Config) -> tuple[Config, dict[str, st
         raise InputError(
             f"{run.path} holds another run: {'; '.join(refused)}. {_START_AGAIN}{remedy}"
         )
+    for name in ("teacher", "unlabelled"):
+        if stated.get(f"train.{name}") and not saved[f"train.{name}"]:
+            raise InputError(f"{run.path} was started without --{name}. {_START_AGAIN}")
     if "train.moving_average_decay" in changes and not saved["train.moving_average_decay"]:
         raise InputError(
             f"{run.path} has kept no moving averages. Start a new run that does, with "
@@ -171,10 +175,9 @@ def is_finished(run: RunFolder, config: Config, count: int, changes: Collection[
 def _record_images(run: RunFolder, plan: Plan, index: DataIndex) -> None:
     sides = {split: set(map(content_hash, index.splits[split])) for split in ("train", "val")}
     learnt = sides["train"] | (sides["val"] if plan.model.learns_validation else set())
-    if (start := plan.config.train.warm_start.path) and (earlier := RunFolder.containing(start)):
-        learnt |= (
-            trained_on(StoredModel("checkpoint", start, earlier), index.select("all")) or set()
-        )
+    for source in filter(None, (plan.config.train.warm_start.path, plan.config.train.teacher)):
+        earlier = StoredModel("checkpoint", source, RunFolder.containing(source))
+        learnt |= trained_on(earlier, index.select("all")) or set()
     write_hashes(run.trained_on_file, {"images": learnt})
     write_hashes(run.split_file, sides)
 

@@ -22,6 +22,8 @@ _TIED_IMAGES = 1.5
 # A forward and a backward pass cost about three forward passes.
 _TRAINING_COST = 3
 _SECONDS_BETWEEN_EXPORTS = 120
+# A student's epochs, as a multiple of fine-tuning's.
+_STUDENT_LENGTH = 2
 # Where an optimizer's usual rate is not Adam's.
 _RATES = {"sgd": 0.01, "momentum": 0.01, "adagrad": 0.01, "adadelta": 1.0, "ftrl": 0.05}
 
@@ -48,6 +50,8 @@ class StageChooser:
         """Choose each stage's settings, the patience, and how far apart the exports are."""
         if evidence:
             self._follow(evidence)
+        if self._config.train.teacher:
+            self._plan_student()
         self._choose("train.cached_views", 2 if "tune" in self._stages else 0)
         if "head" in self._stages:
             self._plan_head()
@@ -82,6 +86,16 @@ class StageChooser:
             self._choose("train.tune", True, f"it may gain little, but {spare}")
         else:
             self._choose("train.tune", evidence.tuning_pays, evidence.why_tuning)
+
+    def _plan_student(self) -> None:
+        self._choose("train.cached_views", 0)  # It sees each image augmented anew in every epoch.
+        if self._config.model.pretrained and not self._network.transformer:
+            # The first blocks find edges. They take much of the time, and would change little.
+            self._choose("train.unfreeze_share", 1.0 if self._device.gpus else 0.6)
+            self._choose("train.batch_size", min(16, self._data.train_count))
+            self._choose("train.learning_rate", 5e-3)
+            self._choose("train.backbone_rate_factor", 0.3)
+            self._choose("train.layer_decay", 0.9)
 
     def _time_to_spare(self) -> str:
         """Say why fine-tuning is worth trying even for a small gain, if it is."""
@@ -124,7 +138,8 @@ class StageChooser:
     def _seconds_per_image(self) -> float:
         train = self._config.train
         share = 0.001 if train.trainable == ("head",) else train.unfreeze_share or 1.0
-        return self._gflops_per_image * share * _TRAINING_COST / self._device.gflops
+        passes = share * _TRAINING_COST + (1 - share if train.teacher else 0)  # It caches nothing.
+        return self._gflops_per_image * passes / self._device.gflops
 
     def _plan_tuning(self) -> None:
         count, device = self._data.train_count, self._device
@@ -165,6 +180,9 @@ class StageChooser:
         if train.max_steps:
             return
         wanted = preset.tune_epochs if self._config.model.pretrained else preset.scratch_epochs
+        if train.teacher:  # Its targets keep it from overfitting, so it goes on gaining.
+            images = 1 + self._data.unlabelled_count / self._data.train_count
+            wanted = math.ceil(max(wanted, _STUDENT_LENGTH * preset.tune_epochs) * images)
         wanted, affordable = wanted * stretch, max(self._affordable_epochs(), 1)
         if train.tune is False:  # Unless the run is continued, no user need hear of them.
             self._choose("train.epochs", min(wanted, affordable))

@@ -40,6 +40,7 @@ class DatasetStats:
     # The classes without a validation image.
     unvalidated: frozenset[str] = frozenset()
     conversion: Conversion = field(default_factory=Conversion)
+    unlabelled_count: int = 0
 
     @property
     def small(self) -> bool:

@@ -69,13 +69,15 @@ def _preset_blocks(
     if published and keras_file:
         _load_file(backbone, keras_file, network)
     if isinstance(backbone, keras_hub.models.DINOV2Backbone):
-        correct_positions(backbone)
+        correct_positions(backbone.embeddings)
         patches_by_matrix_product(backbone.embeddings)
         return dinov2_blocks(backbone)
     if isinstance(backbone, keras_hub.models.ViTBackbone):
         embedding, encoder = backbone.layers[-2:]
         patches_by_matrix_product(embedding)
         return [embedding, encoder.dropout, *encoder.encoder_layers, encoder.layer_norm]
+    if network.last_layer:
+        backbone = keras.Model(backbone.inputs[0], backbone.get_layer(network.last_layer).output)
     return split_into_blocks(with_fused_batch_norm(_image_to_features(backbone, size, network)))
 
 

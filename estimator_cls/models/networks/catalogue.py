@@ -1,5 +1,6 @@
 """One record per network: where its weights come from and what input they expect."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -45,6 +46,8 @@ class Network:
     architecture: Mapping[str, object] = field(default_factory=dict)
     # Whether `train.quant` is known to take all of its layers.
     simulates_int8: bool = False
+    # A convolutional preset is cut short after this layer.
+    last_layer: str | None = None
 
     @property
     def users_own(self) -> bool:
@@ -147,6 +150,7 @@ def _timm_resnet(name: str, revision: str, gflops: float) -> Network:
     )
 
 
+_RESNET18 = _timm_resnet("resnet18", "491b427b45c94c7fb0e78b5474cc919aff584bbf", 3.6)
 _RECORDS = [
     Network(
         "small_cnn",
@@ -185,7 +189,16 @@ _RECORDS = [
         patch_size=16,
         gflops=35.1,
     ),
-    _timm_resnet("resnet18", "491b427b45c94c7fb0e78b5474cc919aff584bbf", 3.6),
+    _RESNET18,
+    *(
+        dataclasses.replace(
+            _RESNET18,
+            name=f"resnet18_stage{stage}",
+            gflops=gflops,
+            last_layer=f"stack{stage - 1}_block1_out",
+        )
+        for stage, gflops in ((3, 2.8), (2, 2.0))
+    ),
     _timm_resnet("resnet50", "767268603ca0cb0bfe326fa87277f19c419566ef", 8.2),
     *(
         _from_caffe(f"resnet_v1_{depth}", f"ResNet{depth}", gflops=gflops, licence="MIT")

@@ -24,14 +24,14 @@ def _bicubic_weights(source: int, target: int) -> np.ndarray:
     return weights
 
 
-def correct_positions(backbone: keras.Model) -> None:
+def correct_positions(embeddings: keras.Layer) -> None:
     """Resize the position embeddings to the image size as the reference implementation does."""
-    embeddings = backbone.embeddings
     if embeddings.antialias_in_interpolation:
         return  # There the two libraries use the same kernel.
     table = embeddings.position_embeddings.numpy()[0]
     source = round((len(table) - 1) ** 0.5)
-    weights = _bicubic_weights(source, backbone.image_shape[0] // backbone.patch_size)
+    target = round((embeddings.interpolated_position_embeddings.shape[1] - 1) ** 0.5)
+    weights = _bicubic_weights(source, target)
     grid = np.einsum(
         "ia,abd,jb->ijd", weights, table[1:].reshape(source, source, -1), weights, optimize=True
     )

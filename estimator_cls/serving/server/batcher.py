@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from estimator_cls.predictors.graph_model import GraphModel
+from estimator_cls.predictors.served_model import ServedModel
 from estimator_cls.predictors.status import ServingError, StatusCode, invalid
 from estimator_cls.serving.answers import Tensors
 from estimator_cls.serving.server.metrics import Metrics
@@ -28,7 +28,7 @@ class _Task:
 
 @dataclass
 class _Batch:
-    model: GraphModel
+    model: ServedModel
     signature: str
     outputs: tuple[str, ...]
     key: Hashable | None  # Requests with equal keys can be merged; None stays alone.
@@ -59,7 +59,7 @@ class Batcher:
             worker.start()
 
     def submit(
-        self, model: GraphModel, signature: str, inputs: Tensors, outputs: Sequence[str] = ()
+        self, model: ServedModel, signature: str, inputs: Tensors, outputs: Sequence[str] = ()
     ) -> Future[Tensors]:
         """Queue a request. Cancelling its future takes it out, if it has not started."""
         task = _Task(inputs, self.mergeable_rows(model, signature, inputs))
@@ -86,7 +86,7 @@ class Batcher:
         for worker in self._workers:
             worker.join()
 
-    def mergeable_rows(self, model: GraphModel, signature: str, inputs: Tensors) -> int:
+    def mergeable_rows(self, model: ServedModel, signature: str, inputs: Tensors) -> int:
         """Count the request's rows, or return 0 if it has to run alone."""
         if self._batching is None:
             return 0
@@ -176,7 +176,7 @@ class Batcher:
         ]
 
 
-def _declares_batches(model: GraphModel, signature: str) -> bool:
+def _declares_batches(model: ServedModel, signature: str) -> bool:
     """Whether every input and output leaves its first dimension open."""
     definition = model.signature(signature)
     return all(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from estimator_cls.runs.model_paths import find_export
+from estimator_cls.runs.model_paths import find_servable
 
 __all__ = ["MAX_REQUEST_BYTES", "Batching", "ModelSource", "ServerOptions"]
 
@@ -40,15 +40,15 @@ class ModelSource:
         Args:
             name: The name that clients ask for.
             path: A run folder or an exporter's folder, which is watched for new versions, or
-                one version, which is not.
+                one version or a TFLite or ONNX file, which is not.
 
         Returns:
             The source to give to `Server`.
 
         Raises:
-            InputError: The path holds no SavedModel.
+            InputError: The path holds no exported model.
         """
-        version = find_export(path).absolute()
+        version = find_servable(path).absolute()
         if version.samefile(Path(path).expanduser()):
             return cls(name, version.resolve(), is_version=True)
         return cls(name, version.parent)

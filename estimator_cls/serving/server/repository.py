@@ -13,8 +13,11 @@ from typing import Literal, NamedTuple
 from tensorflow_serving.apis.get_model_metadata_pb2 import SignatureDefMap
 
 from estimator_cls.errors import InputError
+from estimator_cls.predictors.edge_model import EdgeModel
 from estimator_cls.predictors.graph_model import GraphModel
+from estimator_cls.predictors.served_model import ServedModel
 from estimator_cls.predictors.status import ServingError, StatusCode, invalid
+from estimator_cls.runs.model_paths import edge_file_in
 from estimator_cls.serving.server.metrics import Metrics
 from estimator_cls.serving.server.options import ModelSource, ServerOptions
 from estimator_cls.serving.transport import ModelAddress
@@ -30,7 +33,7 @@ class Servable(NamedTuple):
 
     name: str
     version: int
-    model: GraphModel
+    model: ServedModel
 
     def signature_map(self) -> SignatureDefMap:
         """Return every signature of the graph, as a metadata reply carries them."""
@@ -42,7 +45,7 @@ class Version:
     """The state of one version, with its model if it is loaded or its error if it failed."""
 
     state: Literal["LOADING", "AVAILABLE", "END"]
-    model: GraphModel | None = None
+    model: ServedModel | None = None
     code: StatusCode = StatusCode.OK
     error: str = ""
     failures: int = 0  # Since it was last selected.
@@ -121,7 +124,7 @@ class Repository:
         """Drop every version, so that its memory can be freed."""
         self._versions = {}
 
-    def _loaded(self, name: str) -> dict[int, GraphModel]:
+    def _loaded(self, name: str) -> dict[int, ServedModel]:
         versions = self._versions.get(name, {})
         return {number: entry.model for number, entry in versions.items() if entry.model}
 
@@ -133,7 +136,7 @@ class Repository:
         before = self._sources.get(source.name)
         if before and before.base_path != source.base_path:
             raise InputError(f"Model {source.name}: restart the server to change its base_path.")
-        if not source.is_version and (source.base_path / "saved_model.pb").exists():
+        if not source.is_version and _is_one_version(source.base_path):
             raise InputError(
                 f"{source.base_path} is one version, but a base path holds numbered versions. "
                 "Give its parent folder, or use --model."
@@ -165,7 +168,8 @@ class Repository:
         self._set(name, number, Version("LOADING"))
         files = _files(path)
         try:
-            model = GraphModel(path)
+            file = edge_file_in(path)
+            model = EdgeModel(file) if file else GraphModel(path)
             if self._options.warmup:
                 started = time.perf_counter()
                 replay_warmup(model, path)
@@ -199,6 +203,10 @@ class Repository:
             gc.collect()  # A graph is full of reference cycles, and may hold folded weights.
 
 
+def _is_one_version(path: Path) -> bool:
+    return (path / "saved_model.pb").exists() or edge_file_in(path) is not None
+
+
 def _list(source: ModelSource) -> dict[int, Path]:
     if source.is_version:
         number = _version_number(source.base_path.name)
@@ -214,7 +222,7 @@ def _version_number(name: str) -> int | None:
 def _files(folder: Path) -> frozenset[tuple[Path, int, int]]:
     found = set()
     with contextlib.suppress(OSError):  # It may be changing under us; the next poll looks again.
-        for path in folder.rglob("*"):
+        for path in (folder, *folder.rglob("*")):
             stat = path.stat()
             found.add((path, stat.st_size, stat.st_ctime_ns))
     return frozenset(found)

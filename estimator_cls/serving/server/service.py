@@ -13,7 +13,7 @@ from tensorflow_serving.apis.input_pb2 import Input
 from tensorflow_serving.apis.regression_pb2 import RegressionResult
 
 from estimator_cls.data.spec import MOST_REQUEST_IMAGES, TOO_MANY_IMAGES
-from estimator_cls.predictors.graph_model import GraphModel
+from estimator_cls.predictors.served_model import ServedModel
 from estimator_cls.predictors.status import ServingError, StatusCode, invalid
 from estimator_cls.serving.answers import Tensors
 from estimator_cls.serving.example_api import Method, call_with_examples
@@ -105,7 +105,7 @@ class Service:
         self.metrics.runtime_latency.labels(servable.name, api, "TF1").observe(micros)
         return answers
 
-    def _pieces(self, model: GraphModel, signature: str, inputs: Tensors) -> tuple[int, int]:
+    def _pieces(self, model: ServedModel, signature: str, inputs: Tensors) -> tuple[int, int]:
         """Count a request's rows, and those of each piece. The second is 0 to run it whole."""
         rows, batching = (
             self._batcher.mergeable_rows(model, signature, inputs),

@@ -14,6 +14,7 @@ from estimator_cls.metrics.scores import Scores
 from estimator_cls.predictors import graph_model
 from estimator_cls.predictors.exported import SavedModelPredictor
 from estimator_cls.predictors.graph_model import GraphModel
+from estimator_cls.predictors.served_model import callable_signatures
 from estimator_cls.predictors.status import ServingError, StatusCode
 from estimator_cls.runs import manifest
 from estimator_cls.runs.manifest import ModelInfo
@@ -83,7 +84,7 @@ class Export:
     @cached_property
     def signatures(self) -> dict[str, meta_graph_pb2.SignatureDef]:
         """The signatures that clients can call, by name."""
-        return graph_model.callable_signatures(self.meta_graph)
+        return callable_signatures(self.meta_graph)
 
     @cached_property
     def executed(self) -> graph_walk.Subgraph:

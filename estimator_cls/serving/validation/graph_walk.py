@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from estimator_cls.compat.protos import function_pb2, meta_graph_pb2, node_def_pb2
-from estimator_cls.predictors.graph_model import callable_signatures, init_op_name
+from estimator_cls.predictors.graph_model import init_op_name
+from estimator_cls.predictors.served_model import callable_signatures
 
 __all__ = ["Subgraph", "load_time_nodes", "request_time_nodes", "with_functions"]
 

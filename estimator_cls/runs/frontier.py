@@ -1,0 +1,118 @@
+"""What a `shrink` search has measured, as its run folder keeps it."""
+
+import contextlib
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict
+
+from estimator_cls import atomic
+
+__all__ = ["Budget", "Candidate", "Frontier"]
+
+_FORMAT_VERSION = 1
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(ser_json_inf_nan="constants")
+
+    format_version: int = _FORMAT_VERSION
+
+    def write(self, path: Path) -> None:
+        """Store it as JSON."""
+        atomic.write_text(path, self.model_dump_json(indent=2) + "\n")
+
+    @classmethod
+    def read(cls, path: Path) -> Self | None:
+        """Read it back. A missing or damaged one is None, since a search can make it again."""
+        with contextlib.suppress(OSError, ValueError):
+            found = cls.model_validate_json(path.read_bytes())
+            return found if found.format_version == _FORMAT_VERSION else None
+        return None
+
+
+class Candidate(_Record):
+    """One model that was measured as the real file, in its real runtime."""
+
+    name: str
+    size_mb: float
+    # The median for one image that has the model's size already.
+    latency_ms: float
+    # On the validation images: accuracy or mAP, its 95% interval, and the calibrated
+    # cross-entropy. None for a student that was only timed.
+    score: float | None = None
+    interval: tuple[float, float] | None = None
+    loss: float | None = None
+    # How long it took to make, and the checksum of its file.
+    seconds: float = 0.0
+    checksum: str = ""
+
+
+class Budget(BaseModel):
+    """The limits that a model must keep. None is no limit."""
+
+    max_size_mb: float | None = None
+    max_latency_ms: float | None = None
+    # In points, below the full model's validation score.
+    max_accuracy_drop: float | None = None
+
+    def share(self, size_mb: float, latency_ms: float) -> float:
+        """How much of the tighter limit a model takes. Up to 1, it fits."""
+        limits = ((size_mb, self.max_size_mb), (latency_ms, self.max_latency_ms))
+        return max((value / limit for value, limit in limits if limit), default=0.0)
+
+    def fits(self, candidate: Candidate) -> bool:
+        """Whether a model keeps the limits on size and latency."""
+        return self.share(candidate.size_mb, candidate.latency_ms) <= 1
+
+    def __str__(self) -> str:
+        limits = ((self.max_size_mb, "MB"), (self.max_latency_ms, "ms"))
+        return " and ".join(f"{limit:g} {unit}" for limit, unit in limits if limit)
+
+
+class Frontier(_Record):
+    """One search: the run's own model, the candidates, and the choice."""
+
+    # Of the run's model.
+    step: int
+    file_format: str
+    budget: Budget
+    # What `score` is, "accuracy" or "map", and on how many validation images.
+    metric: str
+    images: int
+    full: Candidate
+    candidates: list[Candidate] = []
+    chosen: Candidate | None = None
+
+    @property
+    def metric_title(self) -> str:
+        """The heading of the scores."""
+        return "mAP" if self.metric == "map" else "Accuracy"
+
+    def points_lost(self, candidate: Candidate) -> float:
+        """How far a candidate's validation score is below the full model's."""
+        return 100 * ((self.full.score or 0) - (candidate.score or 0))
+
+    def verdict(self, candidate: Candidate) -> str:
+        """Say in a word or two what became of a candidate."""
+        budget = self.budget
+        if candidate == self.chosen:
+            return "chosen"
+        if budget.share(candidate.size_mb, 0) > 1:
+            return "too large"
+        if not budget.fits(candidate):
+            return "too slow"
+        limit = budget.max_accuracy_drop
+        loses = limit is not None and self.points_lost(candidate) > limit + 1e-9
+        return "loses too much" if loses and candidate.score is not None else "fits"
+
+    def rows(self) -> list[list[str]]:
+        """Make the table, with its headings first."""
+        rows = [["Model", "Size, MB", "Latency, ms", self.metric_title, "95% interval", "Result"]]
+        for own in (self.full, *self.candidates):
+            low, high = own.interval or (0, 0)
+            scored = [f"{own.score or 0:.1%}", f"{100 * low:.1f} to {high:.1%}"]
+            figures = [f"{own.size_mb:.2f}", f"{own.latency_ms:.1f}"]
+            figures += scored if own.interval else ["-", "not trained"]
+            rows.append([own.name, *figures, "" if own is self.full else self.verdict(own)])
+        return rows

@@ -1,0 +1,83 @@
+"""Find the most accurate model that fits a budget of size or latency, and write it.
+
+It quantises the run's model, tries it on a smaller input and with fewer blocks, and distils a small
+student only if it must. Each candidate is measured as the real file, on this CPU. If nothing fits,
+the status is 1. The same command resumes an interrupted search.
+"""
+
+import shlex
+import sys
+
+from estimator_cls import api
+from estimator_cls.cli import Command
+from estimator_cls.errors import InputError
+from estimator_cls.runs.folder import RunFolder
+from estimator_cls.runs.frontier import Frontier
+from estimator_cls.tables import print_parts, table
+
+__all__ = ["main"]
+
+_command = Command("shrink", __doc__)
+_FLAGS = _command.flags
+for _name, _kind, _help in (
+    ("model", str, "A run folder, which means its best model, or one of its exports."),
+    ("output", str, "A .tflite, a .onnx, or a SavedModel's folder of versions."),
+    ("format", str, "saved_model, tflite or onnx. Default: as --output ends, else tflite."),
+    ("max_size_mb", float, "The largest file, in millions of bytes."),
+    ("max_latency_ms", float, "The longest time for one image that is already resized."),
+    ("max_accuracy_drop", float, "The most points that it may lose. Default: no limit."),
+):
+    _command.flag(_name, _kind, None, _help)
+for _name, _key, _help in (
+    ("unlabelled", "train.unlabelled", "More images for a student, which need no labels."),
+    ("network", "model.network", "The student's network. Default: the largest ResNet that fits."),
+    ("time_budget", "train.time_budget", "Seconds that the search may take."),
+):
+    _command.config_flag(_name, _key, _help)
+_command.gpu_flag()
+_command.data_flags()
+
+
+def _print_table(frontier: Frontier) -> None:
+    header, *rows = frontier.rows()
+    print_parts([table(header, rows), f"On {frontier.images:,} validation images.", ""])
+
+
+@_command.entry_point
+def main() -> None:
+    """Search, and print the candidates and the choice."""
+    if not _FLAGS.model:
+        raise InputError("Give --model: the run folder of the model to shrink.")
+    try:
+        result = api.shrink(
+            _FLAGS.model,
+            _FLAGS.output,
+            max_size_mb=_FLAGS.max_size_mb,
+            max_latency_ms=_FLAGS.max_latency_ms,
+            max_accuracy_drop=_FLAGS.max_accuracy_drop,
+            format=_FLAGS.format,
+            config=_command.load_config(),
+        )
+    except api.NothingFitsError as error:
+        _print_table(error.frontier)
+        raise
+    _print_table(frontier := result.frontier)
+    test = None
+    if result.test_interval:
+        low, high = result.test_interval
+        test = f"{frontier.metric} {result.test_score:.1%} ({100 * low:.1f} to {high:.1%})"
+        if result.full_test_score is not None:
+            test += f"; the full model has {result.full_test_score:.1%}"
+    run = RunFolder.containing(_FLAGS.model)
+    rows = [
+        ("Chosen", frontier.chosen and frontier.chosen.name),
+        ("Test", test),
+        ("Wrote", result.path),
+        ("Report", run and run.report_file.exists() and run.report_file),
+        ("Next", f"estimator-cls serve --model {shlex.quote(str(result.path))}"),
+    ]
+    print("\n".join(f"{name + ':':9}{value}" for name, value in rows if value))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
