@@ -17,6 +17,7 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 from onnxruntime.transformers.onnx_model import OnnxModel
 
 from estimator_cls.exporters.frozen_graph import WEIGHTS_ONLY, FrozenGraph
+from estimator_cls.exporters.onnx_fusions import fuse
 from estimator_cls.runs.edge_files import INPUT
 
 __all__ = ["to_onnx"]
@@ -25,7 +26,8 @@ _OPSET = 17
 _PRODUCTS = ("MatMul", "Gemm")
 _WEIGHTED = (*_PRODUCTS, "Conv")
 _PLAIN_GEMM = {"alpha": 1, "beta": 1, "transA": 0, "transB": 0}
-# With signed weights, ONNX Runtime's sums overflow on x86 CPUs that lack VNNI.
+# Signed weights are faster in ONNX Runtime. But on x86 CPUs that lack VNNI its sums overflow
+# unless they keep to 7 bits.
 _UNSIGNED = quantization.QuantType.QUInt8
 
 
@@ -64,7 +66,12 @@ def to_onnx(
             onnx.save(_in_float16(onnx.load(source)), target)
         elif quantize == "dynamic":
             _scale_rows(source)
-            quantization.quantize_dynamic(source, target, per_channel=True, weight_type=_UNSIGNED)
+            # Its kernel for a convolution whose ranges are found as it runs takes no signed ones.
+            signed = all(node.op_type != "Conv" for node in onnx.load(source).graph.node)
+            weights = quantization.QuantType.QInt8 if signed else _UNSIGNED
+            quantization.quantize_dynamic(
+                source, target, per_channel=True, weight_type=weights, reduce_range=signed
+            )
         elif quantize == "int8":
             batches = _Batches(calibration())
             quantization.quantize_static(
@@ -152,13 +159,13 @@ def _scale_rows(path: Path) -> None:
 
 
 def _fold(model: onnx.ModelProto, path: Path) -> None:
-    """Merge BatchNorm into the convolutions. The basic level writes only standard ops."""
+    """Merge BatchNorm into the convolutions, and fuse chains of ops, into standard ones only."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.optimized_model_filepath = str(path)
     options.log_severity_level = 4
     onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-    folded = onnx.load(path)
+    fuse(folded := onnx.load(path))
     # It declares every domain that it knows, which other runtimes would refuse.
     used = {"", *(node.domain for node in folded.graph.node)}
     for unused in [entry for entry in folded.opset_import if entry.domain not in used]:

@@ -168,8 +168,8 @@ def _onnx_runtime(model: bytes) -> Runner:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = worker_count(DataConfig())
-    # Its idle threads would spin while TensorFlow decodes the next images.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Or its idle threads would go on spinning while TensorFlow decodes the next images.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
     return lambda pixels: dict(zip(names, session.run(names, {INPUT: pixels}), strict=True))

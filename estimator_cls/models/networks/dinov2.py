@@ -55,9 +55,9 @@ class _FlatBlock(keras.layers.Layer):
         return shape
 
     def _normalised(self, x: tf.Tensor, norm: keras.Layer) -> tf.Tensor:
-        mean = tf.reduce_mean(x, axis=1, keepdims=True)
-        variance = tf.reduce_mean(tf.math.squared_difference(x, mean), axis=1, keepdims=True)
-        standard = (x - mean) * tf.math.rsqrt(variance + norm.epsilon)
+        centred = x - tf.reduce_mean(x, axis=1, keepdims=True)
+        variance = tf.reduce_mean(tf.square(centred), axis=1, keepdims=True)
+        standard = centred * tf.math.rsqrt(variance + norm.epsilon)
         return tf.cast(standard * _float(norm.gamma) + _float(norm.beta), self.compute_dtype)
 
     def _dense(self, x: tf.Tensor, dense: keras.Layer) -> tf.Tensor:
