@@ -19,7 +19,7 @@ from estimator_cls.data.pictures import pattern
 from estimator_cls.data.sampling import spread
 from estimator_cls.data.sources import read_encoded
 from estimator_cls.errors import RunError, one_line
-from estimator_cls.exporters.frozen_graph import WEIGHTS_ONLY, FrozenGraph, freeze_export
+from estimator_cls.exporters.frozen_graph import FAST_INT8, WEIGHTS_ONLY, FrozenGraph, freeze_export
 from estimator_cls.exporters.rounding import with_rounded_kernels
 from estimator_cls.metrics.calibration import to_logits, to_probabilities
 from estimator_cls.metrics.registry import class_metrics, headline_metric, measure, score
@@ -110,11 +110,11 @@ class Converter:
         return Scores(moved, scores.targets, scores.rule, scores.ap_method, novelty=scores.novelty)
 
     def convert(self, file_format: str, precision: str | None) -> Converted:
-        """Make a file. `precision` is what `--quantize` takes, or for ONNX, `WEIGHTS_ONLY`."""
+        """Make a file. `precision` is what `--quantize` takes, or one of ONNX's own."""
         manifest, graph = read_manifest(self._export), self.graph
         labels = list(self._original.class_names)
         model = convert_graph(graph, file_format, precision, self._calibration)
-        quantize = "int8" if precision == WEIGHTS_ONLY else precision
+        quantize = "int8" if precision in (WEIGHTS_ONLY, FAST_INT8) else precision
         description = Description(
             step=manifest.step, model=manifest.model, labels=labels, quantize=quantize
         )
@@ -207,7 +207,8 @@ def convert_graph(
     if quantize == "int8" and graph.has_attention:
         quantize = "dynamic"
     if quantize not in (None, "float16") and not graph.has_ranges:
-        graph = with_rounded_kernels(graph)
+        seven_bits = (file_format, quantize) == ("onnx", "int8")  # `to_onnx` says why.
+        graph = with_rounded_kernels(graph, 64 if seven_bits else 127)
     try:
         with muted():
             if file_format == "tflite":

@@ -13,10 +13,12 @@ from estimator_cls.estimator.checkpoints.tensor_files import without_wildcards
 from estimator_cls.runs.edge_files import INPUT, OUTPUT
 from estimator_cls.runs.manifest import read_manifest
 
-__all__ = ["WEIGHTS_ONLY", "FrozenGraph", "freeze", "freeze_export"]
+__all__ = ["FAST_INT8", "WEIGHTS_ONLY", "FrozenGraph", "freeze", "freeze_export"]
 
 # The quantisation that an int8 ONNX file falls back on: 8-bit weights, and float32 arithmetic.
 WEIGHTS_ONLY = "int8 weights"
+# For a transformer in ONNX: one range for all tokens, which is a fifth faster and less exact.
+FAST_INT8 = "fast int8"
 
 
 @dataclass(frozen=True)

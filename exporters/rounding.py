@@ -19,8 +19,8 @@ __all__ = ["balanced_rounding", "with_rounded_kernels"]
 _LARGEST = 127
 
 
-def with_rounded_kernels(graph: FrozenGraph) -> FrozenGraph:
-    """Move each convolution's float32 kernel onto int8's grid.
+def with_rounded_kernels(graph: FrozenGraph, largest: int = _LARGEST) -> FrozenGraph:
+    """Move each convolution's float32 kernel onto a grid of whole steps from 0 to `largest`.
 
     Quantising per channel then loses nothing, with BatchNorm folded in or not. A kernel that is no
     plain constant, such as one behind a FakeQuant op, is left alone.
@@ -33,14 +33,15 @@ def with_rounded_kernels(graph: FrozenGraph) -> FrozenGraph:
             value = constants[node.input[1]].attr["value"].tensor
             kernel = tf.make_ndarray(value)
             inputs = kernel.shape[2] if node.op == "Conv2D" else 1
-            rounded = balanced_rounding(kernel.reshape(np.prod(kernel.shape[:2]), inputs, -1))
+            windows = kernel.reshape(np.prod(kernel.shape[:2]), inputs, -1)
+            rounded = balanced_rounding(windows, largest)
             value.CopyFrom(tf.make_tensor_proto(rounded.reshape(kernel.shape)))
     return dataclasses.replace(graph, graph_def=graph_def)
 
 
-def balanced_rounding(kernel: np.ndarray) -> np.ndarray:
+def balanced_rounding(kernel: np.ndarray, largest: int = _LARGEST) -> np.ndarray:
     """Round a kernel of [window, inputs, outputs]. Each output's largest weight is kept."""
-    step = np.abs(kernel).max(axis=(0, 1)).clip(np.finfo(np.float32).tiny) / np.float64(_LARGEST)
+    step = np.abs(kernel).max(axis=(0, 1)).clip(np.finfo(np.float32).tiny) / np.float64(largest)
     exact = kernel / step
     whole = np.rint(exact)
     whole += _corrections(exact - whole)

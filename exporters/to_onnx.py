@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import os
 import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -16,7 +17,7 @@ from onnxruntime import quantization
 from onnxruntime.transformers.float16 import convert_float_to_float16
 from onnxruntime.transformers.onnx_model import OnnxModel
 
-from estimator_cls.exporters.frozen_graph import WEIGHTS_ONLY, FrozenGraph
+from estimator_cls.exporters.frozen_graph import FAST_INT8, WEIGHTS_ONLY, FrozenGraph
 from estimator_cls.exporters.onnx_fusions import fuse
 from estimator_cls.runs.edge_files import INPUT
 
@@ -43,6 +44,8 @@ def to_onnx(
     graph: FrozenGraph, quantize: str | None, calibration: Callable[[], Iterable[np.ndarray]]
 ) -> bytes:
     """Convert a graph, whose input and output stay float32. `calibration` gives pixels."""
+    # Or it copies all the weights before each of its passes, in case that one fails.
+    os.environ.setdefault("TF2ONNX_CATCH_ERRORS", "FALSE")
     names = {f"{name}:0": name for name in (INPUT, *graph.outputs)}
     model, _ = tf2onnx.convert.from_graph_def(
         _without_erfc(graph.graph_def),
@@ -64,8 +67,9 @@ def to_onnx(
             onnx.save(_with_small_weights(onnx.load(source), quantize == WEIGHTS_ONLY), target)
         elif quantize == "float16":
             onnx.save(_in_float16(onnx.load(source)), target)
-        elif quantize == "dynamic":
-            _scale_rows(source)
+        elif quantize in ("dynamic", FAST_INT8):
+            if quantize == "dynamic":
+                _scale_rows(source)
             # Its kernel for a convolution whose ranges are found as it runs takes no signed ones.
             signed = all(node.op_type != "Conv" for node in onnx.load(source).graph.node)
             weights = quantization.QuantType.QInt8 if signed else _UNSIGNED
@@ -79,10 +83,10 @@ def to_onnx(
                 target,
                 batches,
                 per_channel=True,
+                reduce_range=True,
                 activation_type=_UNSIGNED,
                 nodes_to_exclude=_head_nodes(source),
             )
-            _make_weights_unsigned(target)
         return (target if quantize else source).read_bytes()
 
 
@@ -179,14 +183,3 @@ def _head_nodes(path: Path) -> list[str]:
     ranks = {value.name: len(value.type.tensor_type.shape.dim) for value in graph.value_info}
     tail = itertools.takewhile(lambda node: ranks.get(node.output[0], 2) <= 2, graph.node[::-1])
     return [node.name for node in tail]
-
-
-def _make_weights_unsigned(path: Path) -> None:
-    """Add 128 to weights and zero points. Asking for unsigned ones would change the grid."""
-    model = onnx.load(path)
-    for tensor in model.graph.initializer:
-        if tensor.data_type == onnx.TensorProto.INT8:
-            shifted = (onnx.numpy_helper.to_array(tensor).astype(np.int16) + 128).astype(np.uint8)
-            tensor.CopyFrom(onnx.numpy_helper.from_array(shifted, tensor.name))
-    del model.graph.value_info[:]  # It states the old types.
-    onnx.save(model, path)

@@ -63,6 +63,8 @@ def home(image_folder, trained_run, tmp_path, monkeypatch):
         "report --model=run --data=labels.csv --output=listed.html",
         "export --model_dir=run --data=labels.csv --output=listed.onnx",
         "export --model_dir=run --output=run/model_files",
+        "shrink --model=run --max_size_mb=1 --data=labels.csv --output=listed.onnx",
+        "shrink --model=run --max_size_mb=1 --unlabelled=photos --output=photos/small.onnx",
         "explain --model=run --data=photos --output=photos/maps",
         "explain --model=run --data=photos --output=run/checkpoints",
         "records --data=photos --output=photos/records",

@@ -2,6 +2,7 @@
 
 python timm_finetune.py train DATA MODEL_FILE SEED RECIPE
 python timm_finetune.py test DATA MODEL_FILE RECIPE       # prints the accuracy on DATA/test
+python timm_finetune.py export DATA MODEL_FILE ONNX_FILE RECIPE
 
 RECIPE is `usual` (224 pixels, 5 epochs) or `careful` (112 pixels, 10 epochs, no flips).
 """
@@ -66,5 +67,12 @@ def test(data: str, model_file: str) -> None:
     print(accuracy(model, loader(f"{data}/test", model, False)))
 
 
+def export(data: str, model_file: str, onnx_file: str) -> None:
+    model = build(data, pretrained=False)
+    model.load_state_dict(torch.load(model_file))
+    image = torch.zeros(1, 3, SIDE, SIDE)
+    torch.onnx.export(model.eval(), (image,), onnx_file, input_names=["image"], dynamo=False)
+
+
 if __name__ == "__main__":
-    {"train": train, "test": test}[sys.argv[1]](*sys.argv[2:])
+    {"train": train, "test": test, "export": export}[sys.argv[1]](*sys.argv[2:])

@@ -64,4 +64,6 @@ class NoveltyVariables:
     def set_threshold(self) -> None:
         """Scale the novelty for the rate, from the held-out distances."""
         distances = self._distances.numpy()
-        self._gain.assign(np.float32(1 / radius_at(distances[distances > 0], self._rate)))
+        gain = 1 / radius_at(distances[distances > 0], self._rate)
+        # TFLite's converter turns a product with 0 into an output that its runtime cannot read.
+        self._gain.assign(np.float32(max(gain, 1e-30)))

@@ -11,10 +11,12 @@ import pytest
 from estimator_cls import api
 from estimator_cls.__main__ import main
 from estimator_cls.config import Config, load_config
+from estimator_cls.config.warm_start import WarmStartConfig
 from estimator_cls.errors import InputError
 from estimator_cls.models.networks.catalogue import NETWORKS
 from estimator_cls.models.networks.hub import weights_folder
-from estimator_cls.models.networks.lookup import find_network
+from estimator_cls.models.networks.lookup import find_network, network_of
+from estimator_cls.models.warm_start import warm_start
 from estimator_cls.runs.manifest import read_manifest
 from tests.classifiers import build_classifier
 
@@ -69,6 +71,18 @@ def test_each_format_and_quantisation_passes_the_gate(run, image_folder, tmp_pat
     assert main(["validate", *gate]) == 0
     if kind == "onnx":
         onnx.checker.check_model(file)
+        ops = [node.op_type for node in onnx.load(file).graph.node]
+        assert ops.count("LayerNormalization") >= 2 * ops.count("Erf") > 0
+
+
+def test_a_warm_start_at_another_size_resizes_the_positions(run, tiny_dinov2):
+    config = load_config(overrides={"model.image_size": 42, "model.weights": tiny_dinov2})
+    network = network_of(config)
+    published = build_classifier(network, config, 3)
+    started = build_classifier(network, config, 3, load_weights=False)
+    warm_start(started, WarmStartConfig(path=run, exclude="head/"), ["blue", "green", "red"])
+    ours, theirs = (own.blocks[0].interpolated_position_embeddings for own in (started, published))
+    np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-6)
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from estimator_cls.config.loading import Settings
+from estimator_cls.errors import counted
 from estimator_cls.models.networks.catalogue import Network
 from estimator_cls.models.saved_run import SavedRun
 from estimator_cls.training.plan import stage_names
@@ -17,7 +18,7 @@ _Size = tuple[int, int]
 # The students, the most accurate first, each with its millions of weights.
 STUDENT_WEIGHTS = {"resnet18_stage3": 2.79, "resnet18_stage2": 0.68, "small_cnn": 0.28}
 # A larger input costs a student more time than it repays.
-_STUDENT_SIDES = {"small_cnn": 64, "": 160}
+_STUDENT_SIDES = {"small_cnn": 64, "": 144}
 # Below these shares of its input's side and of its blocks, a network has lost to a student.
 _LEAST_SIDE, _LEAST_DEPTH = 1 / 3, 1 / 3
 # Some time goes into reading a block's weights, whatever the input: as much as these pixels take.
@@ -41,7 +42,7 @@ class Design:
         """Its name in the table."""
         side = str(self.size[0]) if len({*self.size}) == 1 else "x".join(map(str, self.size))
         parts = [f"{self.network} student" if self.student else self.network, f"{side} px"]
-        return ", ".join(parts + [f"{self.blocks} blocks"] * bool(self.blocks))
+        return ", ".join(parts + [counted(self.blocks, "block")] * bool(self.blocks))
 
     @property
     def weights(self) -> float:
@@ -74,6 +75,7 @@ class Designs:
         self._run, self._export, self._network = run, export, run.model.network
         readout = run.model.readout
         blocks = readout.blocks[-1] if readout else self._network.block_count
+        self.reads_inner_blocks = bool(readout and len(readout.blocks) > 1)
         linear = run.config.model.head == "linear"  # Only that head reads inner blocks.
         self.own = Design(Path(self._network.name).name, run.model.image_size, blocks * linear)
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Sequence
 
 from estimator_cls.errors import RunError
+from estimator_cls.exporters.frozen_graph import FAST_INT8
 from estimator_cls.inference.export_model import SAVED_MODEL
 from estimator_cls.inference.shrinking.designs import STUDENT_WEIGHTS, Design, Designs
 from estimator_cls.inference.shrinking.workshop import Made, Workshop
@@ -15,11 +16,15 @@ from estimator_cls.runs.frontier import Frontier
 __all__ = ["Search"]
 
 _log = logging.getLogger(__name__)
-_BYTES_PER_WEIGHT = {None: 4, "float16": 2, "int8": 1}
+_BYTES_PER_WEIGHT = {None: 4, "float16": 2, "int8": 1, FAST_INT8: 1}
 # A model within so many points of the full one is not worth training a student to beat.
 _CLOSE_POINTS = 3.0
+# At most so much of a SavedModel is its graph, which is no part of a converted file.
+_GRAPH_MB = 4
 # No runtime makes a float32 SavedModel this many times faster.
 _MOST_SPEED_UP = 4
+# Timing a student takes seconds, so one that is estimated this much too slow is still timed.
+_DOUBT = 1.1
 # A tie spans one validation image, and not two.
 _TIED_IMAGES = 1.5
 # With less time than this to train in, a student learns nothing.
@@ -101,11 +106,11 @@ class Search:
         """Try the run's own model, in the most precise form that may fit."""
         own, full, budget = self._designs.own, self._frontier.full, self._budget
         smallest = self._designs.refits(self._designs.depths()[-1])[0].weights / own.weights
-        precisions = list(_BYTES_PER_WEIGHT) if self._converts else [None]
+        precisions = [None, "float16", "int8"] if self._converts else [None]
+        if self._frontier.file_format == "onnx" and own.blocks and budget.max_latency_ms:
+            precisions.append(FAST_INT8)
         for precision in precisions:
-            size = full.size_mb * _BYTES_PER_WEIGHT[precision] / 4
-            # A SavedModel's graph is no part of a converted file, so this errs toward trying.
-            size *= 0.9 if full.size_mb > 10 else 0.1
+            size = max(full.size_mb - _GRAPH_MB, 0) * _BYTES_PER_WEIGHT[precision] / 4
             if precision == precisions[-1]:  # It is also what the refits are estimated from.
                 hopeless = budget.share(size * smallest, 0) > 1
             else:
@@ -133,7 +138,7 @@ class Search:
                 return design
             size = like.candidate.size_mb * design.weights / like.design.weights
             latency = like.candidate.latency_ms * design.cost / like.design.cost
-            if self._budget.share(size, latency) <= 1:
+            if self._budget.share(size, latency / (_DOUBT if design.student else 1)) <= 1:
                 return design
         return None
 
@@ -159,6 +164,12 @@ class Search:
                     _log.warning("%s is left out. %s", design.title, error)
             if design == refits[0] or (before and before is self._best(self._fitting())):
                 return
+            if not self._inner_blocks_serve():
+                return
+
+    def _inner_blocks_serve(self) -> bool:
+        """Whether a shorter network may do. A run that reads its last block alone has found not."""
+        return self._designs.reads_inner_blocks or not self._fitting()
 
     def _distil(self, networks: Sequence[Network]) -> None:
         """Train the first student that fits, at the largest size that does."""

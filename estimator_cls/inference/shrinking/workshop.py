@@ -51,7 +51,7 @@ _MOST_SCORED = 2000
 # A trial is judged when it ends, and needs nothing but its best model.
 _TRIAL: Settings = {
     "export.exporters": "best",
-    "export.best_every_steps": 10**9,
+    "train.eval_every_epochs": 10**6,
     "train.keep_checkpoint_max": 1,
 }
 # Of the caller's own settings, the first are for every trial, and the second for a student.
@@ -210,10 +210,11 @@ class Workshop:
                 parts.get_decisions(model),
                 parts.get_novelty(model),
             )
-        graph, image = (
-            answers_graph(model, *objects),
-            pattern(*design.size)[None].astype(np.float32),
-        )
+        if novelty := objects[2]:  # A converter would drop a branch that is all zeros.
+            for variable in novelty.variables:
+                variable.assign(np.random.default_rng(0).random(variable.shape))
+        graph = answers_graph(model, *objects)
+        image = pattern(*design.size)[None].astype(np.float32)
 
         def calibration() -> Iterator[np.ndarray]:
             yield image
