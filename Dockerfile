@@ -1,5 +1,5 @@
 # The default target serves exports with TensorFlow Serving; `--target train` runs the trainer.
-# docs/container.md has the commands.
+# docs/serving.md#the-container has the commands.
 
 # A tag of tensorflow/serving. Add -gpu for the GPU build, as in 2.20.0-gpu.
 ARG TF_SERVING_VERSION=2.20.0
@@ -15,7 +15,7 @@ COPY hooks hooks
 COPY exporters exporters
 COPY estimator_cls estimator_cls
 # A new volume takes its owner from the folder that it is mounted on.
-RUN pip install --no-cache-dir -c constraints.txt '.[cuda,heic,parquet]' \
+RUN pip install --no-cache-dir -c constraints.txt '.[cuda,heic,parquet,s3]' \
     && useradd --uid 1000 --create-home trainer \
     && install -d -o trainer -g trainer /runs /home/trainer/.cache
 

@@ -8,6 +8,7 @@ runpy.run_path("scripts/check_platform.py", run_name="__main__")
 # These live at the top level but install inside the package, where a user's own
 # config.py cannot shadow them. Symlinks give the checkout the same import paths.
 MAPPED = {f"estimator_cls.{name}": name for name in ("config", "hooks", "exporters")}
+DATA = ("*.html", "*.css", "*.js", "*.json", "*.gz")
 
 setup(
     name="estimator-cls",
@@ -17,11 +18,12 @@ setup(
     python_requires=">=3.11,<3.14",
     packages=sorted({*find_packages(include=["estimator_cls*"]), *MAPPED}),
     package_dir={"estimator_cls": "estimator_cls", **MAPPED},
-    package_data={"": ["py.typed", "*.html", "*.json", "*.gz", "*/*.html", "*/*.json", "*/*.gz"]},
+    package_data={"": ["py.typed", *DATA, *(f"*/{pattern}" for pattern in DATA)]},
     install_requires=[
         "absl-py>=2.1",
         "aiohttp>=3.10",
         "easydict>=1.13",
+        "fsspec>=2025.3",
         "google-crc32c>=1.6",
         "grpcio>=1.66",
         "h5py>=3.11",
@@ -53,12 +55,24 @@ setup(
         "cuda": ["tensorflow[and-cuda]", "nvidia-cudnn-cu12>=9.10.2.21,<9.11"],
         "edge": ["ai-edge-litert>=2.0", "onnx>=1.17", "onnxruntime>=1.20", "tf2onnx>=1.17"],
         "heic": ["pillow-heif>=1.0"],
+        "s3": ["s3fs>=2025.3"],
+        "gcs": ["gcsfs>=2025.3"],
+        "azure": ["adlfs>=2024.12"],
         "parquet": ["pyarrow>=17"],
         "dev": [
             "build",
+            "datasets",
+            "flask",
+            "flask-cors",
             "hypothesis",
             "import-linter",
+            "ipykernel",
+            "mkdocs",
+            "moto[s3]",
             "mypy",
+            "nbclient",
+            "pandas",
+            "playwright",
             "pytest",
             "pytest-xdist",
             "ruff",

@@ -13,7 +13,7 @@ import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import mean, median
+from statistics import mean
 from typing import Any
 
 import numpy as np
@@ -60,7 +60,7 @@ def search(run: Path, kind: str, baseline: Path, folder: Path) -> Result:
         options["settings"] = {"train.teacher_weight": 0}
     if kind == "latency":
         with SavedModelPredictor.open(find_export(baseline)) as model:
-            budget = median(model.latency_ms() for _ in range(3)) / 8
+            budget = min(model.latency_ms(), model.latency_ms()) / 8  # As `shrink` times its own.
         options = {"max_latency_ms": budget, "output": folder / f"{run.name}.onnx"}
     started = time.monotonic()
     result = api.shrink(run, config=Config(), **options)
@@ -103,7 +103,11 @@ def summary(sets: dict[str, Result], peer: Result, performance: str) -> Iterator
     yield ["", *sets, "Mean"]
     yield row("The full SavedModel", [cell(own["size"], "full", "full") for own in sets.values()])
     for kind, label in SEARCHES.items():
-        yield row(label, [cell(own[kind], "test", "chosen") for own in sets.values()])
+        cells = [cell(own[kind], "test", "chosen") for own in sets.values()]
+        shown = row(label, cells)
+        yield (
+            [label, *(text.split(",")[0] for text in shown[1:])] if kind == "no teacher" else shown
+        )
     names, line = (
         [text.strip() for text in re.search(pattern, performance)[0].split("|")[2:-1]]
         for pattern in (r"(?<=<!-- comparison -->\n).*", rf"\| {PEER} \|.*")

@@ -13,6 +13,7 @@ from estimator_cls.config.plugins import PLUGIN_KEYS, with_locations
 from estimator_cls.config.root import Config
 from estimator_cls.config.section import Section, split_names
 from estimator_cls.errors import InputError, check_format_version, did_you_mean
+from estimator_cls.urls import public_path
 
 __all__ = ["Settings", "flatten", "load_config", "save_config", "shown_setting"]
 
@@ -200,7 +201,7 @@ def save_config(config: Config, path: str | Path) -> None:
         return str(file.relative_to(folder) if file.is_relative_to(folder) else file)
 
     settings = {
-        key: str(value.absolute()) if isinstance(value, Path) else value
+        key: str(public_path(value.absolute())) if isinstance(value, Path) else value
         for key, value in _relocated(flatten(config), portable).items()
     }
     document = {"format_version": _FORMAT_VERSION, **_nest(settings)}

@@ -12,7 +12,15 @@ __all__ = ["PLUGIN_KEYS", "PluginsConfig", "plugin_references", "with_locations"
 
 PLUGIN_KEYS = tuple(
     f"plugins.{name}"
-    for name in ("input", "architecture", "objective", "optimizer", "hooks", "exporters")
+    for name in (
+        "input",
+        "architecture",
+        "model_fn",
+        "objective",
+        "optimizer",
+        "hooks",
+        "exporters",
+    )
 )
 
 
@@ -56,10 +64,13 @@ _References = Annotated[tuple[_Reference, ...], BeforeValidator(split_names)]
 
 
 class PluginsConfig(Section):
-    """Your own code, each piece as `file.py:name` or `module:name`. See [Plug-ins](plugins.md)."""
+    """[Your own code](models.md#plug-ins), each piece as `file.py:name` or `module:name`."""
 
     input: _Reference | None = Field(None, description="Lists, and may fetch, the examples.")
     architecture: _Reference | None = Field(None, description="Builds the network.")
+    model_fn: _Reference | None = Field(
+        None, description="Takes the place of the network, the objective and the optimizer."
+    )
     objective: _Reference | None = Field(None, description="Gives the loss, and metrics.")
     optimizer: _Reference | None = Field(None, description="Builds the optimizer.")
     hooks: _References = Field((), description="Each builds a hook.")
@@ -71,5 +82,6 @@ class PluginsConfig(Section):
 
 def plugin_references(plugins: PluginsConfig) -> list[str]:
     """List every `file.py:name` or `module:name` that the section holds."""
-    single = [plugins.input, plugins.architecture, plugins.objective, plugins.optimizer]
+    single = [plugins.input, plugins.architecture, plugins.model_fn]
+    single += [plugins.objective, plugins.optimizer]
     return [*filter(None, single), *plugins.hooks, *plugins.exporters]

@@ -5,6 +5,8 @@ from typing import Annotated, Self, cast
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
+from estimator_cls.urls import as_path
+
 __all__ = ["LARGEST_INTEGER", "Names", "Probability", "Section", "Share", "UserPath", "split_names"]
 
 # TensorFlow's largest.
@@ -74,6 +76,6 @@ def _reject_blank(value: object) -> object:
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 Share = Annotated[float, Field(gt=0, le=1)]
-UserPath = Annotated[Path, BeforeValidator(_reject_blank), AfterValidator(Path.expanduser)]
+UserPath = Annotated[Path, BeforeValidator(_reject_blank), AfterValidator(as_path)]
 # A list, or text with commas between the items.
 Names = Annotated[tuple[str, ...], BeforeValidator(split_names)]

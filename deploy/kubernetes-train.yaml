@@ -1,4 +1,4 @@
-# Trains on four hosts with one GPU each. docs/distributed.md has what to fill in.
+# Trains on four hosts with one GPU each. docs/gpu.md#several-gpus-and-hosts has what to fill in.
 # To change the number of hosts, change completions, parallelism and TF_CONFIG's list together.
 apiVersion: batch/v1
 kind: Job

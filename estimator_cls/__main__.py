@@ -24,6 +24,7 @@ _COMMANDS = {
     "networks": "List the networks",
     "preview": "Draw training images beside their augmented forms",
     "records": "Write any data set as sharded TFRecords",
+    "sample_photos": "Draw pictures of washers, to try the commands without any data",
     "clear_cache": "Delete the cache that runs share",
 }
 
@@ -33,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     name, *arguments = list(sys.argv[1:] if argv is None else argv) or [""]
     if name in _COMMANDS:
         return int(importlib.import_module(f"estimator_cls.{name}").main(arguments))
-    rows = "".join(f"\n  {command:13}{summary}" for command, summary in _COMMANDS.items())
+    rows = "".join(f"\n  {command:15}{summary}" for command, summary in _COMMANDS.items())
     usage = f"usage: estimator-cls COMMAND [flags]\n{rows}\n\nEach command has its own --help."
     if name in ("-h", "--help", "help"):
         print(usage)

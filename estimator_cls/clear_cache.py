@@ -2,14 +2,15 @@
 
 import sys
 
-from estimator_cls import cache
+from estimator_cls import api
 from estimator_cls.cli import Command
+from estimator_cls.terminal import say
 
 __all__ = ["main"]
 
 _command = Command(
     "clear_cache",
-    "Delete cached scans, unpacked archives and features. Do it while no run is using them.",
+    "Delete cached scans, features and copies from buckets. Do it while no run is using them.",
 )
 _command.config_sources()
 
@@ -17,9 +18,7 @@ _command.config_sources()
 @_command.entry_point
 def main() -> None:
     """Delete the cache."""
-    folder = _command.load_config().project.cache_dir
-    cache.clear(folder)
-    print(f"Cleared the cache in {folder or cache.default_cache_dir()}.")
+    say(f"Cleared the cache in {api.clear_cache(config=_command.load_config())}.")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,8 @@ from estimator_cls.config.loading import flatten
 from estimator_cls.config.section import LARGEST_INTEGER
 from estimator_cls.errors import InputError, RunError, did_you_mean
 from estimator_cls.outputs import writing
-from estimator_cls.terminal import log_to_stderr
+from estimator_cls.terminal import as_command, log_to_stderr
+from estimator_cls.urls import as_path, as_url, with_urls
 
 __all__ = ["STDOUT", "Command"]
 
@@ -137,7 +138,7 @@ class Command:
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
             self._parse(arguments)
-            with writing(*self._output_paths()):
+            with as_command(), writing(*self._output_paths()):
                 return action() or 0
         except InputError as error:
             return _fail(str(error), 2)
@@ -164,7 +165,7 @@ class Command:
             for value in given if isinstance(given, list) else [given]:
                 if not value or value == STDOUT or (name, value) == ("tensorboard", "none"):
                     continue
-                path = Path(os.path.abspath(os.path.expanduser(value)))
+                path = as_path(as_url(value) or os.path.abspath(os.path.expanduser(value)))
                 if (other := flags_by_path.setdefault(path, name)) != name:
                     raise InputError(f"--{other} and --{name} are both {value}. Change one.")
         return list(flags_by_path)
@@ -193,15 +194,21 @@ class Command:
             return f" Use {replacement}{'VALUE' if replacement.endswith('=') else ''}."
         return did_you_mean(f"--{flag}", [f"--{name}" for name in self.flags])
 
+    def flag_help(self) -> dict[str, str]:
+        """Word each flag's help with its default, by the flag's name."""
+        texts = {}
+        for name in self.flags:
+            flag = self.flags[name]
+            texts[name] = flag.help.split(";\n")[0]  # absl appends a note to repeatable flags.
+            if (default := flag.default) not in (None, False, [], ""):
+                values = default if isinstance(default, list) else [default]
+                texts[name] += f" Default: {', '.join(map(str, values))}."
+        return texts
+
     def _help(self) -> str:
         width = max(map(len, self.flags), default=0) + 6
         lines = [f"usage: estimator-cls {self._usage} [flags]", "", self.description.strip(), ""]
-        for name in self.flags:
-            flag = self.flags[name]
-            text = flag.help.split(";\n")[0]  # absl appends its own note to repeatable flags.
-            if (default := flag.default) not in (None, False, [], ""):
-                values = default if isinstance(default, list) else [default]
-                text += f" Default: {', '.join(map(str, values))}."
+        for name, text in self.flag_help().items():
             lines += textwrap.wrap(
                 text, 100, initial_indent=f"  --{name}".ljust(width), subsequent_indent=" " * width
             )
@@ -209,5 +216,5 @@ class Command:
 
 
 def _fail(message: str, status: int) -> int:
-    print(f"Error: {message}", file=sys.stderr)
+    print(f"Error: {with_urls(message)}", file=sys.stderr)
     return status

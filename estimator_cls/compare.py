@@ -5,12 +5,14 @@ of NEW's run. The status is 0 whatever the verdict; `validate --baseline --paire
 """
 
 import sys
-from pathlib import Path
 
-from estimator_cls import api, atomic
+from estimator_cls import api
+from estimator_cls.api.arguments import check_ending
 from estimator_cls.cli import STDOUT, Command
 from estimator_cls.errors import InputError
+from estimator_cls.storage.staging import deliver_text
 from estimator_cls.tables import print_parts
+from estimator_cls.terminal import say
 
 __all__ = ["main"]
 
@@ -29,21 +31,18 @@ def main() -> None:
     """Compare the two models, and write the page."""
     if len(_command.arguments) != 2:
         raise InputError("Give two models, the older first: estimator-cls compare OLD NEW.")
-    config, outputs = _command.load_config(), {".html": Path(_FLAGS.output).expanduser()}
-    if _FLAGS.json not in (None, STDOUT):
-        outputs[".json"] = Path(_FLAGS.json).expanduser()
-    for (suffix, path), flag in zip(outputs.items(), ("--output", "--json"), strict=False):
-        if path.suffix.lower() != suffix or path.is_dir():
-            raise InputError(f"{flag} must name a {suffix} file, not {path}.")
+    config, file = _command.load_config(), None if _FLAGS.json == STDOUT else _FLAGS.json
+    if file is not None:
+        check_ending(file, (".json",), "--json")
+    options = {name: _FLAGS[name].value for name in ("split", "metric", "output")}
     old, new = _command.arguments
-    result = api.compare(old, new, split=_FLAGS.split, metric=_FLAGS.metric, config=config)
-    atomic.write_text(outputs[".html"], result.html())
-    if ".json" in outputs:
-        atomic.write_text(outputs[".json"], result.to_json(indent=2) + "\n")
+    result = api.compare(old, new, config=config, **options)
+    if file:
+        deliver_text(file, result.to_json(indent=2) + "\n", config.project.cache_dir)
     if _FLAGS.json == STDOUT:
-        print(result.to_json(indent=2))
+        say(result.to_json(indent=2))
     else:
-        print_parts([*result.tables(), f"Wrote {outputs['.html']}"])
+        print_parts([*result.tables(), f"Wrote {_FLAGS.output}"])
 
 
 if __name__ == "__main__":

@@ -2,13 +2,13 @@
 
 import json
 import sys
-from pathlib import Path
 
-from estimator_cls import atomic
+from estimator_cls import api
 from estimator_cls.cli import STDOUT, Command
-from estimator_cls.data.description import describe_data
 from estimator_cls.errors import InputError
+from estimator_cls.storage.staging import deliver_text
 from estimator_cls.tables import print_parts
+from estimator_cls.terminal import say
 
 __all__ = ["main"]
 
@@ -24,13 +24,14 @@ _command.output_flag("json", "Print JSON, or with a value, write it to that file
 def main() -> None:
     """Print the description."""
     config, given = _command.load_config(), _command.flags
-    found = describe_data(config.data, config.project.cache_dir, given.check_all)
+    found = api.describe(check_all=given.check_all, config=config)
+    text = json.dumps(found.to_json(), indent=2, ensure_ascii=given.json == STDOUT)
     if given.json == STDOUT:
-        print(json.dumps(found.to_json(), indent=2))
+        say(text)
     else:
         print_parts(found.parts())
         if given.json:
-            atomic.write_json(Path(given.json).expanduser(), found.to_json())
+            deliver_text(given.json, f"{text}\n", config.project.cache_dir)
     if found.error:
         raise InputError(found.error)
 

@@ -2,8 +2,17 @@
 
 import difflib
 from collections.abc import Iterable
+from numbers import Real
 
-__all__ = ["InputError", "RunError", "check_format_version", "counted", "did_you_mean", "one_line"]
+__all__ = [
+    "InputError",
+    "RunError",
+    "check_format_version",
+    "counted",
+    "did_you_mean",
+    "one_line",
+    "require_positive",
+]
 
 
 class InputError(ValueError):
@@ -37,3 +46,10 @@ def check_format_version(path: object, found: object, known: int) -> None:
             f"{path} has format_version {found}, and this release reads {known}. "
             "Upgrade estimator-cls."
         )
+
+
+def require_positive(**values: float | None) -> None:
+    """Raise `InputError` for an argument that is neither None nor a number above 0."""
+    for name, value in values.items():
+        if value is not None and not (isinstance(value, Real) and float(value) > 0):
+            raise InputError(f"{name} is {value!r}. Give a number above 0.")

@@ -9,11 +9,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from estimator_cls import api, atomic
+from estimator_cls import api
 from estimator_cls.cli import ANY_MODEL, STDOUT, Command
+from estimator_cls.config import ProjectConfig
 from estimator_cls.errors import InputError
 from estimator_cls.inference.evaluation_result import headline, tables, write_tensorboard
 from estimator_cls.runs.folder import RunFolder
+from estimator_cls.storage.staging import deliver_text, delivering
 from estimator_cls.tables import print_parts
 
 __all__ = ["main"]
@@ -72,11 +74,13 @@ def _top_k() -> list[int] | None:
 
 
 def _record(result: api.Evaluation, json_text: str) -> None:
+    cache_dir = ProjectConfig.get_default().cache_dir
     if _FLAGS.json not in (None, STDOUT):
-        atomic.write_text(Path(_FLAGS.json).expanduser(), json_text)
+        deliver_text(_FLAGS.json, json_text, cache_dir)
     if _FLAGS.tensorboard:
         if _FLAGS.tensorboard != "none":
-            write_tensorboard(result, Path(_FLAGS.tensorboard).expanduser())
+            with delivering(_FLAGS.tensorboard, cache_dir) as folder:
+                write_tensorboard(result, folder)
     elif run := RunFolder.containing(result.model):
         kind = Path(result.model).suffix.replace(".", "-")  # A converted file has its own curve.
         name = re.sub(r"[^\w.-]", "_", f"evaluate-{result.data}-{result.split}{kind}")

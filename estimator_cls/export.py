@@ -11,6 +11,7 @@ from estimator_cls import api
 from estimator_cls.cli import Command
 from estimator_cls.errors import InputError
 from estimator_cls.metrics.operating_points import target_in_words
+from estimator_cls.terminal import say
 
 __all__ = ["main"]
 
@@ -41,10 +42,10 @@ def main() -> None:
     config = _command.load_config()
     result = api.export(_FLAGS.model_dir, _FLAGS.output, format=_FLAGS.format, config=config)
     if result.comparison:
-        print(result.comparison.table())
+        say(result.comparison.table())
     for target in result.rate_targets:
-        print(f"Target {target_in_words(target)}")
-    print(f"Wrote step {result.step} to {result.path}")
+        say(f"Target {target_in_words(target)}")
+    say(f"Wrote step {result.step} to {result.path}")
 
 
 if __name__ == "__main__":

@@ -2,8 +2,9 @@
 
 import sys
 
+from estimator_cls import api
 from estimator_cls.cli import Command
-from estimator_cls.models.networks.catalogue import NETWORKS
+from estimator_cls.terminal import say
 
 __all__ = ["main"]
 
@@ -17,14 +18,9 @@ _command = Command(
 @_command.entry_point
 def main() -> None:
     """Print the table of networks."""
-    rows = [("Name", "Size", "GFLOP", "Weights", "Licence")]
-    for network in NETWORKS.values():
-        source = network.source or "none"
-        weights = f"keras.applications.{source}" if network.kind == "application" else source
-        cost = f"{network.gflops:.2f}"
-        rows.append((network.name, str(network.image_size), cost, weights, network.licence))
-    for row in rows:
-        print("{:20} {:>4} {:>7}  {:37} {}".format(*row))
+    say(f"{'Name':20} {'Size':>4} {'GFLOP':>7}  {'Weights':37} Licence")
+    for row in api.networks():
+        say("{name:20} {size:>4} {gflops:>7.2f}  {weights:37} {licence}".format(**row))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from estimator_cls.errors import InputError
+from estimator_cls.urls import as_path, as_url, origin_of
 
 __all__ = ["reading", "reading_files", "writing"]
 
@@ -20,7 +21,7 @@ _outputs: ContextVar[tuple[Path, ...]] = ContextVar("outputs", default=())
 @contextlib.contextmanager
 def writing(*paths: str | Path | None) -> Iterator[None]:
     """Declare files or folders as outputs, for the length of the block."""
-    own = [Path(path).expanduser() for path in paths if path]
+    own = [as_path(path) for path in paths if path]
     token = _outputs.set((*_outputs.get(), *own))
     try:
         yield
@@ -37,6 +38,10 @@ def _identity(path: str | Path) -> tuple[int, int] | None:
     return status.st_dev, status.st_ino
 
 
+def _url(path: str | Path) -> str | None:
+    return as_url(path) or origin_of(path)
+
+
 def _refusal(output: Path, what: str, path: str | Path) -> InputError:
     place = " that this command reads" if output.is_file() else f", {path}"
     return InputError(f"{output} is inside {what}{place}. Write it somewhere else.")
@@ -45,6 +50,11 @@ def _refusal(output: Path, what: str, path: str | Path) -> InputError:
 def reading(what: str, *paths: str | Path | None) -> None:
     """Raise `InputError` if an output is one of some files or folders, or lies below one."""
     for output in _outputs.get():
+        if url := _url(output):
+            for path in filter(None, paths):
+                if f"{url}/".startswith(f"{_url(path)}/"):
+                    raise _refusal(output, what, path)
+            continue
         real = Path(os.path.realpath(output))
         around = {*map(_identity, (real, *real.parents, output.parent))} - {None}
         for path in filter(None, paths):
@@ -54,7 +64,8 @@ def reading(what: str, *paths: str | Path | None) -> None:
 
 def reading_files(what: str, paths: Iterable[str | Path]) -> None:
     """Do as `reading` for any number of files. It costs nothing unless an output exists."""
-    if taken := {_identity(output): output for output in _outputs.get() if output.is_file()}:
+    outputs = (output for output in _outputs.get() if _url(output) or output.is_file())
+    if taken := {_url(output) or _identity(output): output for output in outputs}:
         for path in paths:
-            if output := taken.get(_identity(path)):
+            if output := taken.get(origin_of(path) or _identity(path)):
                 raise _refusal(output, what, path)

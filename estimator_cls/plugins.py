@@ -30,11 +30,22 @@ __all__ = [
     "load_plugin",
     "plugin_errors",
     "plugin_file",
+    "reference_to",
 ]
 
 _PACKAGE = Path(__file__).absolute().parent
 # Where the loaded plug-ins' own imports are found.
 _roots: set[Path] = set()
+# The functions that a Python caller has handed over, and what stands for their file in a config.
+_given: dict[str, Callable[..., object]] = {}
+_IN_PYTHON = "python"
+
+
+def reference_to(function: Callable[..., object]) -> str:
+    """Give a function a name that a config can hold, and that lasts as long as this process."""
+    name = getattr(function, "__name__", "")
+    _given[name := name if name.isidentifier() else "function"] = function
+    return f"{_IN_PYTHON}:{name}"
 
 
 def _is_installed(file: Path) -> bool:
@@ -46,6 +57,8 @@ def plugin_file(place: str) -> Path | None:
     """The user's file behind the part before the colon. None for an installed package."""
     if place.endswith(".py"):
         return Path(place).expanduser().absolute()
+    if place == _IN_PYTHON:
+        return None
     first, *rest = place.split(".")
     spec = importlib.util.find_spec(first)
     homes = [Path.cwd()]
@@ -108,6 +121,13 @@ def _import_file(file: Path, digest: str) -> ModuleType:
 def load_plugin(reference: str) -> Callable[..., object]:
     """Import and return the function or class that `file.py:name` or `module:name` names."""
     place, _, name = reference.rpartition(":")
+    if place == _IN_PYTHON:
+        if name not in _given:
+            raise InputError(
+                f"This run's {name} was given as a Python function, which this process does not "
+                "have. Pass it to api.train again first, or use one of the run's exports."
+            )
+        return _given[name]
     if file := plugin_file(place):
         if not file.is_file():
             raise InputError(

@@ -7,6 +7,7 @@ import sys
 
 from estimator_cls import api
 from estimator_cls.cli import ANY_MODEL, STDOUT, Command
+from estimator_cls.terminal import say
 
 __all__ = ["main"]
 
@@ -38,7 +39,7 @@ def main() -> None:
         **{name: _FLAGS[name].value for name in (*passed_on, "logits", "embeddings", "layers")},
     )
     if str(written.path) != STDOUT:
-        print(f"Wrote {written.rows:,} rows to {written.path}")
+        say(f"Wrote {written.rows:,} rows to {written.path}")
 
 
 if __name__ == "__main__":

@@ -1,10 +1,11 @@
 """`estimator-cls records`: write any data set as sharded TFRecords."""
 
 import sys
-from pathlib import Path
 
+from estimator_cls import api
 from estimator_cls.cli import Command
 from estimator_cls.errors import InputError
+from estimator_cls.terminal import say
 
 __all__ = ["main"]
 
@@ -22,21 +23,10 @@ _command.flag(
 @_command.entry_point
 def main() -> None:
     """Write the records."""
-    from estimator_cls.data.loading import load_data
-    from estimator_cls.data.tfrecord.writing import check_output, write_records
-
-    config = _command.load_config()
-    if not _command.flags.output:
+    given, config = _command.flags, _command.load_config()
+    if not given.output:
         raise InputError("Pass --output, the folder to write the records to.")
-    output = Path(_command.flags.output).expanduser()
-    check_output(output)
-    index = load_data(config.data, cache_dir=config.project.cache_dir)
-    metadata = write_records(index, output, _command.flags.shards)
-    counts = ", ".join(f"{count:,} {split}" for split, count in metadata.examples.items())
-    print(
-        f"Wrote {counts} examples of {len(metadata.class_names)} class(es) "
-        f"as {len(metadata.shards)} files in {output}"
-    )
+    say(f"Wrote {api.records(None, given.output, shards=given.shards, config=config)._headline()}")
 
 
 if __name__ == "__main__":

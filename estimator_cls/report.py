@@ -1,14 +1,10 @@
 """`estimator-cls report`: a run's report, with an audit of its data and the export's checks."""
 
 import sys
-from pathlib import Path
 
-from estimator_cls import atomic
+from estimator_cls import api
 from estimator_cls.cli import Command
-from estimator_cls.config import load_config
-from estimator_cls.config.loading import flatten
-from estimator_cls.errors import InputError
-from estimator_cls.outputs import reading
+from estimator_cls.terminal import say
 
 __all__ = ["main"]
 
@@ -33,21 +29,11 @@ _command.gpu_flag()
 @_command.entry_point
 def main() -> None:
     """Write the report."""
-    from estimator_cls.predictors.opening import started_run
-
-    stated, given = _command.load_config(), _command.flags
-    output = given.output and Path(given.output).expanduser()
-    if output and (output.suffix.lower() not in (".html", ".htm") or output.is_dir()):
-        raise InputError(f"--output must name a .html file, not {output}.")
-    run = started_run(given.model or given.model_dir, stated.session)
-    config = load_config(overrides=flatten(stated, only_set=True), base=run.config)
-    config = config.model_copy(update={"session": stated.session})
-    output = output or run.folder.report_file
-    reading("the data", config.data.path, config.data.eval_path)
-    from estimator_cls.insight.full_report import full_report
-
-    atomic.write_text(output, full_report(run, config, given.audit).html())
-    print(f"Wrote {output}")
+    given, config = _command.flags, _command.load_config()
+    page = api.report(
+        given.model or given.model_dir, given.output, audit=given.audit, config=config
+    )
+    say(f"Wrote {page.path}")
 
 
 if __name__ == "__main__":

@@ -14,14 +14,16 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING
 
+from estimator_cls import api
 from estimator_cls.cli import Command
-from estimator_cls.config import SessionConfig
+from estimator_cls.config import Config, load_config
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.devices.startup import start_tensorflow
 from estimator_cls.runs.model_paths import find_servable
+from estimator_cls.runs.remote import fetch_model
+from estimator_cls.urls import as_path, as_url
 
 if TYPE_CHECKING:
     from estimator_cls.serving.server import ModelSource, Server, ServerOptions
@@ -65,6 +67,7 @@ _number("file_system_poll_wait_seconds", int, 1, "How often to look for versions
 _number("model_config_file_poll_wait_seconds", int, 0, "How often to read the model config again.")
 _number("max_num_load_retries", int, 5, "How many more times to try a version that failed to load.")
 _number("load_retry_interval_micros", int, 60_000_000, "The pause between those tries.")
+_flag("page", bool, True, "Show a page at / to try the model on; --nopage turns it off.")
 _flag("enable_model_warmup", bool, True, "Replay a version's warm-up file before serving it.")
 _flag(
     "allow_version_labels_for_unavailable_models",
@@ -83,12 +86,11 @@ def main() -> None:
     _check_flags()
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Its failures reach us as exceptions.
     with _stop_signal() as stop:
-        start_tensorflow(_session_config())
-        from estimator_cls.serving.server import Server
-
-        server = Server(_models(), _options())
+        config = _config()
+        start_tensorflow(config.session)  # The options' module would import it unconfigured.
+        server = api.serve(_models(), _options(), cancel=stop, config=config)
         try:
-            if server.start(cancel=stop):
+            if not stop.is_set():
                 _announce(server)
                 _wait(server, stop)
                 _log.info("Finishing the requests in progress")
@@ -103,26 +105,23 @@ def _check_flags() -> None:
             "--model_config_file."
         )
     if _FLAGS.model:
-        find_servable(_FLAGS.model)
+        find_servable(fetch_model(_FLAGS.model, None))
     if not _FLAGS.model_name:
         raise InputError("--model_name is empty. Give the name that clients will ask for.")
     if not _FLAGS.host:
         raise InputError("--host is empty. Give 127.0.0.1, or 0.0.0.0 for every interface.")
-    if "://" in (_FLAGS.model_base_path or ""):
-        raise InputError("--model_base_path must be a local folder. Copy the versions into one.")
     if _FLAGS.batching_parameters_file and not _FLAGS.enable_batching:
         raise InputError("--batching_parameters_file needs --enable_batching.")
     if not _FLAGS.port and not _FLAGS.rest_api_port:
         raise InputError("--port and --rest_api_port are both 0. Give at least one port.")
 
 
-def _session_config() -> SessionConfig:
-    return _command.load_config().session.model_copy(
-        update={
-            "intra_op_threads": _FLAGS.tensorflow_intra_op_parallelism,
-            "inter_op_threads": _FLAGS.tensorflow_inter_op_parallelism,
-        }
-    )
+def _config() -> Config:
+    threads = {
+        f"session.{kind}_op_threads": _FLAGS[f"tensorflow_{kind}_op_parallelism"].value
+        for kind in ("intra", "inter")
+    }
+    return load_config(overrides=threads, base=_command.load_config())
 
 
 def _models() -> list[ModelSource]:
@@ -132,8 +131,8 @@ def _models() -> list[ModelSource]:
         return config_files.read_model_config(_FLAGS.model_config_file)
     if _FLAGS.model:
         return [ModelSource.from_model(_FLAGS.model_name, _FLAGS.model)]
-    base = Path(_FLAGS.model_base_path).expanduser()
-    if not base.is_absolute():
+    base = as_path(_FLAGS.model_base_path)
+    if not (as_url(base) or base.is_absolute()):
         _log.warning("TensorFlow Serving needs an absolute --model_base_path: %s", base.absolute())
     return [ModelSource(_FLAGS.model_name, base.absolute())]
 
@@ -157,6 +156,7 @@ def _options() -> ServerOptions:
         poll_seconds=_FLAGS.file_system_poll_wait_seconds,
         load_retries=_FLAGS.max_num_load_retries,
         load_retry_seconds=_FLAGS.load_retry_interval_micros / 1e6,
+        page=_FLAGS.page,
         warmup=_FLAGS.enable_model_warmup,
         allow_labels_for_unavailable_versions=_FLAGS.allow_version_labels_for_unavailable_models,
     )
@@ -187,6 +187,8 @@ def _announce(server: Server) -> None:
     for protocol, address in (("REST", server.rest_url), ("gRPC", server.grpc_address)):
         if address:
             print(f"{protocol}: {address}", flush=True)
+    if server.rest_url and server.options.page:
+        _log.info("Open %s/ to try the model on your photos.", server.rest_url)
 
 
 def _wait(server: Server, stop: threading.Event) -> None:

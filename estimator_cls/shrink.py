@@ -14,6 +14,7 @@ from estimator_cls.errors import InputError
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.frontier import Frontier
 from estimator_cls.tables import print_parts, table
+from estimator_cls.terminal import say
 
 __all__ = ["main"]
 
@@ -76,7 +77,7 @@ def main() -> None:
         ("Report", run and run.report_file.exists() and run.report_file),
         ("Next", f"estimator-cls serve --model {shlex.quote(str(result.path))}"),
     ]
-    print("\n".join(f"{name + ':':9}{value}" for name, value in rows if value))
+    say("\n".join(f"{name + ':':9}{value}" for name, value in rows if value))
 
 
 if __name__ == "__main__":

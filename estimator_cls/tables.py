@@ -7,12 +7,14 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from estimator_cls.urls import with_urls
+
 __all__ = ["literal", "print_parts", "table"]
 
 
 def literal(text: str) -> Text:
     """Show text as it is, with neither rich's markup nor a terminal's control codes."""
-    return Text("".join(c if c.isprintable() else ascii(c)[1:-1] for c in text))
+    return Text("".join(c if c.isprintable() else ascii(c)[1:-1] for c in with_urls(text)))
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:

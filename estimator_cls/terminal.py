@@ -6,8 +6,44 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator
+from contextvars import ContextVar
 
-__all__ = ["log_to_stderr", "muted", "quietly"]
+from estimator_cls.urls import with_urls
+
+__all__ = [
+    "as_command",
+    "in_command",
+    "in_notebook",
+    "log_to_stderr",
+    "logged_to_stderr",
+    "muted",
+    "quietly",
+    "say",
+]
+
+# Whether the process is here for one command, and so will not be asked for anything else.
+in_command: ContextVar[bool] = ContextVar("in_command", default=False)
+
+
+@contextlib.contextmanager
+def as_command() -> Iterator[None]:
+    """Set `in_command` for the length of the block."""
+    token = in_command.set(True)
+    try:
+        yield
+    finally:
+        in_command.reset(token)
+
+
+def in_notebook() -> bool:
+    """Whether this process is the kernel of a Jupyter notebook."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return hasattr(shell, "kernel")
+
+
+def say(text: str) -> None:
+    """Print a command's result."""
+    print(with_urls(text))
 
 
 class _StderrHandler(logging.Handler):
@@ -15,7 +51,9 @@ class _StderrHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno == logging.WARNING else ""
-        print(f"{prefix}{self.format(record)}", file=sys.stderr, flush=True)
+        # A notebook shows stderr in red, which suits warnings alone.
+        stream = sys.stdout if record.levelno < logging.WARNING and in_notebook() else sys.stderr
+        print(f"{prefix}{with_urls(self.format(record))}", file=stream, flush=True)
 
 
 def log_to_stderr() -> logging.Handler | None:
@@ -27,6 +65,18 @@ def log_to_stderr() -> logging.Handler | None:
         return None
     logger.addHandler(handler := _StderrHandler(logging.INFO))
     return handler
+
+
+@contextlib.contextmanager
+def logged_to_stderr() -> Iterator[logging.Logger]:
+    """Show the package's messages during a long call from Python, as its command does."""
+    logger = logging.getLogger("estimator_cls")
+    with contextlib.ExitStack() as stack:
+        stack.callback(setattr, logger, "propagate", logger.propagate)
+        stack.callback(logger.setLevel, logger.level)
+        if handler := log_to_stderr():
+            stack.callback(logger.removeHandler, handler)
+        yield logger
 
 
 @contextlib.contextmanager

@@ -14,7 +14,9 @@ from estimator_cls.metrics.registry import METRICS, metric_class
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import read_manifest
 from estimator_cls.tables import print_parts, table
+from estimator_cls.terminal import say
 from estimator_cls.training.cautions import DO_NOT_SERVE
+from estimator_cls.urls import public_path
 
 __all__ = ["main"]
 
@@ -31,6 +33,7 @@ for _name, _key, _help in (
     ("gpu", "session.gpu", "0, or 0,1, or all, or none. Default: the first GPU, if any."),
     ("preset", "train.preset", "fast, balanced or accurate. Default: balanced."),
     ("network", "model.network", "One of `estimator-cls networks`, hf://owner/name or a file."),
+    ("model_fn", "plugins.model_fn", "Your own model_fn, as file.py:name, in place of --network."),
     ("warm_start", "train.warm_start.path", "A run, Keras file or TF1 checkpoint to start from."),
     ("teacher", "train.teacher", "A run to distil into --network. Its data is the default --data."),
     ("unlabelled", "train.unlabelled", "With --teacher, more images, which need no labels."),
@@ -107,6 +110,7 @@ def main() -> None:
 
     targets = read_manifest(result.best_export).info.get("rate_targets", [])
     folds, comparison = summary.get("cross_validation"), summary.get("comparison")
+    folder = shlex.quote(str(public_path(run.path)))
     rows = [
         ("Best step", f"{summary['best']['step']} of {summary['steps']}"),
         ("Validation", scores(summary["best"]["metrics"], "val")),
@@ -119,10 +123,13 @@ def main() -> None:
         ("TFLite file", result.edge_files.get("tflite")),
         ("ONNX file", result.edge_files.get("onnx")),
         ("Report", run.report_file.exists() and run.report_file),
-        ("Next", f"estimator-cls {_next_command(summary)} --model {shlex.quote(str(run.path))}"),
+        (
+            "Next",
+            f"estimator-cls {_next_command(summary)} --model {folder}",
+        ),
     ]
     print_parts(_classes(summary))
-    print("\n".join(f"{name + ':':14}{value}" for name, value in rows if value))
+    say("\n".join(f"{name + ':':14}{value}" for name, value in rows if value))
 
 
 def _next_command(summary: Mapping[str, Any]) -> str:

@@ -10,12 +10,12 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from estimator_cls import atomic
+from estimator_cls import api
 from estimator_cls.cli import STDOUT, Command
 from estimator_cls.errors import InputError
-from estimator_cls.estimator.devices.startup import start_tensorflow
 from estimator_cls.serving.answers import TOLERANCE
-from estimator_cls.serving.op_lists import DEFAULT_SERVING_VERSION, read_op_list
+from estimator_cls.serving.op_lists import DEFAULT_SERVING_VERSION
+from estimator_cls.storage.staging import deliver_text
 
 if TYPE_CHECKING:
     from estimator_cls.serving.validation import Report
@@ -73,38 +73,18 @@ def main() -> int:
     for name in ("data", "baseline", "server", "grpc_server", "push_to", "json", "junit"):
         if _FLAGS[name].value == "":  # An unset shell variable must not turn a gate off.
             raise InputError(f"--{name} is empty. Give it a value, or leave it out.")
-    min_metrics = dict(map(_parse_bound, _FLAGS.min_metric))
-    read_op_list(_FLAGS.serving_version)
-    config = _command.load_config()
-    start_tensorflow(config.session.model_copy(update={"gpu": config.session.gpu or "none"}))
-    from estimator_cls.data.loading import load_data
-    from estimator_cls.runs.model_paths import find_model
-    from estimator_cls.serving.validation import ValidationOptions, validate_export
-
-    data = None
-    if config.data.path:
-        classes = find_model(_FLAGS.model).class_names()
-        data = load_data(config.data, cache_dir=config.project.cache_dir, model_classes=classes)
-    options = ValidationOptions(
-        serving_version=_FLAGS.serving_version,
-        tolerance=_FLAGS.tolerance,
-        data=data,
-        split=_FLAGS.split,
-        min_metrics=min_metrics,
-        baseline=_path(_FLAGS.baseline),
-        max_regression=_FLAGS.max_regression,
-        server=_FLAGS.server,
-        grpc_server=_FLAGS.grpc_server,
-        model_name=_FLAGS.model_name,
-        push_to=_path(_FLAGS.push_to),
-        skip=frozenset(_FLAGS.skip),
-        min_images=_FLAGS.min_images,
-        allow_new_classes=_FLAGS.allow_new_classes,
-        paired=_FLAGS.paired,
-        max_doubt=_FLAGS.max_doubt,
+    passed_on = (
+        *("split", "min_images", "baseline", "max_regression", "allow_new_classes", "paired"),
+        *("max_doubt", "server", "grpc_server", "model_name", "serving_version", "tolerance"),
+        *("skip", "push_to"),
     )
-    report = validate_export(_FLAGS.model, options)
-    _show(report)
+    report = api.validate(
+        _FLAGS.model,
+        min_metrics=dict(map(_parse_bound, _FLAGS.min_metric)),
+        config=(config := _command.load_config()),
+        **{name: getattr(_FLAGS, name) for name in passed_on},
+    )
+    _show(report, config.project.cache_dir)
     return 0 if report.passed else 1
 
 
@@ -118,11 +98,7 @@ def _parse_bound(text: str) -> tuple[str, float]:
     raise InputError(f"--min_metric {text}: write it as NAME=VALUE, such as accuracy=0.9.")
 
 
-def _path(text: str | None) -> Path | None:
-    return Path(text).expanduser() if text else None
-
-
-def _show(report: "Report") -> None:
+def _show(report: "Report", cache_dir: Path | None) -> None:
     from rich.console import Console
 
     if STDOUT in (_FLAGS.json, _FLAGS.junit):
@@ -135,7 +111,7 @@ def _show(report: "Report") -> None:
         if target == STDOUT:
             print(render(), end="")
         elif target:
-            atomic.write_text(Path(target).expanduser(), render())
+            deliver_text(target, render(), cache_dir)
 
 
 if __name__ == "__main__":

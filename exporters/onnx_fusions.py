@@ -13,7 +13,7 @@ import onnx
 __all__ = ["fuse"]
 
 # An op with the patterns of its inputs, or a name that stands for the same tensor throughout.
-_Pattern: TypeAlias = "str | tuple[str, *tuple[_Pattern, ...]]"
+_Pattern: TypeAlias = "str | tuple[str, _Pattern] | tuple[str, _Pattern, _Pattern]"
 _CENTRED = ("Sub", "x", ("ReduceMean", "x"))
 _DEVIATION = ("Sqrt", ("Add", ("ReduceMean", ("Mul", _CENTRED, _CENTRED)), "epsilon"))
 _LAYER_NORM = ("Add", ("Mul", _CENTRED, ("Mul", ("Reciprocal", _DEVIATION), "gamma")), "beta")
@@ -36,7 +36,7 @@ class _Graph:
             if known.get(pattern, tensor) == tensor:
                 yield known | {pattern: tensor}
             return
-        op, first, *others = pattern
+        op, first, others = pattern[0], pattern[1], pattern[2:]
         node = self._makers.get(tensor)
         if not node or node.op_type != op or (op == "ReduceMean" and not self._is_by_row(node)):
             return

@@ -1,12 +1,8 @@
-"""Progress for people: a bar on a terminal, plain lines anywhere else."""
+"""Progress for people: a bar on a terminal or in a notebook, plain lines anywhere else."""
 
-import datetime
 import logging
 import sys
 import time
-
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
 
 from estimator_cls.estimator.callbacks import (
     Metrics,
@@ -15,12 +11,12 @@ from estimator_cls.estimator.callbacks import (
     SessionRunValues,
 )
 from estimator_cls.hooks.interval import Interval
+from estimator_cls.meter import BAR_SECS, Bar, new_bar, time_left
 from estimator_cls.metrics.registry import metric_class
 
 __all__ = ["ProgressHook", "format_metrics"]
 
 _log = logging.getLogger(__name__)
-_BAR_SECS = 0.25
 
 
 def format_metrics(metrics: Metrics, monitor: str = "") -> str:
@@ -45,22 +41,13 @@ class ProgressHook(SessionRunHook):
         self._monitor = monitor
         self._unit = unit
         self._every_secs = every_secs
-        self._bar: Progress | None = None
+        self._bar: Bar | None = None
 
     def begin(self) -> None:
-        """Prepare the bar, if stderr is a terminal."""
+        """Prepare the bar, where one can be shown."""
         self._interval = Interval()
         self._stage: str | None = None
-        if sys.stderr.isatty():
-            self._bar = Progress(
-                TextColumn("{task.description}", markup=False),
-                BarColumn(bar_width=None),
-                TextColumn("{task.fields[status]}", markup=False),
-                console=Console(stderr=True, soft_wrap=True),
-                transient=True,
-                redirect_stdout=False,
-            )
-            self._task = self._bar.add_task("", status="")
+        self._bar = new_bar()
 
     def before_run(self, run_context: SessionRunContext) -> None:
         """Start timing the step, and at a new stage its estimate of the time left."""
@@ -75,15 +62,15 @@ class ProgressHook(SessionRunHook):
         self._interval.end_step(run_values)
         now = time.monotonic()
         step, end = run_context.step, run_context.stage_end
-        if now - self._shown_at < (_BAR_SECS if self._bar else self._every_secs) and step != end:
+        if now - self._shown_at < (BAR_SECS if self._bar else self._every_secs) and step != end:
             return
         self._shown_at = now
         means = self._interval.take()
         position = f"{self._stage} step {step}" + (f"/{end}" if end else "")
         status = f"loss {means['loss']:.4f}  {means['examples_per_second']:.1f} {self._unit}/s"
         if end and step < end:
-            left = (now - self._entered_at) / (step - self._first_step) * (end - step)
-            status += f"  {datetime.timedelta(seconds=round(left))} left"
+            first = self._first_step
+            status += f"  {time_left(now - self._entered_at, step - first, end - first)}"
         if now - self._logged_at >= self._every_secs or step == end:
             self._logged_at = now
             _log.debug("%s  %s", position, status)
@@ -91,14 +78,7 @@ class ProgressHook(SessionRunHook):
             print(f"{position}  {status}", file=sys.stderr, flush=True)
             return
         start = run_context.stage_start
-        self._bar.update(
-            self._task,
-            description=position,
-            status=status,
-            completed=step - start,
-            total=end and end - start,
-        )
-        self._bar.start()
+        self._bar.show(position, step - start, end and end - start, status)
 
     def after_evaluation(self, run_context: SessionRunContext, metrics: Metrics) -> None:
         """Log the metrics."""
@@ -113,10 +93,10 @@ class ProgressHook(SessionRunHook):
             self._interval.pause()
         ending = run_context.stage_end_requested or run_context.step == run_context.stage_end
         if self._bar and ending:
-            self._bar.stop()  # The next stage's input may show a bar of its own.
+            self._bar.hide()  # The next stage's input may show a bar of its own.
 
     def close(self) -> None:
         """Take the bar down."""
         if self._bar:
-            self._bar.stop()
+            self._bar.hide()
             self._bar = None

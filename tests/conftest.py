@@ -1,5 +1,6 @@
 import logging
 import os
+import shutil
 import tempfile
 
 import numpy as np
@@ -16,7 +17,7 @@ os.environ.setdefault("HF_HOME", os.path.expanduser("~/.cache/huggingface"))
 os.environ["XDG_CACHE_HOME"] = _cache.name
 
 # Fixtures that several folders of tests share.
-pytest_plugins = ["tests.toy", "tests.classifiers", "tests.insight.flawed"]
+pytest_plugins = ["tests.toy", "tests.classifiers", "tests.insight.flawed", "tests.storage.s3"]
 
 COLOURS = {"blue": (40, 60, 210), "green": (50, 200, 70), "red": (215, 45, 40)}
 
@@ -71,3 +72,11 @@ def tiny_dinov2(tmp_path_factory):
     from tests.tiny_dinov2 import write_tiny_dinov2
 
     return str(write_tiny_dinov2(tmp_path_factory.mktemp("tiny_dinov2")))
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    names = ("chromium", "chromium-browser", "google-chrome")
+    if not (path := next(filter(None, map(shutil.which, names)), None)):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Run .ci/install-browser.")
+    return path

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from estimator_cls import api, validate
+from estimator_cls import api
 from estimator_cls.__main__ import main
 from estimator_cls.config import Config
 from estimator_cls.errors import InputError
@@ -21,7 +21,7 @@ def contents(folder):
 @pytest.fixture
 def home(image_folder, trained_run, tmp_path, monkeypatch):
     """A run, class folders, and a manifest whose images have the suffixes of our outputs."""
-    monkeypatch.setattr(validate, "start_tensorflow", lambda config: None)
+    monkeypatch.setattr("estimator_cls.api.exports.start_tensorflow", lambda config: None)
     monkeypatch.chdir(tmp_path)
     shutil.copytree(trained_run, "run")
     shutil.copytree(image_folder, "photos")

@@ -1,6 +1,7 @@
 """What `describe` tells of a data set."""
 
 import dataclasses
+import html
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from estimator_cls.data.layout import Layout, some
 from estimator_cls.data.loading import data_fault, leak_warnings, read_indexes
 from estimator_cls.data.readers import data_path
 from estimator_cls.errors import InputError, counted
+from estimator_cls.results import Record, Result
 from estimator_cls.tables import table
 
 __all__ = ["DataDescription", "describe_data"]
@@ -24,8 +26,8 @@ _MOST_CHECKED = 200
 _MOST_CLASS_ROWS = 100
 
 
-@dataclass(frozen=True)
-class DataDescription:
+@dataclass(frozen=True, repr=False)
+class DataDescription(Result):
     """How a data set is read: its layout, its splits and classes, and what is left out."""
 
     path: str
@@ -51,6 +53,18 @@ class DataDescription:
         layout = fields.pop("layout")
         start = {"format_version": _FORMAT_VERSION, "layout": " ".join(layout.pop("reasons"))}
         return start | fields | layout
+
+    def _headline(self) -> str:
+        images, classes = sum(self.splits.values()), counted(len(self.classes), "class", "classes")
+        left_out = sum(map(len, self.left_out.values()))
+        return f"{counted(images, 'image')} in {classes}, and {left_out:,} left out"
+
+    def _records(self) -> Iterator[Record]:
+        return ({"class": name, **counts} for name, counts in self.classes.items())
+
+    def _below(self) -> str:
+        lines = (part for part in self.parts() if isinstance(part, str) and part)
+        return f"<p>{'<br>'.join(map(html.escape, lines))}</p>"
 
     def parts(self) -> Iterator[RenderableType]:
         """Give the lines and the table to print."""

@@ -12,8 +12,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+from PIL import Image
+
 from estimator_cls.config.data import DataConfig
 from estimator_cls.data.convert import to_servable
+from estimator_cls.data.in_memory import Picture, encoded
 from estimator_cls.data.index import SPLITS, Example, Skipped, Source, split_named
 from estimator_cls.data.listing import Entry, Listing, printable
 from estimator_cls.data.memo import stamp_of
@@ -23,6 +27,8 @@ from estimator_cls.data.readers.folders import NoClassFoldersError, read_unlabel
 from estimator_cls.data.sources import read_encoded
 from estimator_cls.data.spec import Conversion
 from estimator_cls.errors import InputError
+from estimator_cls.storage.staging import fetch_files
+from estimator_cls.urls import as_url
 
 __all__ = ["Item", "Pending", "list_images", "listed", "of_images", "read_item"]
 
@@ -37,8 +43,13 @@ class Item(NamedTuple):
     fault: str = ""
 
 
+class _Pixels(NamedTuple):
+    id: str
+    picture: Image.Image | np.ndarray
+
+
 # An image that has not been checked yet.
-Pending = Entry | Item
+Pending = Entry | Item | _Pixels
 
 
 @contextlib.contextmanager
@@ -57,13 +68,17 @@ def listed(
         yield count, (pickle.load(spool) for _ in range(count))
 
 
-def of_images(images: Sequence[str | Path | bytes]) -> Iterator[Pending]:
-    """Wrap paths or files' bytes as pending images, whose ids are the path or the position."""
+def of_images(images: Sequence[Picture], cache_dir: Path | None) -> Iterator[Pending]:
+    """Wrap pictures as pending images, whose ids are the path or the position."""
+    copies = fetch_files({url for image in images if (url := as_url(image))}, cache_dir)
     for position, image in enumerate(images):
         if isinstance(image, bytes):
             yield Item(str(position), image)
+        elif isinstance(image, str | Path):
+            path = copies.get(as_url(image) or "") or Path(image).expanduser()
+            yield Entry(printable(str(image)), Source(str(path)), None)
         else:
-            yield Entry(printable(str(image)), Source(str(Path(image).expanduser())), None)
+            yield _Pixels(str(position), image)
 
 
 def list_images(config: DataConfig, cache_dir: Path | None) -> Listing:
@@ -103,9 +118,16 @@ def _in_order(config: DataConfig, split: str | None, cache_dir: Path | None) -> 
     yield from (Item(item.id, fault=item.reason) for items in bad.values() for item in items)
 
 
-def read_item(pending: Pending, config: DataConfig, conversion: Conversion) -> Item:
-    """Read and check one image. A bad one gives an item with a `fault`, and does not raise."""
+def read_item(pending: Pending, config: DataConfig, conversion: Conversion, compact: bool) -> Item:
+    """Read and check one image. A bad file gives an item with a `fault`, and does not raise.
+
+    An image in memory becomes a file, which is `compact` if it has a network to cross.
+    """
     limit = config.max_megapixels
+    if isinstance(pending, _Pixels):
+        name, measured = f"Image {pending.id}", bool(conversion.intensity_range)
+        content = encoded(pending.picture, name, compact=compact, measured=measured)
+        return Item(pending.id, to_servable(content, limit, **conversion._asdict()))
     try:
         if isinstance(pending, Entry):
             return _read_entry(pending, config, conversion)

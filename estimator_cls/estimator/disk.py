@@ -52,13 +52,13 @@ def explaining_disk_errors(folder: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def locked(folder: Path, activity: str = "training in") -> Iterator[None]:
+def locked(folder: Path, activity: str = "training in", name: str = "") -> Iterator[None]:
     """Create and lock `folder`. The kernel drops the lock when its holder dies.
 
-    Folders that this made are removed again if they stay empty.
+    Folders that this made are removed again if they stay empty. `name` is for the message.
     """
     busy = (
-        f"Another process is {activity} {folder}. Wait for it to end, or choose another "
+        f"Another process is {activity} {name or folder}. Wait for it to end, or choose another "
         "--model_dir."
     )
     try:

@@ -1,6 +1,7 @@
 """What `evaluate` reports, and its forms: JSON, tables and TensorBoard summaries."""
 
 import dataclasses
+import html
 import json
 import math
 import re
@@ -13,6 +14,7 @@ from rich.console import RenderableType
 
 from estimator_cls.metrics.registry import METRICS, shown_metric
 from estimator_cls.metrics.scores import ClassScores, commonest_mistakes
+from estimator_cls.results import Record, Result, html_table
 from estimator_cls.tables import table
 
 __all__ = ["OWN_FIELDS", "Evaluation", "headline", "tables", "write_tensorboard"]
@@ -25,8 +27,8 @@ OWN_FIELDS = ("accuracy", "map", "precision", "recall", "f1")
 _MATRIX_CLASSES, _MISTAKES = 20, 15
 
 
-@dataclass(frozen=True)
-class Evaluation:
+@dataclass(frozen=True, repr=False)
+class Evaluation(Result):
     """A model's figures on some labelled images.
 
     The fields are the keys of `evaluate --json`, which docs/evaluation.md describes.
@@ -53,6 +55,16 @@ class Evaluation:
     confusion_matrix: np.ndarray
     # Every metric by name, those that have a field of their own included.
     metrics: dict[str, float] = field(default_factory=dict)
+
+    def _headline(self) -> str:
+        return f"{headline(self)} on {self.examples:,} images of {self.data} ({self.split})"
+
+    def _records(self) -> Iterator[Record]:
+        return ({"class": name, **dataclasses.asdict(own)} for name, own in self.per_class.items())
+
+    def _below(self) -> str:
+        header, rows = _confusion_rows(self)
+        return html_table([[html.escape(cell) for cell in row] for row in (header, *rows)])
 
     def to_json(self, indent: int | None = None) -> str:
         """Return it as JSON, on one line unless `indent` is given. NaN becomes null."""

@@ -3,7 +3,7 @@
 import contextlib
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,6 +16,7 @@ from estimator_cls.outputs import reading
 from estimator_cls.plugins import plugin_errors
 from estimator_cls.predictors.comparison import Comparison
 from estimator_cls.predictors.opening import start_for
+from estimator_cls.results import Record, Result
 from estimator_cls.runs.edge_files import FORMATS, format_of, require_packages
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import TargetInfo, read_manifest
@@ -29,8 +30,8 @@ __all__ = ["SAVED_MODEL", "ExportResult", "check_versions_folder", "chosen_forma
 SAVED_MODEL = "saved_model"
 
 
-@dataclass(frozen=True)
-class ExportResult:
+@dataclass(frozen=True, repr=False)
+class ExportResult(Result):
     """What `export` wrote: the file or the SavedModel's version folder, and the model's step."""
 
     path: Path
@@ -39,6 +40,14 @@ class ExportResult:
     comparison: Comparison | None
     # Each recall or precision target, and how its threshold did on held-out images.
     rate_targets: Sequence[TargetInfo] = ()
+
+    def _headline(self) -> str:
+        return f"step {self.step} in {self.path}"
+
+    def _records(self) -> list[Record]:
+        if not (both := self.comparison):
+            return [{"path": str(self.path), "step": self.step}]
+        return [asdict(both.original), asdict(both.converted)]
 
 
 def export_model(

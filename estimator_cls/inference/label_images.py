@@ -1,24 +1,26 @@
 """One `predict` call: from its data and model to its rows or its file."""
 
 import contextlib
+import functools
+import itertools
 import logging
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from estimator_cls import atomic
-from estimator_cls.config import Config, SessionConfig
+from estimator_cls.config import Config
 from estimator_cls.data import streaming
-from estimator_cls.errors import InputError, RunError
-from estimator_cls.estimator.devices.startup import start_tensorflow
+from estimator_cls.data.in_memory import Images, Picture, each_image
+from estimator_cls.data.streaming import Pending
+from estimator_cls.errors import InputError, RunError, counted
 from estimator_cls.inference.prediction_files import write_csv, write_jsonl, write_npz
-from estimator_cls.inference.prediction_rows import Prediction, predictions
+from estimator_cls.inference.prediction_rows import Prediction, Predictions, predictions
 from estimator_cls.outputs import reading, reading_files, writing
 from estimator_cls.predictors.interface import Predictor
-from estimator_cls.predictors.opening import open_predictor
-from estimator_cls.runs.model_paths import find_model
-from estimator_cls.serving.remote_model import ServerPredictor
+from estimator_cls.results import SHOWN_ROWS, Record, Result
+from estimator_cls.urls import public_path
 
 __all__ = ["STDOUT", "Labelling", "PredictionFile"]
 
@@ -27,8 +29,8 @@ STDOUT = Path("-")
 _SUFFIXES = (".csv", ".jsonl", ".npz")
 
 
-@dataclass(frozen=True)
-class PredictionFile:
+@dataclass(frozen=True, repr=False)
+class PredictionFile(Result):
     """The file that `predict` wrote, and its number of rows."""
 
     path: Path
@@ -36,36 +38,38 @@ class PredictionFile:
     # The rows that hold an error in place of a class.
     errors: int
 
+    def _headline(self) -> str:
+        return f"{counted(self.rows, 'row')} in {self.path}"
+
+    def _records(self) -> list[Record]:
+        return [{"path": str(self.path), "rows": self.rows, "errors": self.errors}]
+
 
 @dataclass(frozen=True)
 class Labelling:
-    """The arguments of one `predict` call, checked."""
+    """The arguments of one `predict` call."""
 
-    model: str | Path | None
-    server: str | None
-    model_name: str
+    # One that is loaded and stays so, or a function that loads one for this call.
+    model: Predictor | Callable[[], Predictor]
     # None means those of `config.data.path`.
-    images: Sequence[str | Path | bytes] | None
+    given: Images | None
     config: Config
-    split: str | None
     top_k: int
     batch_size: int
-    max_batches: int | None
-    extras: Sequence[str]
-    layers: Sequence[str]
+    split: str | None = None
+    max_batches: int | None = None
 
-    def __post_init__(self) -> None:
-        if bool(self.model) == bool(self.server):
-            raise InputError("Give either --model, or --server with an address.")
-        if self.server and (self.extras or self.layers):
-            raise InputError("For logits, embeddings or layers, give --model in place of --server.")
-        if self.model:
-            find_model(self.model)  # Listing the data takes a while, so a wrong path fails first.
+    @functools.cached_property
+    def images(self) -> list[Picture] | None:
+        """The pictures that were given."""
+        column = self.config.data.manifest.path_column
+        return None if self.given is None else list(each_image(self.given, column))
 
-    def rows(self) -> list[Prediction]:
+    def rows(self) -> Predictions:
         """Label the images, and return their rows."""
-        with self._started() as (_, rows):
-            return list(rows)
+        first: list[Pending] = []
+        with self._started(first) as (_, rows):
+            return Predictions(rows, first)
 
     def write(self, path: Path) -> PredictionFile:
         """Label the images into a file, or as CSV to stdout."""
@@ -84,7 +88,7 @@ class Labelling:
         with contextlib.ExitStack() as stack:
             stack.enter_context(writing(None if path == STDOUT else path))
             target = None if path == STDOUT else stack.enter_context(atomic.replacing(path))
-            predictor, rows = stack.enter_context(self._started())
+            predictor, rows = stack.enter_context(self._started([]))
             self._write(counted(rows), target, suffix, predictor)
             if errors == count > 0:  # An earlier result is worth more than this one.
                 raise RunError(
@@ -96,18 +100,16 @@ class Labelling:
             _log.warning("%s rows say why they have no class. The first is %s.", amount, first)
         if unknown:
             _log.info("%d of %d images are `unknown`: unlike those of training.", unknown, count)
-        return PredictionFile(path, count, errors)
+        return PredictionFile(public_path(path), count, errors)
 
     def _check_output(self, path: Path, suffix: str) -> None:
         if suffix not in _SUFFIXES or path.is_dir():
             raise InputError(f"--output {path}: give a file that ends in .csv, .jsonl or .npz.")
-        if suffix != ".npz" and (self.extras or self.layers):
-            raise InputError("Logits, embeddings and layers need an --output that ends in .npz.")
         with writing(None if path == STDOUT else path):  # Before its folder is made.
             if self.images is None:
                 reading("the data", self.config.data.path)
             reading_files(
-                "the data", (own for own in self.images or () if not isinstance(own, bytes))
+                "the data", (own for own in self.images or () if isinstance(own, str | Path))
             )
 
     def _write(
@@ -128,23 +130,18 @@ class Labelling:
                 write_jsonl(rows, file, predictor.rule.multi_label, predictor.has_novelty)
 
     @contextlib.contextmanager
-    def _started(self) -> Iterator[tuple[Predictor, Iterator[Prediction]]]:
-        data = self.config.data
-        listing = (
-            streaming.listed(data, self.split, self.config.project.cache_dir)
-            if self.images is None
-            else contextlib.nullcontext((len(self.images), streaming.of_images(self.images)))
-        )
-        with listing as (count, images), self._predictor() as predictor:
+    def _started(self, first: list[Pending]) -> Iterator[tuple[Predictor, Iterator[Prediction]]]:
+        """Yield the model and its rows. `first` gets the images that a notebook would show."""
+        data, cache_dir = self.config.data, self.config.project.cache_dir
+        with contextlib.ExitStack() as stack:
+            if (given := self.images) is None:
+                count, images = stack.enter_context(streaming.listed(data, self.split, cache_dir))
+            else:
+                count, images = len(given), streaming.of_images(given, cache_dir)
+            model = self.model
+            predictor = model if isinstance(model, Predictor) else stack.enter_context(model())
+            first += itertools.islice(images, SHOWN_ROWS)
             count = min(count, self.max_batches * self.batch_size) if self.max_batches else count
+            images = itertools.chain(first, images)
             rows = predictions(predictor, images, count, data, self.batch_size, self.top_k)
-            with contextlib.closing(rows):
-                yield predictor, rows
-
-    def _predictor(self) -> Predictor:
-        if self.model:
-            model = find_model(self.model)
-            return open_predictor(model, self.config.session, self.extras, self.layers)
-        if "://" not in str(self.server):
-            start_tensorflow(SessionConfig(gpu="none"))  # Or gRPC's stubs import it, noisily.
-        return ServerPredictor(str(self.server), self.model_name)
+            yield predictor, stack.enter_context(contextlib.closing(rows))

@@ -1,6 +1,8 @@
 """Labelling a stream of images: one `Prediction` for each, in order, whatever goes wrong."""
 
+import contextlib
 import itertools
+from collections import ChainMap
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -8,6 +10,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from estimator_cls.config.data import DataConfig
+from estimator_cls.data.convert import open_image, upright_rgb
+from estimator_cls.data.pictures import data_url
 from estimator_cls.data.spec import Conversion
 from estimator_cls.data.streaming import Item, Pending, read_item
 from estimator_cls.errors import InputError
@@ -15,11 +19,13 @@ from estimator_cls.meter import metered
 from estimator_cls.metrics.scores import ranked_classes
 from estimator_cls.predictors.interface import Predictor
 from estimator_cls.predictors.status import ServingError, StatusCode
+from estimator_cls.results import Record, Result, picture_html
 
-__all__ = ["Prediction", "predictions"]
+__all__ = ["Prediction", "Predictions", "predictions"]
 
 # Still under a server's 100 MiB once it is base64.
 _MAX_REQUEST_BYTES = 64 * 2**20
+_WORDED, _THUMBNAIL_SIDE = 5, 128
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,44 @@ class Prediction:
     novelty: float | None = None
 
 
+class Predictions(Result, list[Prediction]):
+    """A list with a `Prediction` for each image."""
+
+    def __init__(self, rows: Iterable[Prediction] = (), images: Sequence[Pending] = ()) -> None:
+        list.__init__(self, rows)
+        self._images = {image.id: image for image in images}
+
+    def _headline(self) -> str:
+        def worded(row: Prediction) -> str:
+            if row.error:
+                return f"error ({row.error})"
+            said = row.class_name if row.predicted is None else "+".join(row.predicted) or "none"
+            return f"{said} {row.probability:.1%}" + " (unknown)" * bool(row.unknown)
+
+        more = f", and {len(self) - _WORDED:,} more" * (len(self) > _WORDED)
+        return ", ".join(map(worded, self[:_WORDED])) + more or "no images"
+
+    def _records(self) -> Iterator[Record]:
+        names = ("id", "class_name", "probability", "predicted", "unknown", "novelty", "error")
+        used = [name for name in names if any(getattr(row, name) is not None for row in self)]
+        for row in self:
+            others = enumerate(row.top_k[1:], 2)
+            ranks = ({f"class_{at}": name, f"probability_{at}": p} for at, (name, p) in others)
+            yield {name: getattr(row, name) for name in used} | dict(ChainMap(*[*ranks][::-1]))
+
+    def _pictures(self, rows: int) -> list[str]:
+        return [picture_html(_thumbnail(self._images.get(row.id))) for row in self[:rows]]
+
+
+def _thumbnail(image: Pending | None) -> str:
+    with contextlib.suppress(InputError):
+        if image and (content := read_item(image, DataConfig(), Conversion(), False).content):
+            with open_image(content, DataConfig().max_megapixels) as opened:
+                (picture := upright_rgb(opened)).thumbnail((_THUMBNAIL_SIDE,) * 2)
+                return data_url(picture)
+    return ""
+
+
 def predictions(
     predictor: Predictor,
     images: Iterable[Pending],
@@ -50,7 +94,7 @@ def predictions(
     top_k: int,
 ) -> Generator[Prediction, None, None]:
     """Label the first `count` images."""
-    batches = _read_ahead(itertools.islice(images, count), config, predictor.conversion, batch_size)
+    batches = _read_ahead(itertools.islice(images, count), config, predictor, batch_size)
     for batch in metered(batches, count, "Predicting"):
         answered = iter(_answer(predictor, [item for item in batch if not item.fault], top_k))
         for item in batch:
@@ -61,14 +105,13 @@ def predictions(
 
 
 def _read_ahead(
-    images: Iterator[Pending], config: DataConfig, conversion: Conversion, size: int
+    images: Iterator[Pending], config: DataConfig, predictor: Predictor, size: int
 ) -> Iterator[list[Item]]:
     """The next batch is read while the model works on this one."""
 
     def read() -> list[Item]:
-        return [
-            read_item(pending, config, conversion) for pending in itertools.islice(images, size)
-        ]
+        batch = itertools.islice(images, size)
+        return [read_item(one, config, predictor.conversion, predictor.is_remote) for one in batch]
 
     with ThreadPoolExecutor(1) as reader:
         coming = reader.submit(read)

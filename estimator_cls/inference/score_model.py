@@ -21,6 +21,7 @@ from estimator_cls.predictors.labelled import score_examples, scored_split, warn
 from estimator_cls.predictors.opening import open_predictor, start_for
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.model_paths import StoredModel, find_model
+from estimator_cls.urls import with_urls
 
 __all__ = ["EvaluationOptions", "evaluate_model", "watch_run"]
 
@@ -62,7 +63,7 @@ def _evaluation(
     top_k = sorted(set(usual if options.top_k is None else options.top_k))
     found_at = np.take_along_axis(scores.targets, ranked_classes(scores.probabilities), axis=1)
     return Evaluation(
-        model=predictor.source,
+        model=with_urls(predictor.source),
         step=predictor.step,
         data=index.name,
         split=split,

@@ -13,11 +13,13 @@ from estimator_cls.data.layout import some
 from estimator_cls.errors import counted
 from estimator_cls.metrics.paired import Difference
 from estimator_cls.metrics.registry import is_share, metric_title
+from estimator_cls.results import Record, Result, framed
 from estimator_cls.tables import table
 
 __all__ = ["ChangedImage", "ClassChange", "ComparedModel", "ModelComparison"]
 
 _FORMAT_VERSION = 1
+_COLUMNS = ("old_recall", "new_recall", "old_precision", "new_precision")
 _SHOWN_CLASSES, _SHOWN_IMAGES = 30, 120
 
 
@@ -51,8 +53,8 @@ class ChangedImage(NamedTuple):
     new: list[str]
 
 
-@dataclass(frozen=True)
-class ModelComparison:
+@dataclass(frozen=True, repr=False)
+class ModelComparison(Result):
     """Two models on the same unseen images. `difference` has the metric and its interval."""
 
     old: ComparedModel
@@ -131,6 +133,17 @@ class ModelComparison:
         yield from ("", *self.notes())
         changed = f"{len(self.fixed):,} fixed, {len(self.broken):,} broken"
         yield from (f"Images of {self.data} ({self.split}): {changed}.", self.sentence())
+
+    def _headline(self) -> str:
+        return self.sentence()
+
+    def _records(self) -> Iterator[Record]:
+        for name, own in self.per_class.items():
+            figures = zip(_COLUMNS, (*own.recall, *own.precision), strict=True)
+            yield {"class": name, "examples": own.examples, **dict(figures), "verdict": own.verdict}
+
+    def _repr_html_(self) -> str:
+        return framed(self.html())
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `compare --json` writes, which docs/retraining.md describes."""

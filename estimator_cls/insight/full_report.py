@@ -17,6 +17,7 @@ from estimator_cls.training.data_record import data_changes
 from estimator_cls.training.data_source import load_index
 from estimator_cls.training.results import score_splits
 from estimator_cls.training.stored_answers import read_split_answers
+from estimator_cls.urls import as_url
 
 __all__ = ["full_report"]
 
@@ -24,7 +25,9 @@ _log = logging.getLogger(__name__)
 
 
 def _load_index(run: SavedRun, config: Config) -> DataIndex:
-    if (path := config.data.path) and not path.exists() and not set("*?[") & set(str(path)):
+    if (path := config.data.path) and not (
+        path.exists() or as_url(path) or {*"*?["} & {*str(path)}
+    ):
         raise InputError(f"The run's data, {path}, is not there. Give its new place as --data.")
     index = load_index(config, run.folder)
     if index.class_names != (names := run.model.class_names):
@@ -40,6 +43,9 @@ def _audit(run: SavedRun, config: Config, index: DataIndex) -> Findings:
 
     A network that has learnt the labels would vouch for the wrong ones too.
     """
+    if run.config.plugins.model_fn:  # It has no layers that we could read.
+        usual = Config(project=config.project, data=config.data, session=config.session)
+        return audit_data(usual, index, index)
     own_start = run.model.network.users_own or config.train.warm_start.path
     if config.model.pretrained and not own_start:
         try:

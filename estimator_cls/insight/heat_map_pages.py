@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -23,7 +24,7 @@ from estimator_cls.meter import metered
 from estimator_cls.models.saved_run import SavedRun
 from estimator_cls.outputs import reading_files, writing
 
-__all__ = ["write_heat_maps"]
+__all__ = ["HeatMap", "write_heat_maps"]
 
 _FORMAT_VERSION = 1
 _BATCH = 16
@@ -33,6 +34,17 @@ _LONGEST_NAME_BYTES = 200
 _LIST, _PAGE = "heat_maps.jsonl", "index.html"
 # In each picture, so that it is known as ours even where a killed command left no list.
 _SOFTWARE = "estimator-cls explain"
+
+
+class HeatMap(NamedTuple):
+    """One image's row. `peak` is in shares of its width and height, and `picture` a data URL."""
+
+    id: str
+    class_name: str
+    probability: float
+    peak: tuple[float, float]
+    file: str
+    picture: str
 
 
 def _maps(
@@ -102,10 +114,11 @@ def _check_ours(output: Path, names: Sequence[str], examples: Sequence[Example])
 
 def write_heat_maps(
     run: SavedRun, examples: Sequence[Example], wanted: int | None, output: Path
-) -> None:
+) -> list[HeatMap]:
     """Draw the `wanted` class, or each image's top one, into the folder `output`."""
     lines, shown, taken = [], list[tuple[object, str, str]](), set[str]()
     names = [_file_name(example.id, taken) for example in examples]
+    rows: list[HeatMap] = []
     _check_ours(output, names, examples)
     (mark := PngImagePlugin.PngInfo()).add_text("Software", _SOFTWARE)
     maps = _maps(run, examples, wanted)
@@ -128,6 +141,10 @@ def write_heat_maps(
         lines.append(json.dumps(entry, ensure_ascii=False) + "\n")
         if len(shown) < _SHOWN:
             shown.append((entry, data_url(picture_of(example, _SHOWN_SIDE)), data_url(drawn)))
+        small = shown[-1][2] if len(lines) <= _SHOWN else ""
+        found = run.model.class_names[chosen], probability, peak_of(heat)
+        rows.append(HeatMap(example.id, *found, name, small))
     atomic.write_text(output / _LIST, "".join(lines))
     page = render("heat_maps", name=run.folder.path.name, total=len(examples), shown=shown)
     atomic.write_text(output / _PAGE, page)
+    return rows

@@ -1,6 +1,7 @@
 """The classifier's `model_fn`, which every recipe runs."""
 
 from collections.abc import Callable, Mapping
+from typing import cast
 
 import numpy as np
 import tensorflow as tf
@@ -18,6 +19,7 @@ from estimator_cls.metrics.registry import (
 from estimator_cls.metrics.scores import Scores
 from estimator_cls.models import parts
 from estimator_cls.models.objectives import objective
+from estimator_cls.models.own_model_fn import own_spec
 from estimator_cls.models.recipe import HeadStage, ModelSpec, RidgeStage, TuneStage
 from estimator_cls.models.train_mode import fit_head, score_solved_head, tune
 
@@ -46,6 +48,11 @@ def validation_metrics(
     return {model.monitor: 0.0} | found if model.monitor == "positive_precision" else found
 
 
+def _padded(rows: tf.Tensor) -> tf.Tensor:
+    padding = [[0, tf.maximum(1 - tf.shape(rows)[0], 0)]] + [[0, 0]] * (rows.shape.rank - 1)
+    return tf.ensure_shape(tf.pad(rows, padding), [None, *rows.shape[1:]])
+
+
 def model_fn(
     features: Mapping[str, tf.Tensor],
     labels: Mapping[str, tf.Tensor],
@@ -60,26 +67,38 @@ def model_fn(
     `teacher`'s targets. `params.model` is a `ModelSpec`.
     While training, `params.stage` is a `HeadStage` or a `TuneStage`, and
     `params.fresh` says that there is no checkpoint yet. Any `params.layers` are predicted too, as
-    `layer/<name>`. A quantisation-aware run's EVAL simulates int8.
+    `layer/<name>`. A quantisation-aware run's EVAL simulates int8. A user's `plugins.model_fn`
+    takes the classifier's place.
     """
     model: ModelSpec = params.model
-    fresh, stage = params.get("fresh", False), params.get("stage")
-    classifier, decisions = parts.get_classifier(model, fresh), parts.get_decisions(model)
-    averages, cached = parts.get_averages(model, fresh), "activations" in features
-    novelty = parts.get_novelty(model)
-    start = classifier.frozen_depth(stage) if cached else 0
-    inputs = features["activations" if cached else "image"]
+    stage, own = params.get("stage"), None
+    inputs = features["activations" if (cached := "activations" in features) else "image"]
+    if not model.plugins.model_fn:
+        classifier = parts.get_classifier(model, fresh := params.get("fresh", False))
+        averages = parts.get_averages(model, fresh)
+        start = classifier.frozen_depth(stage) if cached else 0
+        parts.get_novelty(model)
+    decisions = parts.get_decisions(model)
     if mode == ModeKeys.TRAIN:
+        if model.plugins.model_fn:
+            return own_spec(inputs, labels, mode, params)
         return _TRAINING[type(stage)](inputs, start, labels, model, stage)
 
     # oneDNN's convolutions refuse an empty batch, which a client or a replica may bring.
     count = tf.shape(inputs)[0]
-    padding = [[0, tf.maximum(1 - count, 0)]] + [[0, 0]] * (inputs.shape.rank - 1)
-    padded = tf.ensure_shape(tf.pad(inputs, padding), [None, *inputs.shape[1:]])
-    int8 = parts.get_simulation(model) if mode == ModeKeys.EVAL else None
-    with parts.as_exported(averages, int8), classifier.recording(params.get("layers", ())) as inner:
-        outputs = classifier.head.outputs(classifier.run(padded, start, classifier.full_depth))
-    outputs |= {f"layer/{name}": tensor for name, tensor in inner.items()}
+    if model.plugins.model_fn:
+        own = own_spec(
+            _padded(inputs), labels and tf.nest.map_structure(_padded, labels), mode, params
+        )
+        outputs = cast(dict[str, tf.Tensor], own.predictions)
+    else:
+        int8 = parts.get_simulation(model) if mode == ModeKeys.EVAL else None
+        layers = params.get("layers", ())
+        with parts.as_exported(averages, int8), classifier.recording(layers) as inner:
+            top = classifier.run(_padded(inputs), start, classifier.full_depth)
+            outputs = classifier.head.outputs(top)
+        outputs |= {f"layer/{name}": tensor for name, tensor in inner.items()}
+    novelty = parts.get_novelty(model, outputs["embedding"].shape[1])
     predictions = {name: tensor[:count] for name, tensor in outputs.items()}
     if mode == ModeKeys.EVAL and "held_out_logits" in labels:
         predictions["logits"] = labels["held_out_logits"]
@@ -101,7 +120,10 @@ def model_fn(
 
     pair = [predictions["logits"], labels["targets"]]
     embedded = [predictions["embedding"]] if novelty and isinstance(stage, TuneStage) else []
-    losses, metrics = objective(pair[0], pair[1], mode, model.plugins, model.multi_label)
+    if own:
+        losses, metrics = own.loss, dict(own.eval_metric_ops)
+    else:
+        losses, metrics = objective(pair[0], pair[1], mode, model.plugins, model.multi_label)
     return EstimatorSpec(
         mode,
         predictions,

@@ -47,11 +47,14 @@ def get_decisions(model: ModelSpec) -> DecisionVariables:
     return get_or_create(STORE_NAME, lambda: DecisionVariables(*settings))
 
 
-def get_novelty(model: ModelSpec) -> NoveltyVariables | None:
-    """Get the variables behind `unknown`, if the model has that output."""
+def get_novelty(model: ModelSpec, width: int = 0) -> NoveltyVariables | None:
+    """Get the variables behind `unknown`, if the model has that output.
+
+    `width` is the embedding's, by default our own classifier's.
+    """
     if not (rate := model.decision.unknown_rate):
         return None
-    width, classes = get_classifier(model).head.embedding_width, len(model.class_names)
+    width, classes = width or get_classifier(model).head.embedding_width, len(model.class_names)
     return get_or_create(
         "novelty", lambda: NoveltyVariables(width, classes, model.multi_label, rate)
     )

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from estimator_cls.config import Config, DecisionConfig
 from estimator_cls.errors import InputError, one_line
-from estimator_cls.estimator.checkpoints.tensor_files import DAMAGE
+from estimator_cls.estimator.checkpoints.tensor_files import DAMAGE, read_tensors
 from estimator_cls.estimator.contract import RunConfig
 from estimator_cls.estimator.estimator import Estimator
 from estimator_cls.estimator.store import Store
@@ -62,8 +62,11 @@ class SavedRun:
                 "into a new --model_dir with the same flags; cached features are used again."
             )
         store = self._loaded()
+        width = 0
+        if model.plugins.model_fn and decision.unknown_rate:  # It has no head to ask.
+            width = len(*read_tensors(self.checkpoint, "novelty/00000/centre").values())
         with store.tracing():
-            decisions, novelty = parts.get_decisions(model), parts.get_novelty(model)
+            decisions, novelty = parts.get_decisions(model), parts.get_novelty(model, width)
         if not len(decisions.validation_answers()[0]):
             raise InputError(f"{self.checkpoint} was never evaluated. Give the run folder.")
         decisions.set_thresholds()
@@ -87,7 +90,11 @@ class SavedRun:
 
         With `int8`, a quantisation-aware run's compute what its TFLite file does.
         """
-        model = self.model
+        if (model := self.model).plugins.model_fn:
+            raise InputError(
+                f"{self.folder.path} has a model_fn of its own, and this needs a network that we "
+                "can look into. Train it as plugins.architecture."
+            )
         with self._loaded().tracing():
             classifier = parts.get_classifier(model)
             objects = classifier, parts.get_decisions(model), parts.get_novelty(model)

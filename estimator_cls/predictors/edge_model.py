@@ -70,7 +70,7 @@ class EdgeModel(ServedModel):
         if any(spec.conversion):
             unused = {"unused": tf.TensorSpec([None])}
             signatures[CONVERSION_SIGNATURE] = _signature(unused, {"settings": _STRINGS})
-        super().__init__(meta_graph_pb2.MetaGraphDef(signature_def=signatures), True)
+        super().__init__(meta_graph_pb2.MetaGraphDef(signature_def=signatures), file.info)
 
     def _answers(self, pixels: np.ndarray) -> dict[str, np.ndarray]:
         # A runtime takes no empty batch, and a server must.

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import tensorflow as tf
 
+from estimator_cls.errors import InputError
 from estimator_cls.estimator.contract import RunConfig
 from estimator_cls.estimator.runtime import Runtime
 from estimator_cls.models.model_fn import model_fn
@@ -23,6 +24,8 @@ class CheckpointPredictor(Predictor):
     ) -> None:
         run = open_run(checkpoint)
         self._model = model = run.model
+        if layers and model.plugins.model_fn:
+            raise InputError("--layers cannot look into your own model_fn. Use --embeddings.")
         super().__init__(checkpoint, model.class_names, {}, None)
         # Not `Estimator.predict`, which looks at the files again for each batch: the trainer may
         # delete them at any time.

@@ -20,7 +20,7 @@ from estimator_cls.errors import InputError
 from estimator_cls.estimator.checkpoints.tensor_files import without_wildcards
 from estimator_cls.predictors.served_model import INIT_SIGNATURE, ServedModel
 from estimator_cls.predictors.status import ServingError, StatusCode, invalid
-from estimator_cls.runs.manifest import read_manifest
+from estimator_cls.runs.manifest import ModelInfo, read_manifest
 
 __all__ = ["GraphModel", "as_serving_error", "init_op_name", "read_saved_model", "serving_graph"]
 
@@ -73,10 +73,10 @@ class GraphModel(ServedModel, AbstractContextManager["GraphModel"]):
     """One version of an export in a graph-mode session. A failed load is a `ServingError`."""
 
     def __init__(self, path: str | Path) -> None:
-        self.path, is_classifier = Path(path), False
+        self.path, info = Path(path), ModelInfo()
         with suppress(InputError):
-            is_classifier = "preprocessing" in read_manifest(self.path).info
-        super().__init__(serving_graph(read_saved_model(self.path)), is_classifier)
+            info = read_manifest(self.path).info
+        super().__init__(serving_graph(read_saved_model(self.path)), info)
         self._callables: dict[tuple[tuple[str, ...], ...], Callable[..., list[np.ndarray]]] = {}
         self._locks: dict[tuple[tuple[str, ...], ...], threading.Lock] = {}
         graph = tf.Graph()

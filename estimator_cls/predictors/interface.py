@@ -22,6 +22,9 @@ INSPECTED = {"logits": "logits", "embeddings": "embedding"}
 class Predictor(abc.ABC):
     """Answers image files. `source` names it in messages, and `info` is what is known of it."""
 
+    # Whether the files cross a network to reach it.
+    is_remote = False
+
     def __init__(
         self, source: str, class_names: Sequence[str], info: ModelInfo, step: int | None
     ) -> None:

@@ -9,6 +9,7 @@ import tensorflow as tf
 from estimator_cls.compat.protos import meta_graph_pb2
 from estimator_cls.estimator.receiver import DEFAULT_SIGNATURE
 from estimator_cls.predictors.status import ServingError, invalid
+from estimator_cls.runs.manifest import ModelInfo
 
 __all__ = ["INIT_SIGNATURE", "ServedModel", "callable_signatures"]
 
@@ -30,11 +31,11 @@ def callable_signatures(
 class ServedModel(abc.ABC):
     """One loaded version. `run` is safe to call from many threads, and fails with `ServingError`.
 
-    `is_classifier` says that `train` made it, so that each row is an image that is answered alone.
+    `info` is from its manifest. If `train` made it, each row is an image that is answered alone.
     """
 
-    def __init__(self, meta_graph: meta_graph_pb2.MetaGraphDef, is_classifier: bool) -> None:
-        self.meta_graph, self.is_classifier = meta_graph, is_classifier
+    def __init__(self, meta_graph: meta_graph_pb2.MetaGraphDef, info: ModelInfo) -> None:
+        self.meta_graph, self.info, self.is_classifier = meta_graph, info, "preprocessing" in info
         self.signatures = callable_signatures(meta_graph)
 
     def signature(self, name: str) -> meta_graph_pb2.SignatureDef:

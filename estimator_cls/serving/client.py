@@ -4,14 +4,16 @@ import functools
 import json
 import random
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
+from estimator_cls.data import in_memory
 from estimator_cls.data.convert import to_servable
+from estimator_cls.data.in_memory import Images, Picture, each_image
 from estimator_cls.data.scientific import is_tiff
 from estimator_cls.data.spec import CONVERSION_SIGNATURE, MOST_REQUEST_IMAGES, Conversion
 from estimator_cls.errors import InputError
@@ -22,7 +24,6 @@ from estimator_cls.serving.transport import Metadata, ModelAddress, Transport
 
 __all__ = ["Client"]
 
-_Image = bytes | str | Path
 # Each image as an error would name it, with its bytes.
 _Batch = list[tuple[str, bytes]]
 _Result = TypeVar("_Result")
@@ -77,11 +78,11 @@ class Client(AbstractContextManager["Client"]):
         self._input_name = ""
         self._transport = _connect(server, ModelAddress(model_name, version, label), timeout)
 
-    def predict(self, images: Iterable[_Image]) -> list[dict[str, Any]]:
+    def predict(self, images: Images) -> list[dict[str, Any]]:
         """Run the default signature on images.
 
         Args:
-            images: Each image as a path, or as a file's bytes.
+            images: One or many paths, files' bytes, PIL images or arrays, or a DataFrame of them.
 
         Returns:
             For each image, its outputs by name, as plain Python values.
@@ -99,12 +100,12 @@ class Client(AbstractContextManager["Client"]):
         return rows
 
     def classify(
-        self, images: Iterable[_Image], signature: str = "classify"
+        self, images: Images, signature: str = "classify"
     ) -> list[list[tuple[str, float]]]:
         """Score images through the server's Classify call.
 
         Args:
-            images: Each image as a path, or as a file's bytes.
+            images: One or many paths, files' bytes, PIL images or arrays, or a DataFrame of them.
             signature: The classification signature to call.
 
         Returns:
@@ -196,15 +197,16 @@ class Client(AbstractContextManager["Client"]):
             raise InputError(f"The model takes {inputs}, not image files. Use Client.run.")
         return next(iter(inputs))
 
-    def _batches(self, images: Iterable[_Image]) -> Iterator[_Batch]:
+    def _batches(self, images: Images) -> Iterator[_Batch]:
         batch: _Batch = []
         conversion = functools.cache(self.conversion)  # For this call: the version may change.
-        for number, image in enumerate([images] if isinstance(images, _Image) else images):
-            encoded = _read(image, conversion)
+        for number, image in enumerate(each_image(images)):
+            name = str(image) if isinstance(image, str | Path) else f"Image {number}"
+            encoded = _read(image, name, conversion)
             if batch and sum(map(len, _files(batch))) + len(encoded) > _MAX_BATCH_BYTES:
                 yield batch
                 batch = []
-            batch.append((f"Image {number}" if isinstance(image, bytes) else str(image), encoded))
+            batch.append((name, encoded))
             if len(batch) == self._batch_size:
                 yield batch
                 batch = []
@@ -236,12 +238,16 @@ def _files(batch: _Batch) -> list[bytes]:
     return [encoded for _, encoded in batch]
 
 
-def _read(image: _Image, conversion: Callable[[], Conversion]) -> bytes:
+def _read(image: Picture, name: str, conversion: Callable[[], Conversion]) -> bytes:
     def servable(raw: bytes) -> bytes:
         return to_servable(raw, **(conversion() if is_tiff(raw) else Conversion())._asdict())
 
     if isinstance(image, bytes):
         return servable(image)
+    if not isinstance(image, str | Path):
+        deep = getattr(image, "dtype", "uint8") != "uint8" or getattr(image, "mode", "P")[0] in "IF"
+        measured = deep and bool(conversion().intensity_range)
+        return servable(in_memory.encoded(image, name, compact=True, measured=measured))
     try:
         return servable(Path(image).read_bytes())
     except OSError as error:

@@ -22,6 +22,8 @@ class ServerPredictor(Predictor):
     It keeps to the version that is served at the start, so that one model gives every answer.
     """
 
+    is_remote = True
+
     def __init__(self, server: str, model_name: str) -> None:
         with Client(server, model_name) as newest:
             metadata = newest.metadata()

@@ -75,10 +75,10 @@ class InputFns:
 
     def train(self, params: EasyDict, start_step: int, input_context: _Context) -> tf.data.Dataset:
         """The stage's training batches, from its step `start_step` on."""
-        classifier, stage = get_classifier(self._model, params.fresh, self._blocks), params.stage
-        if self._plan.tunes:  # Finds a wrong name now, not after the head's stage.
+        classifier, stage = self._classifier(params), params.stage
+        if classifier and self._plan.tunes:  # Finds a wrong name now, not after the head's stage.
             auxiliary_layer(classifier, self._model.settings.auxiliary_layer)
-        if isinstance(stage, TuneStage) and stage.clears_head and start_step == 0:
+        if classifier and isinstance(stage, TuneStage) and stage.clears_head and start_step == 0:
             cast(ReadoutHead, classifier.head).clear()
         share = _share(input_context)
         order = {
@@ -88,7 +88,7 @@ class InputFns:
             "seed": self._seed,
             "start_step": start_step,
         }
-        if not (depth := self._cached_depth(classifier, stage)):
+        if not (classifier and (depth := self._cached_depth(classifier, stage))):
             examples, teacher = self._taught() if self._taught else (self._train, None)
             image = self._model.image
             return train_dataset(examples, spec=image, share=share, teacher=teacher, **order)
@@ -120,6 +120,10 @@ class InputFns:
 
         batches = index_batches(self._train, **order).enumerate(start_step)
         return self._as_batches(batches, gather, views[0], own.stop - own.start)
+
+    def _classifier(self, params: EasyDict) -> Classifier | None:
+        own = self._model.plugins.model_fn
+        return None if own else get_classifier(self._model, params.fresh, self._blocks)
 
     def features(self, classifier: Classifier, split: str, positions: np.ndarray) -> np.ndarray:
         """Read the frozen network's output for some images of `train` or `val`."""
@@ -176,10 +180,10 @@ class InputFns:
     def _evaluated(
         self, params: EasyDict, split: str, count: int, share: Callable[[int], slice]
     ) -> tf.data.Dataset:
-        classifier, stage = get_classifier(self._model, params.fresh), params.stage
+        classifier, stage = self._classifier(params), params.stage
         examples = self._val if split == "val" else self._train
         chosen, batch = spread(len(examples), count), stage.batch_size // stage.accumulation_steps
-        if not (depth := self._cached_depth(classifier, stage)):
+        if not (classifier and (depth := self._cached_depth(classifier, stage))):
             return eval_dataset(
                 [examples[at] for at in chosen],
                 num_classes=self._classes,

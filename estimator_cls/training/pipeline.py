@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from estimator_cls import atomic, cache
 from estimator_cls.config import Config, load_config
+from estimator_cls.config.loading import flatten
 from estimator_cls.config.plugins import plugin_references
 from estimator_cls.data.index import DataIndex
 from estimator_cls.data.layout import some
@@ -27,12 +28,15 @@ from estimator_cls.models.recipe import RidgeStage
 from estimator_cls.outputs import reading, writing
 from estimator_cls.plugins import load_plugin, plugin_errors
 from estimator_cls.runs.folder import RunFolder, Summary
+from estimator_cls.runs.remote import fetch_model
+from estimator_cls.storage.staging import fetch
 from estimator_cls.training import cluster_checks, completion, resume, students
 from estimator_cls.training.data_source import is_demo, load_index, run_name
 from estimator_cls.training.plan import Plan, total_steps
 from estimator_cls.training.plan_builder import PlanBuilder, needs_convolutions
 from estimator_cls.training.run_log import run_log
 from estimator_cls.training.stats import dataset_stats
+from estimator_cls.urls import as_url
 
 if TYPE_CHECKING:
     import keras
@@ -59,7 +63,7 @@ def train_run(
     """
     started_at = time.monotonic()
     run = RunFolder(config.project.model_dir or Path("runs") / run_name(config))
-    config = students.with_teachers_task(config, run)
+    config = students.with_teachers_task(_with_local_models(config), run)
     with writing(run.path):
         reading("the data", config.data.path, config.data.eval_path, config.train.unlabelled)
     if (previous := config.train.previous_run) and previous.resolve() == run.path.resolve():
@@ -81,7 +85,7 @@ def train_run(
             cluster_checks.await_first_checkpoint(run, config.session)
         config = load_config(overrides={"project.model_dir": run.path}, base=config)
         config, changes = resume.resumed_config(run, config)
-        config = _as_demo(config)
+        config = _as_demo(_with_local_models(config))
         if references := plugin_references(config.plugins):
             start_tensorflow(config.session, cluster=True)  # Before a plug-in can import it.
             for reference in references:
@@ -186,11 +190,22 @@ def _check_folds(index: DataIndex, folds: int) -> None:
         )
 
 
+def _with_local_models(config: Config) -> Config:
+    """Fetch the runs and weights that the settings name in a bucket, and name the copies."""
+    settings, cache_dir, copies = flatten(config), config.project.cache_dir, {}
+    for key in ("train.teacher", "train.previous_run", "train.warm_start.path", "model.weights"):
+        if as_url(path := settings[key]):
+            is_run = key in ("train.teacher", "train.previous_run")
+            copies[key] = (fetch_model if is_run else fetch)(path, cache_dir)
+    return load_config(overrides=copies, base=config) if copies else config
+
+
 def _as_demo(config: Config) -> Config:
     if not is_demo(config):
         return config
     _log.info("This is the demo, on scikit-learn's digits. Pass --data to train on your images.")
-    if config.model.network or config.plugins.architecture or config.train.warm_start.path:
+    own = config.plugins.architecture or config.plugins.model_fn
+    if config.model.network or own or config.train.warm_start.path:
         return config
     return load_config(overrides={"model.network": "small_cnn"}, base=config)
 

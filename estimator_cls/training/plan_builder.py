@@ -9,7 +9,7 @@ import pydantic
 
 from estimator_cls.config import Config
 from estimator_cls.config.decision import TARGET_KEYS, USUAL_UNKNOWN_RATE
-from estimator_cls.config.loading import shown_setting
+from estimator_cls.config.loading import flatten, shown_setting
 from estimator_cls.config.presets import PRESETS, whole_image_settings
 from estimator_cls.config.section import Section
 from estimator_cls.data.layout import some
@@ -57,6 +57,14 @@ _CHEAP_SIDE, _FITS_CHEAP_SIDE = 112, 128
 # A closed form holds all its images' features, and costs the cube of their number.
 _MOST_SOLVED_IMAGES, _MOST_SOLVED_FLOATS = 4000, 2**26
 
+_NOT_FOR_A_MODEL_FN = (
+    *(f"model.{key}" for key in ("network", "weights", "head", "pool", "auxiliary", "pixel_")),
+    *(f"plugins.{key}" for key in ("architecture", "objective", "optimizer")),
+    *(f"train.{key}" for key in ("trainable", "warm_start.path", "teacher", "folds", "quant")),
+    *(f"train.{key}" for key in ("optimizer.", "schedule.", "moving_average_decay", "ridge_")),
+    *(f"train.{key}" for key in ("label_smoothing", "weight_decay")),
+)
+
 
 def _learns_from_scratch(config: Config, data: DatasetStats) -> bool:
     return data.simple or (data.small_and_many and config.train.preset == "fast")
@@ -68,6 +76,7 @@ def needs_convolutions(config: Config, data: DatasetStats) -> bool:
     if (
         config.model.network
         or config.plugins.architecture
+        or config.plugins.model_fn
         or train.warm_start.path
         or train.teacher
     ):
@@ -140,6 +149,8 @@ class PlanBuilder:
 
     def _check_consistency(self) -> None:
         train, names = self.config.train, self.config.train.trainable
+        if self.config.plugins.model_fn:
+            self._check_own_model_fn()
         if train.optimizer.name and self.config.plugins.optimizer:
             raise InputError("Both train.optimizer.name and plugins.optimizer are set. Keep one.")
         if train.warm_start.restore_moving_averages and not (
@@ -151,6 +162,13 @@ class PlanBuilder:
             )
         if len(names) > 1 and (keyword := {"auto", "all"} & set(names)):
             raise InputError(f"--trainable {keyword.pop()} cannot be listed with other names.")
+
+    def _check_own_model_fn(self) -> None:
+        usual = flatten(Config())
+        for key, value in flatten(self.config).items():
+            if key.startswith(_NOT_FOR_A_MODEL_FN) and value != usual[key]:
+                raise InputError(f"{key} is for our own model_fn. Drop it, or do that in yours.")
+        self.choose("train.precision", "float32")
 
     def _prepare_quantization(self) -> None:
         train = self.config.train
@@ -205,7 +223,7 @@ class PlanBuilder:
             self.choose("model.batch_norm_momentum", 0.9)
 
     def _choose_network(self) -> None:
-        if self.config.plugins.architecture:
+        if self.config.plugins.architecture or self.config.plugins.model_fn:
             return
         data = self._data
         thorough = self._device.gpus or self.config.train.preset == "accurate"
@@ -361,6 +379,8 @@ class PlanBuilder:
 
             classes = len(data.class_names)
             metrics += objective_metric_names(self.config.plugins, data.multi_label, classes)
+        if self.config.plugins.model_fn and (own := self.config.train.monitor):
+            metrics.append(own)  # Its metrics are known only once it is traced.
         # A target moves the threshold with each evaluation, so only the ranking tells steps apart.
         self.choose("train.monitor", "map" if targets else headline_metric(data.multi_label))
         monitor = self.config.train.monitor or ""

@@ -41,7 +41,7 @@ _FIXED = (
     *(f"data.{key}" for key in ("intensity_range", "bands")),
     *(f"train.{key}" for key in ("optimizer.name", "ap_method", "quant", "ridge_", "learn_from")),
     "train.teacher_weight",
-    *(f"plugins.{key}" for key in ("architecture", "objective", "optimizer")),
+    *(f"plugins.{key}" for key in ("architecture", "model_fn", "objective", "optimizer")),
 )
 _CHANGES_THE_MATHS = ("session.sync_batch_norm", "session.deterministic")
 # A run that was saved without these settings read its data as they say.

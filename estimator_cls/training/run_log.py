@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from estimator_cls.terminal import log_to_stderr
+from estimator_cls.terminal import logged_to_stderr
 
 __all__ = ["run_log"]
 
@@ -27,9 +27,8 @@ class _LogFile(logging.FileHandler):
 @contextlib.contextmanager
 def run_log() -> Iterator[Callable[[Path], None]]:
     """Hold the package's messages back. Yield a function that sends them all to a file."""
-    logger = logging.getLogger("estimator_cls")
     held = logging.handlers.MemoryHandler(sys.maxsize, flushLevel=sys.maxsize)
-    with contextlib.closing(held), contextlib.ExitStack() as stack:
+    with logged_to_stderr() as logger, contextlib.closing(held), contextlib.ExitStack() as stack:
 
         def write_to(path: Path) -> None:
             file = _LogFile(path, encoding="utf-8", errors="backslashreplace")
@@ -38,11 +37,7 @@ def run_log() -> Iterator[Callable[[Path], None]]:
             held.target, held.flushLevel = file, logging.NOTSET
             held.flush()
 
-        stack.callback(setattr, logger, "propagate", logger.propagate)
-        stack.callback(logger.setLevel, logger.level)
-        # Progress reads the same from Python as from the command, which has added this already.
-        for handler in filter(None, [log_to_stderr(), held]):
-            stack.callback(logger.removeHandler, handler)
+        stack.callback(logger.removeHandler, held)
         logger.setLevel(logging.DEBUG)
         logger.addHandler(held)
         try:

@@ -14,6 +14,7 @@ from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import read_labels, read_manifest
 from estimator_cls.runs.model_paths import find_export
 from estimator_cls.training.resume import carried_settings, stated_settings
+from estimator_cls.urls import as_url
 
 __all__ = [
     "check_teacher",
@@ -92,7 +93,7 @@ def unlabelled_images(config: Config, index: DataIndex) -> Sequence[Example]:
     """Read the images of `train.unlabelled`, if it is set."""
     if not (path := config.train.unlabelled):
         return ()
-    if not path.exists():
+    if not (path.exists() or as_url(path)):
         raise InputError(f"--unlabelled {path} does not exist. Give a folder of images.")
     reading("the unlabelled images", path)
     kept = {name: getattr(config.data, name) for name in ("threads", "max_megapixels", "bands")}

@@ -1,5 +1,4 @@
 import codecs
-import runpy
 from pathlib import Path
 
 import pytest
@@ -117,12 +116,6 @@ def test_the_process_wide_instances_are_validated_and_shared():
     assert load_config().train.epochs is None
     with pytest.raises(ValueError, match="greater than 0"):
         TrainConfig.get_default().epochs = -1
-
-
-def test_the_reference_page_is_current():
-    page = runpy.run_path(str(ROOT / "scripts/config_reference.py"))["page"]
-    text = (ROOT / "docs/configuration.md").read_text("utf-8")
-    assert page(text) == text, "Run `make docs`."
 
 
 @pytest.mark.parametrize(

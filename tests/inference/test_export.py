@@ -32,12 +32,12 @@ def float_files(trained_run, tmp_path_factory):
 @pytest.fixture
 def flat_calibration(monkeypatch):
     """Ranges taken from flat grey images clip the real ones: real damage to a real file."""
-    convert = conversion._convert
+    convert = conversion.convert_graph
 
     def on_flat_images(graph, kind, quantize, batches):
         return convert(graph, kind, quantize, lambda: (batch / 255 + 127 for batch in batches()))
 
-    monkeypatch.setattr(conversion, "_convert", on_flat_images)
+    monkeypatch.setattr(conversion, "convert_graph", on_flat_images)
 
 
 def test_the_files_need_only_their_runtimes(trained_run, float_files):

@@ -1,5 +1,4 @@
 import json
-import os
 import shutil
 import subprocess
 from html.parser import HTMLParser
@@ -37,14 +36,6 @@ class Page(HTMLParser):
 
     def handle_data(self, data):
         self._pieces.append(data)
-
-
-@pytest.fixture(scope="session")
-def chromium():
-    names = ("chromium", "chromium-browser", "google-chrome")
-    if not (path := next(filter(None, map(shutil.which, names)), None)):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Run .ci/install-browser.")
-    return path
 
 
 @pytest.fixture(scope="module")

@@ -88,7 +88,7 @@ def test_replies_without_a_json_body(http):
     allowed = http("OPTIONS", "/v1/models/m", headers={"Origin": "https://example.org"})
     assert allowed[:2] == (200, b"")
     assert "Access-Control-Allow-Origin" not in allowed.headers
-    for path in ("/", "/v1", "/healthz", "/monitoring/prometheus/metrics"):
+    for path in ("/v1", "/healthz", "/monitoring/prometheus/metrics"):
         assert http("GET", path).status == 404
 
 

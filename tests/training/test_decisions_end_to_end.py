@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from estimator_cls import api, validate
+from estimator_cls import api
 from estimator_cls.__main__ import main
 from estimator_cls.config import Config
 from estimator_cls.data.image_records import read_sides
@@ -65,7 +65,7 @@ def run(cells, tiny, tmp_path_factory):
 @pytest.fixture
 def command(capsys, monkeypatch):
     # TensorFlow is already running in this process, on the devices that other tests need.
-    monkeypatch.setattr(validate, "start_tensorflow", lambda config: None)
+    monkeypatch.setattr("estimator_cls.api.exports.start_tensorflow", lambda config: None)
 
     def call(*arguments):
         capsys.readouterr()

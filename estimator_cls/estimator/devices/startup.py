@@ -143,8 +143,8 @@ def start_tensorflow(
         try:
             _configure(config, gpus, chosen)
             too_late = False
-        except RuntimeError:
-            too_late = True
+        except RuntimeError:  # It is worth a warning only if something was asked for.
+            too_late = bool(config.model_dump(exclude_defaults=True, exclude={"gpu"}) or gpus)
         tf.config.set_soft_device_placement(config.allow_soft_placement)
         if config.log_device_placement:  # The runtime reads it once, as it creates the devices.
             tf.debugging.set_log_device_placement(True)

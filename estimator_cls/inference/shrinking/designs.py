@@ -86,11 +86,12 @@ class Designs:
 
     def refits(self, blocks: int) -> list[Design]:
         """List the run's network with so many blocks at each size, the largest first."""
+        least = 1 if self._run.config.plugins.model_fn else _LEAST_SIDE  # That has no head of ours.
         return [
             self.own
             if (size, blocks) == (self.own.size, self.own.blocks)
             else Design(self.own.network, size, blocks, self._refit_settings(size, blocks))
-            for size in _sizes(self._network, self.own.size, _LEAST_SIDE)
+            for size in _sizes(self._network, self.own.size, least)
         ]
 
     def _refit_settings(self, size: _Size, blocks: int) -> Settings:

@@ -106,7 +106,7 @@ class Search:
         """Try the run's own model, in the most precise form that may fit."""
         own, full, budget = self._designs.own, self._frontier.full, self._budget
         smallest = self._designs.refits(self._designs.depths()[-1])[0].weights / own.weights
-        precisions = [None, "float16", "int8"] if self._converts else [None]
+        precisions: list[str | None] = [None, "float16", "int8"] if self._converts else [None]
         if self._frontier.file_format == "onnx" and own.blocks and budget.max_latency_ms:
             precisions.append(FAST_INT8)
         for precision in precisions:

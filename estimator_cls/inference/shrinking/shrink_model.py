@@ -4,6 +4,7 @@ import contextlib
 import logging
 import shutil
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from estimator_cls.outputs import reading
 from estimator_cls.plugins import plugin_errors
 from estimator_cls.predictors.labelled import score_examples
 from estimator_cls.predictors.opening import open_predictor
+from estimator_cls.results import Record, Result
 from estimator_cls.runs.edge_files import require_packages
 from estimator_cls.runs.frontier import Budget, Frontier
 from estimator_cls.runs.model_paths import StoredModel, find_checkpoint, find_export, find_model
@@ -32,8 +34,8 @@ __all__ = ["NothingFitsError", "ShrinkResult", "shrink_model"]
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class ShrinkResult:
+@dataclass(frozen=True, repr=False)
+class ShrinkResult(Result):
     """What `shrink` wrote, and all that it measured."""
 
     # The file, or the SavedModel's version folder.
@@ -44,6 +46,16 @@ class ShrinkResult:
     test_interval: tuple[float, float] | None = None
     # The same score of the full model, as its run recorded it.
     full_test_score: float | None = None
+
+    def _headline(self) -> str:
+        own = self.frontier.chosen or self.frontier.full
+        return f"{own.name}: {own.size_mb:.1f} MB and {own.latency_ms:.1f} ms, in {self.path}"
+
+    def _records(self) -> Iterator[Record]:
+        frontier, shown = self.frontier, {"name", "size_mb", "latency_ms", "score", "interval"}
+        for own in (frontier.full, *frontier.candidates):
+            verdict = "" if own is frontier.full else frontier.verdict(own)
+            yield own.model_dump(include=shown) | {"result": verdict}
 
 
 class NothingFitsError(RunError):

@@ -5,7 +5,7 @@ import hashlib
 import logging
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -71,6 +71,11 @@ def _digest(*facts: object) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:8]
 
 
+def _quietest(timed: Callable[[], float]) -> float:
+    """Time twice. Other work on the machine comes in bursts, and can only add."""
+    return min(timed(), timed())
+
+
 def _figures(scores: Scores) -> dict[str, object]:
     metric = headline_metric(scores.rule.multi_label)
     value = measure(scores, [metric])[metric]
@@ -129,20 +134,19 @@ class Workshop:
         if file_format == SAVED_MODEL:
             run, path = self._trained(design, seconds)
             with SavedModelPredictor.open(path) as model:
-                checksum, latency = (
-                    checksum_of(path / "variables/variables.index"),
-                    model.latency_ms(),
-                )
+                checksum = checksum_of(path / "variables/variables.index")
+                latency = _quietest(model.latency_ms)
                 is_new = not known or known.checksum != checksum
                 scores = self._validation_scores(run, model) if is_new else None
         elif known and known.checksum == checksum_of(path := record.with_suffix("")):
             # The earlier search may have run on another machine.
-            scores, latency = None, EdgePredictor.open(path).latency_ms()
+            scores, latency = None, _quietest(EdgePredictor.open(path).latency_ms)
         else:
             converter = self._converter(*self._trained(design, seconds))
             content, scores, comparison = converter.convert(file_format, precision)
             atomic.write_bytes(path := record.with_suffix(""), content)
-            checksum, latency = checksum_of(path), comparison.converted.latency_ms
+            checksum = checksum_of(path)
+            latency = min(comparison.converted.latency_ms, EdgePredictor.open(path).latency_ms())
         if scores is not None:
             measured = {"name": title, "size_mb": size_bytes(path) / 1e6, "latency_ms": latency}
             made = {"seconds": time.monotonic() - started, "checksum": checksum}

@@ -90,7 +90,7 @@ def _input_size(file: str) -> tuple[int, int] | None:
 def network_of(config: Config, run: RunFolder | None = None) -> Network:
     """The network that `config` names: as `run` recorded it, if that run used the same."""
     model = config.model
-    if not (reference := config.plugins.architecture):
+    if not (reference := config.plugins.architecture or config.plugins.model_fn):
         saved = run and _saved_network(run, model.network)
         network = saved or find_network(model.network or "", model.weights)
     elif model.network:

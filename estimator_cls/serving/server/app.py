@@ -114,8 +114,12 @@ class Server:
         self._running.close()
 
     def __enter__(self) -> Self:
-        self.start()
+        if not self._closers:
+            self.start()
         return self
+
+    def __repr__(self) -> str:
+        return f"<Server: {self.rest_url or self.grpc_address or 'not started'}>"
 
     def __exit__(self, *exception: object) -> None:
         self.stop()

@@ -9,6 +9,7 @@ from tensorflow_serving.config import model_server_config_pb2
 
 from estimator_cls.errors import InputError
 from estimator_cls.serving.server.options import Batching, ModelSource
+from estimator_cls.urls import as_path, as_url
 
 __all__ = ["read_batching_config", "read_metrics_path", "read_model_config"]
 
@@ -44,12 +45,12 @@ def read_model_config(path: str | Path) -> list[ModelSource]:
             raise InputError(f"{where}: give each config a name of its own.")
         if model.model_platform != "tensorflow":
             raise InputError(f'{where}: set model_platform: "tensorflow".')
-        if not Path(model.base_path).is_absolute():
+        if not (as_url(model.base_path) or Path(model.base_path).is_absolute()):
             raise InputError(f"{where}: base_path {model.base_path!r} must be an absolute path.")
         policy = model.model_version_policy
         sources[model.name] = ModelSource(
             model.name,
-            Path(model.base_path),
+            as_path(model.base_path),
             latest=None if policy.HasField("all") else max(policy.latest.num_versions, 1),
             specific=frozenset(policy.specific.versions) if policy.HasField("specific") else None,
             labels=dict(model.version_labels),

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Self
 
 from estimator_cls.runs.model_paths import find_servable
+from estimator_cls.runs.remote import fetch_model
+from estimator_cls.urls import public_path
 
 __all__ = ["MAX_REQUEST_BYTES", "Batching", "ModelSource", "ServerOptions"]
 
@@ -19,7 +21,7 @@ class ModelSource:
 
     Args:
         name: The name that clients ask for.
-        base_path: The folder that holds the numbered versions.
+        base_path: The folder that holds the numbered versions, which may be in a bucket.
         latest: How many of the highest versions to serve. None means all.
         specific: The exact versions to serve, in place of `latest`.
         labels: The version that each label, such as "stable", points at.
@@ -48,10 +50,10 @@ class ModelSource:
         Raises:
             InputError: The path holds no exported model.
         """
-        version = find_servable(path).absolute()
-        if version.samefile(Path(path).expanduser()):
+        version = find_servable(local := fetch_model(path, None)).absolute()
+        if version.samefile(local):
             return cls(name, version.resolve(), is_version=True)
-        return cls(name, version.parent)
+        return cls(name, public_path(version.parent))
 
     def select(self, versions: Iterable[int]) -> list[int]:
         """Choose which versions to serve.
@@ -125,6 +127,7 @@ class ServerOptions:
         warmup: Whether to replay a version's warm-up file before serving it.
         allow_labels_for_unavailable_versions: Whether a new label may point at a version that
             is not loaded yet.
+        page: Whether `/` shows a page on which to try the models.
     """
 
     host: str = "127.0.0.1"
@@ -140,3 +143,4 @@ class ServerOptions:
     load_retry_seconds: float = 60.0
     warmup: bool = True
     allow_labels_for_unavailable_versions: bool = False
+    page: bool = True

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 
 from tensorflow_serving.apis.get_model_metadata_pb2 import SignatureDefMap
 
-from estimator_cls.errors import InputError
+from estimator_cls.errors import InputError, RunError
 from estimator_cls.predictors.edge_model import EdgeModel
 from estimator_cls.predictors.graph_model import GraphModel
 from estimator_cls.predictors.served_model import ServedModel
@@ -22,6 +22,9 @@ from estimator_cls.serving.server.metrics import Metrics
 from estimator_cls.serving.server.options import ModelSource, ServerOptions
 from estimator_cls.serving.transport import ModelAddress
 from estimator_cls.serving.warmup import replay_warmup
+from estimator_cls.storage.staging import fetch_versions
+from estimator_cls.storage.store import Store
+from estimator_cls.urls import as_url
 
 __all__ = ["Repository", "Servable"]
 
@@ -79,10 +82,11 @@ class Repository:
         for source in self._sources.values():
             try:
                 found = _list(source)
-            except OSError as error:
+            except (OSError, InputError, RunError) as error:
                 # An unmounted volume must not unload anything.
+                reason = getattr(error, "strerror", None) or str(error).rstrip(".")
                 if self._unreadable != source.base_path:
-                    _log.warning("Cannot list %s: %s.", source.base_path, error.strerror)
+                    _log.warning("Cannot list %s: %s.", source.base_path, reason)
                 self._unreadable = source.base_path
                 return
             listings[source.name] = {number: found[number] for number in source.select(found)}
@@ -96,6 +100,10 @@ class Repository:
     def waiting_for(self) -> list[ModelSource]:
         """List the models that have no loaded version."""
         return [source for name, source in self._sources.items() if not self._loaded(name)]
+
+    def names(self) -> list[str]:
+        """List the models that are configured."""
+        return list(self._sources)
 
     def knows(self, name: str) -> bool:
         """Tell whether a model of this name is configured."""
@@ -134,6 +142,8 @@ class Repository:
 
     def _check_source(self, source: ModelSource) -> None:
         before = self._sources.get(source.name)
+        if not before and (url := as_url(source.base_path)):
+            Store(url).listing(1)  # A missing driver or wrong credentials will not mend themselves.
         if before and before.base_path != source.base_path:
             raise InputError(f"Model {source.name}: restart the server to change its base_path.")
         if not source.is_version and _is_one_version(source.base_path):
@@ -211,6 +221,8 @@ def _list(source: ModelSource) -> dict[int, Path]:
     if source.is_version:
         number = _version_number(source.base_path.name)
         return {1 if number is None else number: source.base_path}
+    if url := as_url(source.base_path):
+        return fetch_versions(url, None, source.select)
     entries = ((_version_number(path.name), path) for path in sorted(source.base_path.iterdir()))
     return {number: path for number, path in entries if number is not None}
 

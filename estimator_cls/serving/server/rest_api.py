@@ -19,6 +19,7 @@ from estimator_cls.predictors.status import ServingError, StatusCode, http_statu
 from estimator_cls.serving.example_api import Method
 from estimator_cls.serving.server import rest_bodies
 from estimator_cls.serving.server.options import MAX_REQUEST_BYTES
+from estimator_cls.serving.server.page import try_it_page
 from estimator_cls.serving.server.service import Service
 from estimator_cls.serving.transport import ModelAddress
 
@@ -80,6 +81,9 @@ class RestApi:
     async def _respond(self, request: web.BaseRequest) -> web.Response:
         if request.method == "GET" and request.path == self._options.metrics_path:
             return web.Response(body=self._service.metrics.render(), content_type="text/plain")
+        if request.method in ("GET", "HEAD") and request.path == "/" and self._options.page:
+            text, headers = try_it_page(self._service.repository)
+            return web.Response(text=text, content_type="text/html", headers=headers)
         if not request.raw_path.lower().startswith("/v1/"):
             return web.Response(status=404, text="404 Not Found")
         try:

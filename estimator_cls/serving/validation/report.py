@@ -12,6 +12,9 @@ from xml.etree import ElementTree
 from rich.table import Table
 from rich.text import Text
 
+from estimator_cls.results import Record, Result
+from estimator_cls.urls import with_urls
+
 __all__ = ["CheckResult", "Report"]
 
 _STYLES = {"passed": "green", "failed": "bold red", "skipped": "yellow"}
@@ -38,8 +41,8 @@ class CheckResult:
     seconds: float = 0.0
 
 
-@dataclass
-class Report:
+@dataclass(repr=False)
+class Report(Result):
     """The outcome of every check on one export.
 
     Args:
@@ -79,6 +82,12 @@ class Report:
         if self.pushed_to:
             lines.append(f"Published as {self.pushed_to}")
         return _printable("\n".join(lines))
+
+    def _headline(self) -> str:
+        return self.summary().partition("\n")[0].rstrip(".")
+
+    def _records(self) -> list[Record]:
+        return [asdict(check) for check in self.checks]
 
     def table(self) -> Table:
         """Lay the checks out for a terminal.
@@ -143,4 +152,4 @@ class Report:
 
 
 def _printable(text: str) -> str:
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], with_urls(text))

@@ -1,0 +1,58 @@
+"""Turns the arguments that the functions share into a config and local paths."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from estimator_cls.config import Config, load_config
+from estimator_cls.config.loading import flatten
+from estimator_cls.errors import InputError
+from estimator_cls.estimator.devices.hardware import choose_kernels
+from estimator_cls.terminal import in_command
+from estimator_cls.urls import as_path, as_url
+
+__all__ = ["Data", "Settings", "check_ending", "layered"]
+
+# What `--data` takes, or labelled images in memory.
+Data: TypeAlias = str | Path | Iterable[Any]
+Settings: TypeAlias = Mapping[str, object]
+
+
+def layered(
+    config: Config | None,
+    settings: Settings | None,
+    data: Data | None = None,
+    arguments: Settings | None = None,
+    labels: Iterable[Any] | None = None,
+) -> Config:
+    """Lay `settings`, and then the `arguments` that are not None, over a config."""
+    if not in_command.get():  # A later call in this process may load any network.
+        choose_kernels(convolutions=True)
+    given = {key: value for key, value in (arguments or {}).items() if value is not None}
+    config = load_config(
+        overrides={**(settings or {}), **given}, base=config or Config.get_default()
+    )
+    if isinstance(data, str | os.PathLike) and labels is not None:
+        raise InputError(f"{data} brings its own labels. Give `labels` with a list of images.")
+    if not isinstance(data, str | os.PathLike | None):
+        from estimator_cls.data.frames import as_table
+
+        data = as_table(data, labels, config.data, config.project.cache_dir)
+    if data is not None:
+        config = load_config(overrides={"data.path": data}, base=config)
+    for value in flatten(config).values():
+        if isinstance(value, Path):
+            as_url(value)  # It refuses a secret before anything can save it.
+    if as_url(config.project.cache_dir):
+        raise InputError("--cache_dir must be on this machine. Give a local folder.")
+    return config
+
+
+def check_ending(output: str | Path, endings: tuple[str, ...], flag: str = "--output") -> None:
+    """Refuse an output that is a folder, or has none of some endings."""
+    as_url(output)
+    if (path := as_path(output)).suffix.lower() not in endings or path.is_dir():
+        *others, last = (ending for ending in endings if ending != ".htm")
+        kinds = f"{', '.join(others)} or {last}" if others else last
+        raise InputError(f"{flag} must name a {kinds} file, not {path}.")

@@ -1,0 +1,144 @@
+"""A URL's copy in the cache, which is brought up to date in either direction."""
+
+import contextlib
+import fcntl
+import itertools
+import json
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping
+from pathlib import Path
+
+from estimator_cls import atomic, cache
+from estimator_cls.meter import metered
+from estimator_cls.storage import versions
+from estimator_cls.storage.store import Store, Stored, in_parallel
+from estimator_cls.urls import copy_in
+
+__all__ = ["Mirror"]
+
+_FORMAT_VERSION = 1
+# By a file's path in the bucket: its stamp there and its copy's, when the two were last alike.
+_Ledger = dict[str, list[str]]
+
+
+def _stamp(file: Path) -> str:
+    with contextlib.suppress(OSError):
+        status = file.stat()
+        return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+    return ""
+
+
+class Mirror:
+    """The copy of a file or a folder, at `local`.
+
+    One that is `written` to lies apart from those that are only read, so that no reader's update
+    undoes a writer's work.
+    """
+
+    def __init__(self, url: str, cache_dir: Path | None, written: bool = False) -> None:
+        self.store, kind = Store(url), "working" if written else "remote"
+        area = cache.entry(cache_dir, kind, "any").parent
+        self.local = copy_in(area, url)
+        self._bucket = cache.entry(cache_dir, kind, self.local.relative_to(area).parts[0])
+
+    def _name(self, key: str) -> str:
+        return (self.local / key).relative_to(self._bucket).as_posix()
+
+    @contextlib.contextmanager
+    def _ledger(self) -> Iterator[_Ledger]:
+        file, ledger = Path(f"{self._bucket}.json"), _Ledger()
+        with open(f"{self._bucket}.lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+                stored = json.loads(file.read_bytes())
+                ledger |= stored["files"] if stored["format_version"] == _FORMAT_VERSION else {}
+            before = dict(ledger)
+            try:
+                yield ledger
+            finally:
+                if ledger != before:
+                    content = {"format_version": _FORMAT_VERSION, "files": ledger}
+                    atomic.write_text(file, json.dumps(content))
+
+    def files(self) -> list[str]:
+        """List the keys of the local files, without those that are still being written."""
+        if self.local.is_file():
+            return [""]
+        paths = (Path(home, name) for home, _, names in os.walk(self.local) for name in names)
+        keys = (path.relative_to(self.local).as_posix() for path in paths)
+        return [key for key in keys if atomic.PARTIAL not in key]
+
+    def _remove(self, key: str) -> None:
+        atomic.remove(file := self.local / key)
+        with contextlib.suppress(OSError):  # An empty folder would pass for a class or a version.
+            for folder in itertools.takewhile(lambda own: own != self._bucket.parent, file.parents):
+                folder.rmdir()
+
+    def pull(
+        self,
+        listing: Mapping[str, Stored],
+        wanted: Collection[str] | None = None,
+        checked: Collection[str] | None = None,
+    ) -> None:
+        """Fetch those of the `wanted` files that are missing here. The default is all.
+
+        First it deletes those of the `checked` copies that differ from the store's `listing`. The
+        default is all.
+        """
+        with self._ledger() as ledger:
+            for key in self.files() if checked is None else checked:
+                now = [key in listing and listing[key].stamp, _stamp(self.local / key)]
+                if ledger.get(self._name(key)) != now:
+                    ledger.pop(self._name(key), None)
+                    self._remove(key)
+
+            def fetch(key: str) -> list[str]:
+                self.store.download(key, listing[key], self.local / key)
+                ledger[self._name(key)] = [listing[key].stamp, _stamp(self.local / key)]
+                return [key]
+
+            missing = [
+                key
+                for key in (listing if wanted is None else wanted)
+                if not (self.local / key).is_file()
+            ]
+            if missing:
+                title = f"Fetching {self.store.url}"
+                with contextlib.closing(in_parallel(fetch, missing)) as fetched:
+                    list(metered(fetched, len(missing), title))
+
+    def changed(self) -> list[str]:
+        """List the local files that were written since they were last fetched or uploaded."""
+        with self._ledger() as ledger:
+            known = {key: ledger.get(self._name(key), [])[1:] for key in self.files()}
+        return [key for key, stamp in known.items() if stamp != [_stamp(self.local / key)]]
+
+    def push(self, keys: Collection[str], turn: Callable[[str], int] = lambda _: 0) -> None:
+        """Upload some files, those of a lower `turn` first. A SavedModel goes as a whole."""
+        stamps, done = {key: _stamp(self.local / key) for key in keys}, list[str]()
+
+        def upload(key: str) -> None:
+            self.store.upload(self.local / key, key)
+
+        def order(key: str) -> tuple[int, str, bool]:
+            folder = versions.numbered_folder(key)
+            if folder and (self.local / folder / versions.GRAPH).exists():
+                return turn(key), folder, False
+            return turn(key), "", versions.is_last(key)
+
+        try:
+            for (_, version, _), group in itertools.groupby(sorted(keys, key=order), order):
+                own = list(group)
+                if version:
+                    versions.publish(self.store, self.local / version, version)
+                else:
+                    list(in_parallel(upload, own))
+                done += own
+        finally:
+            with self._ledger() as ledger:
+                ledger |= {self._name(key): ["", stamps[key]] for key in done}
+        if done:  # With the store's stamps, they need not be fetched back.
+            listing = self.store.listing()
+            with self._ledger() as ledger:
+                arrived = listing.keys() & done
+                ledger |= {self._name(key): [listing[key].stamp, stamps[key]] for key in arrived}
