@@ -26,7 +26,7 @@ def main() -> None:
     given, config = _command.flags, _command.load_config()
     if not given.output:
         raise InputError("Pass --output, the folder to write the records to.")
-    say(f"Wrote {api.records(None, given.output, shards=given.shards, config=config)._headline()}")
+    say(f"Wrote {api.records(None, given.output, shards=given.shards, config=config)}")
 
 
 if __name__ == "__main__":

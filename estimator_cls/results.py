@@ -69,8 +69,11 @@ class Result(abc.ABC):
             raise InputError("to_pandas() needs pandas: pip install pandas.") from error
         return pandas.DataFrame(list(self._records()))
 
+    def __str__(self) -> str:
+        return with_urls(self._headline())
+
     def __repr__(self) -> str:
-        return f"<{type(self).__name__}: {with_urls(self._headline())}>"
+        return f"<{type(self).__name__}: {self}>"
 
     def _repr_html_(self) -> str:
         records = list(self._records())

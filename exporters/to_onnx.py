@@ -18,7 +18,7 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 from onnxruntime.transformers.onnx_model import OnnxModel
 
 from estimator_cls.exporters.frozen_graph import FAST_INT8, WEIGHTS_ONLY, FrozenGraph
-from estimator_cls.exporters.onnx_fusions import fuse
+from estimator_cls.exporters.onnx_fusions import PLAIN_GEMM, fuse
 from estimator_cls.runs.edge_files import INPUT
 
 __all__ = ["to_onnx"]
@@ -26,7 +26,6 @@ __all__ = ["to_onnx"]
 _OPSET = 17
 _PRODUCTS = ("MatMul", "Gemm")
 _WEIGHTED = (*_PRODUCTS, "Conv")
-_PLAIN_GEMM = {"alpha": 1, "beta": 1, "transA": 0, "transB": 0}
 # Signed weights are faster in ONNX Runtime. But on x86 CPUs that lack VNNI its sums overflow
 # unless they keep to 7 bits.
 _UNSIGNED = quantization.QuantType.QUInt8
@@ -149,7 +148,7 @@ def _scale_rows(path: Path) -> None:
 
     for node in graph.node:
         options = {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute}
-        plain = options.items() <= _PLAIN_GEMM.items()
+        plain = options.items() <= PLAIN_GEMM.items()
         if node.op_type not in _PRODUCTS or node.input[1] not in weights or not plain:
             nodes.append(copy.deepcopy(node))
             continue
@@ -169,7 +168,10 @@ def _fold(model: onnx.ModelProto, path: Path) -> None:
     options.optimized_model_filepath = str(path)
     options.log_severity_level = 4
     onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-    fuse(folded := onnx.load(path))
+    folded = onnx.load(path)
+    if not any(item.HasField("g") for node in folded.graph.node for item in node.attribute):
+        # It does not see what a branch or a loop reads.
+        fuse(folded)
     # It declares every domain that it knows, which other runtimes would refuse.
     used = {"", *(node.domain for node in folded.graph.node)}
     for unused in [entry for entry in folded.opset_import if entry.domain not in used]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, overload
 
-from estimator_cls.api.arguments import Data, Settings, check_ending, layered
+from estimator_cls.api.arguments import Data, Settings, check_ending, layered, without_gpu
 from estimator_cls.config import Config, SessionConfig
 from estimator_cls.data.in_memory import Images
 from estimator_cls.errors import InputError, require_positive
@@ -16,7 +16,7 @@ from estimator_cls.estimator.devices.startup import start_tensorflow
 from estimator_cls.inference.evaluation_result import Evaluation
 from estimator_cls.inference.label_images import Labelling, PredictionFile
 from estimator_cls.inference.labelled_data import labelled_data
-from estimator_cls.inference.loaded_model import Model
+from estimator_cls.inference.loaded_model import Model, predictor_of
 from estimator_cls.inference.prediction_rows import Predictions
 from estimator_cls.inference.score_model import EvaluationOptions, evaluate_model, watch_run
 from estimator_cls.insight.comparison_result import ModelComparison
@@ -44,7 +44,7 @@ def _is_server(model: str | Path) -> bool:
 
 def _on_server(server: str, model_name: str) -> Predictor:
     if "://" not in server:
-        start_tensorflow(SessionConfig(gpu="none"))  # Or gRPC's stubs import it, noisily.
+        start_tensorflow(without_gpu(SessionConfig()))  # Or gRPC's stubs import it, noisily.
     return ServerPredictor(server, model_name)
 
 
@@ -152,7 +152,7 @@ def predict(  # type: ignore[misc]
         raise InputError("For logits, embeddings or layers, give --model as a path.")
     source: Predictor | Callable[[], Predictor]
     if isinstance(model, Model):
-        source = model._predictor
+        source = predictor_of(model)
     elif model:
         path = fetch_model(model, config.project.cache_dir, checkpoints=bool(layers))
         find_model(path)  # Listing the data takes a while, so a wrong path fails first.

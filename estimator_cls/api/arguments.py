@@ -5,14 +5,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from estimator_cls.config import Config, load_config
+from estimator_cls.config import Config, SessionConfig, load_config
 from estimator_cls.config.loading import flatten
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.devices.hardware import choose_kernels
 from estimator_cls.terminal import in_command
 from estimator_cls.urls import as_path, as_url
 
-__all__ = ["Data", "Settings", "check_ending", "layered"]
+__all__ = ["Data", "Settings", "check_ending", "layered", "without_gpu"]
 
 # What `--data` takes, or labelled images in memory.
 Data: TypeAlias = str | Path | Iterable[Any]
@@ -56,3 +56,12 @@ def check_ending(output: str | Path, endings: tuple[str, ...], flag: str = "--ou
         *others, last = (ending for ending in endings if ending != ".htm")
         kinds = f"{', '.join(others)} or {last}" if others else last
         raise InputError(f"{flag} must name a {kinds} file, not {path}.")
+
+
+def without_gpu(session: SessionConfig) -> SessionConfig:
+    """Keep a command that needs no GPU off it. A Python caller may want it for the next call."""
+    return (
+        session.model_copy(update={"gpu": "none"})
+        if in_command.get() and not session.gpu
+        else session
+    )

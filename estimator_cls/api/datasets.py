@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from estimator_cls import cache
-from estimator_cls.api.arguments import Data, Settings, check_ending, layered
-from estimator_cls.config import Config, SessionConfig, load_config
+from estimator_cls.api.arguments import Data, Settings, check_ending, layered, without_gpu
+from estimator_cls.config import Config, load_config
 from estimator_cls.config.presets import whole_image_settings
 from estimator_cls.data.description import DataDescription, describe_data
 from estimator_cls.data.layout import some
@@ -146,7 +146,7 @@ def preview(
     own = config.data.with_fallbacks(path=config.data.path or write_digits(cache_dir))
     with delivering(output, cache_dir) as file:
         index = load_training_data(own, seed=seed, cache_dir=cache_dir)
-        start_tensorflow(SessionConfig(gpu="none"))
+        start_tensorflow(without_gpu(config.session))
         spec = ImageSpec.from_config(own, config.model.image_size or _PREVIEW_SIZE)
         batch_size = config.train.batch_size or _PREVIEW_BATCH
         write_sheet(

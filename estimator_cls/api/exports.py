@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from estimator_cls.api.arguments import Data, Settings, layered
+from estimator_cls.api.arguments import Data, Settings, layered, without_gpu
 from estimator_cls.config import Config
 from estimator_cls.errors import InputError, require_positive
 from estimator_cls.estimator.devices.startup import start_tensorflow
@@ -186,7 +186,7 @@ def validate(
     read_op_list(serving_version)
     config = layered(config, settings, data)
     cache_dir = config.project.cache_dir
-    start_tensorflow(config.session.model_copy(update={"gpu": config.session.gpu or "none"}))
+    start_tensorflow(without_gpu(config.session))
     from estimator_cls.data.loading import load_data
     from estimator_cls.serving.validation import ValidationOptions, validate_export
 

@@ -81,7 +81,9 @@ def decoding(raw: bytes, max_megapixels: float) -> Iterator[None]:
         raise ImageError(f"over {max_megapixels:g} megapixels (data.max_megapixels)") from error
     except UnidentifiedImageError as error:
         if _is_heic(raw) and not reads_heic():
-            raise ImageError("HEIC needs the heic extra: pip install '.[heic]'") from error
+            raise ImageError(
+                "HEIC needs the heic extra: pip install 'estimator-cls[heic]'"
+            ) from error
         known = _is_heic(raw) or graph_decodes(raw) or is_tiff(raw)
         raise ImageError("truncated or damaged header" if known else "not an image") from error
     except Exception as error:  # The decoders raise a dozen types on damaged data.

@@ -15,7 +15,7 @@ from estimator_cls.inference.prediction_rows import Predictions
 from estimator_cls.predictors.interface import Predictor
 from estimator_cls.results import Record, Result
 
-__all__ = ["Model"]
+__all__ = ["Model", "predictor_of"]
 
 
 class Model(Result, contextlib.AbstractContextManager["Model"]):
@@ -35,12 +35,6 @@ class Model(Result, contextlib.AbstractContextManager["Model"]):
     def multi_label(self) -> bool:
         """Whether an image may have any number of classes."""
         return self._multi_label
-
-    @property
-    def _predictor(self) -> Predictor:
-        if self._open is None:
-            raise InputError(f"{self._source} has been closed. Load it again.")
-        return self._open
 
     def predict(self, images: Images, *, top_k: int = 3, batch_size: int = 32) -> Predictions:
         """Label images. A file that cannot be read gets a row with its error.
@@ -63,7 +57,7 @@ class Model(Result, contextlib.AbstractContextManager["Model"]):
             config = config.model_copy(deep=True)
             config.data.path = Path(str(images))
         return Labelling(
-            self._predictor, None if listed else images, config, top_k, batch_size
+            predictor_of(self), None if listed else images, config, top_k, batch_size
         ).rows()
 
     def close(self) -> None:
@@ -83,3 +77,10 @@ class Model(Result, contextlib.AbstractContextManager["Model"]):
 
     def _records(self) -> list[Record]:
         return [{"id": at, "class": name} for at, name in enumerate(self.class_names)]
+
+
+def predictor_of(model: Model) -> Predictor:
+    """Give what runs a model, unless it has been closed."""
+    if model._open is None:
+        raise InputError(f"The model has been closed. Load it again: {model}.")
+    return model._open

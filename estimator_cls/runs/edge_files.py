@@ -46,8 +46,8 @@ def require_packages(file_format: str, *, writing: bool = False) -> None:
     for package in (*_TO_RUN[file_format], *(_TO_WRITE[file_format] if writing else ())):
         if importlib.util.find_spec(package) is None:
             raise InputError(
-                f"A .{file_format} file needs {package}. In the project's folder, install the "
-                "edge extra: pip install '.[edge]'."
+                f"A .{file_format} file needs {package}. Install the "
+                "edge extra: pip install 'estimator-cls[edge]'."
             )
 
 

@@ -74,7 +74,9 @@ def delivering(given: str | Path, cache_dir: Path | None) -> Iterator[Path]:
     listing = mirror.store.listing()
     newest = list(versions.whole_folders(listing, "").values())[-1:]
     last = [key for key in listing if versions.is_last(key) and posixpath.dirname(key) in newest]
-    mirror.pull(listing, [*last, *(key for key in listing if key and "/" not in key)])
+    wanted = [*last, *(key for key in listing if key and "/" not in key)]
+    smallest = sorted(filter(None, listing), key=lambda key: listing[key].size or 0)[:1]
+    mirror.pull(listing, wanted or smallest)  # A folder that is in use must not look empty.
     with writing(mirror.local):
         yield mirror.local
     mirror.push(mirror.changed())

@@ -73,7 +73,7 @@ class Store:
             fsspec.get_filesystem_class(scheme)
         except ImportError as error:
             extra = _EXTRAS.get(scheme)
-            remedy = f"Install the {extra} extra: pip install '.[{extra}]'" if extra else error
+            remedy = f"Install it: pip install 'estimator-cls[{extra}]'" if extra else error
             raise InputError(f"{url} needs a driver that is not installed. {remedy}.") from None
         self._files, root = self._tried("open", lambda: fsspec.core.url_to_fs(url))
         self._root = root.rstrip("/")

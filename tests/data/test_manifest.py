@@ -211,7 +211,8 @@ ENCODED = st.builds(str.encode, TEXTS, st.sampled_from(["utf-8", "utf-16", "utf-
 )
 @given(st.binary(max_size=60) | ENCODED | st.builds(bytes.__add__, ENCODED, st.binary(max_size=9)))
 def test_any_bytes_give_a_listing_or_a_clear_error(tmp_path, raw):
-    path = tmp_path / "labels.csv"
+    # In a folder that is named like one of lists, the reader would search the one above it too.
+    (path := tmp_path / "set/labels.csv").parent.mkdir(exist_ok=True)
     path.write_bytes(raw)
     try:
         listing = read_lone_table(path, DataConfig())

@@ -166,7 +166,7 @@ def test_bad_usage_is_named(trained_run, tmp_path, capsys, monkeypatch):
         (["--quantize=int8"], "is not quantised"),
         (["--format=tflite", "--quantize=int4"], "int8"),
         (["--format=onnx", f"--output={tmp_path}/m.tflite"], "ends in .onnx"),
-        (["--format=onnx"], "pip install '.[edge]'"),
+        (["--format=onnx"], "pip install 'estimator-cls[edge]'"),
         ([f"--output={trained_run}/export/best"], "belongs to the run"),
         ([f"--model_dir={loose}", f"--output={tmp_path}/m.tflite"], "Pass --data"),
     ]:

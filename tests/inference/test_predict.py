@@ -112,7 +112,7 @@ def test_python_callers_pass_paths_or_bytes(trained_run, mixed):
 
 
 def test_an_image_that_only_the_graph_rejects_spoils_no_other(trained_run, mixed, monkeypatch):
-    monkeypatch.setattr("estimator_cls.data.streaming.to_servable", lambda raw, _: raw)
+    monkeypatch.setattr("estimator_cls.data.streaming.to_servable", lambda raw, *_, **__: raw)
     red, tiff = ((mixed / name).read_bytes() for name in ("1.png", "3.tiff"))
     for model in (trained_run, trained_run / "checkpoints"):
         rows = api.predict(model, [red, tiff, red])

@@ -103,7 +103,8 @@ def test_serve_starts_from_the_containers_flags_and_files(tmp_path, classifier):
             process.kill()
     assert (process.returncode, out) == (0, f"REST: {url}\ngRPC: 127.0.0.1:{grpc_port}\n")
     assert all(
-        re.match("model version|renamed version|Finishing", line) for line in err.splitlines()
+        re.match("model version|renamed version|Open http|Finishing", line)
+        for line in err.splitlines()
     )
 
 

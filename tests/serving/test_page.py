@@ -65,7 +65,7 @@ def test_photos_are_answered_and_a_file_that_is_none_is_explained(
         f"{expected.probability:.1%}",
     ]
     assert first.locator(".unknown").is_visible() == expected.unknown
-    assert f" ms · version {run.glob('export/best/*').__next__().name}" in first.inner_text()
+    expect(first).to_contain_text(f" ms · version {next(run.glob('export/best/*')).name}")
     expect(first.locator("canvas")).to_be_visible()
     first.get_by_role("checkbox").uncheck()
     expect(first.locator("canvas")).to_be_hidden()

@@ -203,6 +203,7 @@ def test_outputs_go_to_a_bucket_and_never_over_an_input(s3, photos, trained_run,
         f"train --data={photos} --model_dir={photos}/run": "Write it somewhere else",
         f"train --data={photos} --model_dir={s3.url}/mine": "is not a run folder",
         f"records --data={photos} --output={s3.url}/mine": "is in use",
+        f"sample_photos --output={photos}": "is in use",
         f"describe --data={s3.url}/nothing": f"{s3.url}/nothing does not exist",
         f"predict --model={s3.url}/nothing --data={photos}": f"{s3.url}/nothing does not exist",
     }.items():
@@ -213,7 +214,7 @@ def test_outputs_go_to_a_bucket_and_never_over_an_input(s3, photos, trained_run,
 @pytest.mark.parametrize(
     "url, words",
     [
-        ("az://bucket/run", r"pip install '.\[azure\]'"),
+        ("az://bucket/run", r"pip install 'estimator-cls\[azure\]'"),
         ("s4://bucket/run", "no kind of store called s4"),
         ("s3://me:hunter2@bucket/run", "has a password"),
         ("s3://bucket/run?signature=hunter2", "or a signature"),

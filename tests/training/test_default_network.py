@@ -15,7 +15,7 @@ from estimator_cls.config.warm_start import WarmStartConfig
 from estimator_cls.errors import InputError
 from estimator_cls.models.networks.catalogue import NETWORKS
 from estimator_cls.models.networks.hub import weights_folder
-from estimator_cls.models.networks.lookup import find_network, network_of
+from estimator_cls.models.networks.lookup import find_network
 from estimator_cls.models.warm_start import warm_start
 from estimator_cls.runs.manifest import read_manifest
 from tests.classifiers import build_classifier
@@ -77,7 +77,7 @@ def test_each_format_and_quantisation_passes_the_gate(run, image_folder, tmp_pat
 
 def test_a_warm_start_at_another_size_resizes_the_positions(run, tiny_dinov2):
     config = load_config(overrides={"model.image_size": 42, "model.weights": tiny_dinov2})
-    network = network_of(config)
+    network = find_network("dinov2_small", config.model.weights)
     published = build_classifier(network, config, 3)
     started = build_classifier(network, config, 3, load_weights=False)
     warm_start(started, WarmStartConfig(path=run, exclude="head/"), ["blue", "green", "red"])

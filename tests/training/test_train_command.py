@@ -34,6 +34,7 @@ def test_the_demo_from_a_folder_with_its_own_config_module(tmp_path):
     starts = (
         "This",
         "Checking",
+        "Layout",
         "Warning: No GPU",
         "Data",
         "The",

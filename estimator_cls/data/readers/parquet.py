@@ -47,7 +47,8 @@ def _opened(path: Path) -> Iterator[tuple["pyarrow.Schema", Iterator["pyarrow.Re
         import pyarrow
         import pyarrow.parquet
     except ImportError:
-        raise InputError(f"{path} needs the parquet extra: pip install '.[parquet]'") from None
+        remedy = "pip install 'estimator-cls[parquet]'"
+        raise InputError(f"{path} needs the parquet extra: {remedy}") from None
     try:
         with path.open("rb") as file:
             if path.suffix.lower() == ".arrow":

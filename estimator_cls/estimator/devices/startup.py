@@ -59,7 +59,7 @@ def _without_gc() -> Iterator[None]:
 
 def _report_no_gpu(config: SessionConfig, chosen: list[Gpu] | None) -> None:
     problem = (
-        "TensorFlow cannot use this machine's GPU (install the cuda extra: pip install '.[cuda]')"
+        "TensorFlow cannot use this machine's GPU (pip install 'estimator-cls[cuda]')"
         if chosen
         else "No GPU was found"
     )

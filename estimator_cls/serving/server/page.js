@@ -137,7 +137,7 @@ async function answer(card, file, chosen) {
   drawBars(card, model.classes, scores, decided);
   const facts = [`${latency.toFixed(0)} ms`, `version ${model.version}`];
   if ("novelty" in row) facts.push(`novelty ${row.novelty.toFixed(2)}`);
-  show(card.querySelector(".facts"), facts.join(" · "));
+  show(card.querySelector(".facts"), facts.map((fact) => fact.replace(" ", "\u00a0")).join(" · "));
   writeCode(card, model, file.name);
   if (model.hasMaps && (await card.querySelector("img").decode().then(() => true, () => false))) {
     const { predictions } = await call(`${model.route}:predict`, { signature_name: "inspect", instances });

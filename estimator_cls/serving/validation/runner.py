@@ -11,7 +11,6 @@ from pathlib import Path
 from estimator_cls.errors import InputError, RunError, did_you_mean
 from estimator_cls.estimator.versions import latest_version, publish_version
 from estimator_cls.metrics.registry import is_share
-from estimator_cls.predictors.labelled import scored_split
 from estimator_cls.predictors.status import ServingError
 from estimator_cls.runs.edge_files import FORMATS, format_of, require_packages
 from estimator_cls.runs.folder import RunFolder
@@ -103,7 +102,7 @@ def _check_options(options: ValidationOptions, path: Path) -> None:
             raise InputError(f"--skip: {name} cannot be waived, as other checks depend on it.")
     if options.paired and not (options.baseline and options.data):
         raise InputError("--paired needs --baseline, and --data to score both models on.")
-    if (data := options.data) is not None and not data.select(scored_split(data, options.split)):
+    if (data := options.data) is not None and not data.select(options.split):
         raise InputError("--data has no images in that split. Choose another with --split.")
     for name, bound in options.min_metrics.items():
         if is_share(name) and bound >= 2:  # A percentage.
