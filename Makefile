@@ -8,7 +8,7 @@ install: .venv/.installed
 .venv/.installed: setup.py constraints.txt
 	@$(PYTHON) scripts/check_platform.py
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev,edge,heic,parquet]'
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev,edge,heic,parquet,s3]'
 	touch $@
 
 demo: install
@@ -28,6 +28,8 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p estimator_cls
 	$(BIN)/lint-imports --no-logo
+	$(BIN)/mkdocs build
 
 docs: install
-	$(BIN)/python scripts/config_reference.py docs/configuration.md
+	$(BIN)/python scripts/reference.py docs
+	$(BIN)/mkdocs build

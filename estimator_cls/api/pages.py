@@ -11,6 +11,7 @@ from estimator_cls import atomic, cache
 from estimator_cls.api.arguments import Data, Settings, check_ending, layered
 from estimator_cls.config import Config, load_config
 from estimator_cls.config.loading import flatten
+from estimator_cls.data.in_memory import Images, each_image
 from estimator_cls.data.index import DataIndex, split_named
 from estimator_cls.data.layout import some
 from estimator_cls.data.loading import load_data
@@ -192,7 +193,7 @@ def _chosen_split(index: DataIndex, split: str) -> DataIndex:
 
 def explain(
     model: str | Path,
-    data: Data | None = None,
+    data: Images | None = None,
     output: str | Path = "heat_maps",
     *,
     class_name: str | None = None,
@@ -205,7 +206,7 @@ def explain(
 
     Args:
         model: A run folder, or a checkpoint or an export in one.
-        data: The images, which need no labels: a path, a DataFrame or a Hugging Face data set.
+        data: One or many images, as `Model.predict` takes them.
         output: The folder to write the pictures and their page into.
         class_name: The class to draw. The default is each image's top one.
         split: The split to draw, or "all".
@@ -220,7 +221,11 @@ def explain(
         InputError: The data, the model, the class or the folder cannot be used.
     """
     require_positive(count=count)
-    config = layered(config, settings, data)
+    if isinstance(data, str | Path | None):
+        config = layered(config, settings, data)
+    else:
+        images = list(each_image(data))
+        config = layered(config, settings, images, labels=[None] * len(images))
     cache_dir = config.project.cache_dir
     with delivering(output, cache_dir) as folder:
         if folder.exists() and not folder.is_dir():

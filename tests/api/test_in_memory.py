@@ -137,7 +137,7 @@ def test_results_print_briefly_and_show_as_tables(model, trained_run, image_fold
         "recall": api.evaluate(trained_run, config=Config()),
         "train": api.describe(image_folder),
         "status": api.validate(trained_run, config=Config()),
-        "peak": api.explain(trained_run, hostile, tmp_path / "maps", config=Config()),
+        "peak": api.explain(trained_run, Image.open(hostile), tmp_path / "maps", config=Config()),
         "new_recall": api.compare(trained_run, trained_run, config=Config()),
         "f1": api.train(image_folder, trained_run, config=Config()),
         "licence": api.networks(),

@@ -159,6 +159,12 @@ def start_tensorflow(
         tf.config.experimental.enable_op_determinism()
     if config.xla:
         tf.config.optimizer.set_jit("autoclustering")
+    if task and len(task.members) > 1 and not task.is_evaluator:
+        _log.warning(
+            "TensorFlow opens the port of %s on every interface, without authentication. Keep it "
+            "behind a firewall.",
+            task.describe(worker_group.current_group().rank),
+        )
     if too_late:
         _log.warning("TensorFlow is already running, so its device and thread settings stay.")
     if not gpus:

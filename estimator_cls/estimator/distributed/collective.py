@@ -94,11 +94,6 @@ class CollectiveGroup(WorkerGroup):
                 f"Cannot listen as {task.describe(self.rank)}: {error.message}. "
                 "Check that the port is free."
             ) from error
-        _log.warning(
-            "TensorFlow opens the port of %s on every interface, without authentication. Keep it "
-            "behind a firewall.",
-            task.describe(self.rank),
-        )
 
     def _all_gather(self, content: bytes, length: int) -> list[bytes]:
         """`length` is a power of two: TensorFlow keeps a record per shape for good."""

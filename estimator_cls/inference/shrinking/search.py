@@ -131,7 +131,11 @@ class Search:
                     if (made.design.network, made.design.student, made.precision)
                     == (design.network, design.student, precision)
                 ),
-                key=lambda made: abs(math.log(made.design.cost / design.cost)),
+                # Depth first: a shorter network gains more, as its weights fit the CPU's cache.
+                key=lambda made: (
+                    made.design.blocks != design.blocks,
+                    abs(math.log(made.design.cost / design.cost)),
+                ),
                 default=None,
             )
             if like is None:
