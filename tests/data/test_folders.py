@@ -297,7 +297,7 @@ def test_split_folders_by_other_names(put, load):
 
 
 def test_splits_are_not_taken_for_classes(put, load):
-    put("seg_train/a/1.png", "seg_test/a/1.png")
+    put("seg_train/a/1.png", "seg_test/a/1.png")  # One class is too little to go by.
     with pytest.raises(InputError, match="look like splits"):
         load()
 

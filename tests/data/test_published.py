@@ -321,6 +321,97 @@ def test_the_same_classes_under_several_top_folders(put, load, follow, root, tmp
     assert not follow(warning, path, pick=1).layout.warnings
 
 
+@pytest.mark.parametrize("twice", [False, True])
+def test_splits_with_more_words_in_their_names(put, load, twice):
+    folders = [f"{name}/" * (1 + twice) for name in ("leaf_train", "leaf-val2", "leaf_new")]
+    put(*(f"{folder}{name}/1.png" for folder in folders[:2] for name in "ab"), f"{folders[2]}1.png")
+    index = load()
+    assert index.class_names == ("a", "b") and sizes(index) == {"train": 2, "val": 2}
+    assert list(reasons(index)) == [f"{folders[2]}1.png"]
+
+
+@pytest.mark.parametrize(
+    "folders", [("toy train", "test tube"), ("test1/a", "test2/a", "test1/b", "test2/b", "x")]
+)
+def test_classes_with_a_splits_word_in_their_names(put, load, folders):
+    put(*(f"{folder}/1.png" for folder in (*folders, "zebra")))
+    assert {*load().class_names} == {name.partition("/")[0] for name in (*folders, "zebra")}
+
+
+@pytest.mark.parametrize(("train", "test"), [("train", "test2"), ("train/train", "test/test")])
+def test_a_contests_unlabelled_test_images(put, load, follow, train, test):
+    put(*(f"{train}/{name}.{n}.png" for name in ("ox", "yak") for n in range(3)))
+    put(f"{test}/1.png", f"{test}/2.png")
+    put("exampleSubmission.csv", content="id,label\n1,0\n2,1")
+    index = follow(refusal(load))
+    assert index.class_names == ("ox", "yak") and sizes(index) == {"train": 6}
+    assert set(reasons(index)) == {f"{test}/1.png", f"{test}/2.png"}
+
+
+def test_a_second_copy_among_the_classes(put, load, follow):
+    put("a/1.png", "b/2.png", "again/a/1.png", "again/b/2.png")
+    assert list(labels(index := load())) == ["a/1.png", "b/2.png"]
+    assert follow(index.layout.warnings[0]).class_names == ("a", "again", "b")
+
+
+def test_a_split_with_an_unknown_name(put, load, load_training):
+    put(*(f"{split}/{name}/1.png" for split in ("train", "spare") for name in "ab"))
+    folder = re.search(r"--eval_data (.+)\.$", load().layout.warnings[0])[1]
+    index = load_training(eval_path=folder)
+    assert sizes(index) == {"train": 2, "val": 2} and not index.layout.warnings
+
+
+def test_tables_label_the_split_that_has_no_class_folders(put, load):
+    put("Train/0/a.png", "Train/1/b.png", "Test/c.png", "Test/d.png")
+    put("Train.csv", content="ClassId,Path\n0,Train/0/a.png\n1,Train/1/b.png")
+    put("Test.csv", content="ClassId,Path\n1,Test/c.png\n0,Test/d.png")
+    assert labels(load(strict=True), "test") == {"Test/c.png": ("1",), "Test/d.png": ("0",)}
+
+
+@pytest.mark.parametrize("name", ["eval_folds.csv", "folds.csv"])
+def test_a_table_of_folds_gives_no_labels(put, load, follow, name):
+    put(*(f"pics/{n}.png" for n in "abcd"))
+    put(name, content="image_id,fold\na.png,0\nb.png,0\nc.png,1\nd.png,2")
+    put("x.csv", content="image_id,hat,tie\na.png,1,-1\nb.png,-1,1\nc.png,1,1\nd.png,-1,-1")
+    index = follow(refusal(load))
+    assert index.class_names == ("hat", "tie") and sizes(index) == {"train": 4}
+
+
+def test_a_columns_setting_spares_the_lists_of_splits(put, load, follow):
+    put(*(f"pics/{n}.png" for n in "abcd"))
+    put("all.csv", content="file,kind,site\na.png,x,u\nb.png,y,u\nc.png,x,v\nd.png,y,v")
+    put("train_val_list.txt", content="a.png\nb.png")
+    put("test_list.txt", content="c.png\nd.png")
+    assert sizes(follow(refusal(load), NAME="kind")) == {"train": 2, "test": 2}
+    assert "no column 'kin'" in refusal(load, manifest={"label_column": "kin"})
+
+
+def test_a_test_table_may_lack_the_columns_of_the_settings(put, load):
+    put(*(f"pics/{n}.png" for n in "abcd"))
+    put("train.csv", content="file,kind,site\na.png,x,u\nb.png,y,v")
+    put("test.csv", content="file,kind\nc.png,x\nd.png,y")
+    manifest = {"label_column": "kind", "group_column": "site"}
+    assert sizes(load(manifest=manifest)) == {"train": 2, "test": 2}
+    put("test.csv", content="file,site\nc.png,u\nd.png,v")
+    assert sizes(index := load(manifest=manifest)) == {"train": 2}
+    assert index.class_names == ("x", "y")
+
+
+@pytest.mark.parametrize(
+    ("photo", "other"),
+    [
+        ("{}/images/{}.png", "{}/labels/{}.txt"),
+        ("images/{}/{}.png", "labels/{}/{}.txt"),
+        ("{}-{}.png", "{}-{}.json"),
+    ],
+)
+def test_a_label_file_for_each_image_is_named(put, load, photo, other):
+    names = [("train", "p"), ("train", "q"), ("val", "r")]
+    put(*(photo.format(*name) for name in names))
+    put(*(other.format(*name) for name in names), content="0 0.5 0.5 0.2 0.2")
+    assert "as YOLO and LabelMe write them" in refusal(load)
+
+
 def test_a_column_that_groups_rows(put, load, follow):
     put(*(f"{n}.png" for n in range(8)))
     rows = (f"{n}.png,{'ab'[n // 4]},{n // 4},W{n // 2},{n}" for n in range(8))

@@ -14,6 +14,7 @@ from estimator_cls.errors import InputError, did_you_mean
 __all__ = [
     "LABEL_NAMES",
     "Columns",
+    "MissingColumnError",
     "UnclearColumnError",
     "find_columns",
     "is_minus_one",
@@ -36,6 +37,7 @@ LABEL_NAMES = (
 )
 _SPLITS = ("split", "isvalid", "istrain", "istrainingimage")
 _VAGUE_SPLITS = ("set", "subset", "partition", "dataset", "usage", "phase")
+_FOLDS = ("partition", "fold", "kfold")
 _GROUPS = ("group", "groupid", "patient", "patientid", "subjectid")
 _IDS = ("id", "index", "unnamed0", "imageid")
 _CONFIDENCES = ("confidence", "present")
@@ -54,6 +56,14 @@ _TRUTHS = {
 
 class UnclearColumnError(InputError):
     """The error for a table in which several columns might have one role."""
+
+
+class MissingColumnError(InputError):
+    """The error for a table that lacks a column which the setting `key` names."""
+
+    def __init__(self, message: str, key: str = "") -> None:
+        super().__init__(message)
+        self.key = key
 
 
 class Columns(NamedTuple):
@@ -177,9 +187,10 @@ class _Finder:
         matches = [at for at, other in enumerate(header) if other == name]
         matches = matches or [at for at, other in enumerate(header) if plain(other) == plain(name)]
         if not matches:
-            raise InputError(
+            raise MissingColumnError(
                 f"{self._table.name} has no column {name!r} (data.manifest.{key})."
-                f"{did_you_mean(name, header)} The columns: {some(header, 20)}."
+                f"{did_you_mean(name, header)} The columns: {some(header, 20)}.",
+                key,
             )
         return self._claim(matches)
 
@@ -252,6 +263,8 @@ class _Finder:
         rest = [at for at in rest if self._free[at] not in (*_IDS, *_CONFIDENCES)]
         if not self._table.named:
             rest = self._without_ids_and_boxes(rest)
+        if len(rest) == 1 and self._free[rest[0]] in _FOLDS:
+            return None, []
         if len(rest) <= 1:
             return (rest[0] if rest else None), []
         # Mostly 0/1 is enough here, so that one wrong cell is reported and costs no class.

@@ -10,7 +10,14 @@ from estimator_cls.data.index import split_named
 from estimator_cls.data.layout import some
 from estimator_cls.data.listing import Listing, printable
 from estimator_cls.data.readers.archive import ARCHIVE_SUFFIXES
-from estimator_cls.data.readers.files import children, is_image_name, is_store, split_in_name
+from estimator_cls.data.readers.files import (
+    children,
+    is_image_name,
+    is_store,
+    split_in_name,
+    walk,
+    words,
+)
 from estimator_cls.data.readers.folders import (
     NoClassFoldersError,
     label_in_name,
@@ -42,11 +49,14 @@ def read_folder(root: Path, config: DataConfig, cache_dir: Path | None) -> Listi
         hint = "" if named else _file_name_hint(read_unlabelled(root))
         raise type(error)(f"{error}{hint}") from error
     if named:
-        listing.entries = [e._replace(labels=(label_in_name(e.id),)) for e in listing.entries]
+        listing.entries = [
+            entry._replace(labels=(label,) if (label := label_in_name(entry.id)) else None)
+            for entry in listing.entries
+        ]
         listing.classes, listing.multi_label, listing.remedy = [], False, ""
         listing.layout.notes = ["The files' names give the labels."]
     elif listing.entries and not listing.labels:
-        if hint := _file_name_hint(listing):
+        if hint := _label_files_hint(root, listing) + _file_name_hint(listing):
             listing.remedy = hint.strip()
         elif len({entry.split for entry in listing.entries}) > 1 and not listing.layout.columns:
             raise NoClassFoldersError(
@@ -63,13 +73,22 @@ def read_folder(root: Path, config: DataConfig, cache_dir: Path | None) -> Listi
     return listing
 
 
+def _label_files_hint(root: Path, listing: Listing) -> str:
+    stems = {Path(entry.id).stem for entry in listing.entries}
+    files = [f for f in walk(root) if f.endswith((".txt", ".json")) and Path(f).stem in stems]
+    if 2 * len(files) <= len(stems):
+        return ""
+    return (
+        f"The images have label files of their own, such as {printable(files[0])!r}, as YOLO and "
+        "LabelMe write them. Those are not read. Export the labels as COCO's JSON or Pascal VOC, "
+        "or write a CSV with the columns path and label."
+    )
+
+
 def _file_name_hint(listing: Listing) -> str:
-    names = {label_in_name(entry.id) for entry in listing.entries}
-    if (
-        "" in names
-        or any(map(split_in_name, names))
-        or not 1 < len(names) <= len(listing.entries) / 2
-    ):
+    labels = [label_in_name(entry.id) for entry in listing.entries if entry.split != "test"]
+    names = set(labels)
+    if "" in names or any(map(split_in_name, names)) or not 1 < len(names) <= len(labels) / 2:
         return ""
     return (
         f" If the files' names give the classes ({some(sorted(names), 3)}), pass --set "
@@ -89,7 +108,7 @@ def _wraps(inner: Path, config: DataConfig, split: str | None, depth: int = 1) -
     name, (folders, files) = inner.name, children(inner)
     if inner.parent.resolve().is_relative_to(inner.resolve()) or depth > _MOST_WRAPPERS:
         return False
-    if name.upper().startswith("VOC") or is_voc(inner) or _split_folders(inner):
+    if name.upper().startswith("VOC") or is_voc(inner) or _split_folders(inner, config):
         return True
     if any(is_records_name(own) or is_columnar_name(own) for own in files):
         return True
@@ -105,13 +124,39 @@ def _wraps(inner: Path, config: DataConfig, split: str | None, depth: int = 1) -
     return bool(folders)
 
 
-def _split_folders(root: Path) -> dict[str, str]:
+def _subfolders(folder: Path) -> set[str]:
+    """Name a folder's subfolders, looking through a lone one that repeats its name."""
+    names = children(folder)[0]
+    return set(children(folder / folder.name)[0] if names == [folder.name] else names)
+
+
+def _loosely_named_splits(root: Path, folders: list[str]) -> dict[str, str]:
+    """Find splits such as `test1` and `seg_test`, whose names alone might be those of classes.
+
+    They need a training folder, and either no other word in their name or its class folders.
+    """
+    named = {name: split for name in folders if (split := split_in_name(name))}
+    training = [name for name, split in named.items() if split == "train"]
+    if not training or len(training) == len(named):
+        return {}
+    classes = _subfolders(root / training[0])
+    found = {
+        name: split
+        for name, split in named.items()
+        if len(words(name)) == 1 or len(classes & _subfolders(root / name)) > 1
+    }
+    return found if "train" in found.values() and len({*found.values()}) > 1 else {}
+
+
+def _split_folders(root: Path, config: DataConfig) -> dict[str, str]:
     """Give each split folder's split, or nothing if `root` is not divided into splits.
 
     A folder such as `test` is a split if it holds folders or a table, and else may be a class.
     """
     folders = children(root)[0]
     splits = {name: split for name in folders if (split := split_named(name))}
+    if config.labels_from is None:
+        splits |= _loosely_named_splits(root, folders)
     contents = [children(root / name) for name in splits]
     if any(inner for inner, _ in contents):
         return splits
@@ -146,9 +191,11 @@ def _read(root: Path, config: DataConfig, cache_dir: Path | None, split: str | N
     if years:
         return Listing.joined([read_voc(root / y, config, split).below(y) for y in years])
 
-    splits = {} if split else _split_folders(root)
+    splits = {} if split else _split_folders(root, config)
     only = only_folder(root, config)
     wrapper = only if only and _wraps(root / only, config, split) else None
+    if split and folders == [root.name] and not any(map(is_image_name, files)):
+        wrapper = root.name  # As unpacking `train.zip` into `train/` leaves it.
 
     @functools.cache
     def without_tables() -> Listing:
@@ -189,6 +236,12 @@ def _read_splits(
     listing.layout.reasons = [
         "Split folders.",
         *(f"In {some(names)}: {kind[:1].lower()}{kind[1:]}" for kind, names in alike.items()),
+    ]
+    listing.layout.warnings += [
+        f"{printable(name)!r} has the class folders, but no split's name, so it is left out. To "
+        f"validate on it, pass --eval_data {root / name}."
+        for name in children(root)[0]
+        if name not in splits and not config.eval_path and _subfolders(root / name) & listing.labels
     ]
     return listing
 

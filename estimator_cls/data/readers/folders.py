@@ -74,6 +74,17 @@ def read_classes(root: Path, config: DataConfig, split: str) -> Listing:
     paths = (f"{name}/{file}" for name, own in files.items() for file in own)
     masks = set() if config.keep_masks else find_masks(root, paths, lambda p: p.partition("/")[0])
     below = {name: {f.partition("/")[0] for f in own if "/" in f} for name, own in files.items()}
+    for name in classes if config.labels_from is None and len(classes) > 2 else ():
+        if len(below[name]) >= len(classes) - 1 and below[name] >= {*classes} - {name}:
+            ids = (printable(f"{name}/{file}") for file in files.pop(name))
+            listing.skipped += [
+                Skipped(own, "in a second set of classes", bad=False) for own in ids
+            ]
+            listing.layout.warnings.append(
+                f"{printable(name)!r} holds the other class folders again, so it is left out. If "
+                "it is a class, pass --set data.labels_from=folders."
+            )
+            break
     splits_below = config.labels_from is None and all(
         all(
             "/" in file and split_named(file.partition("/")[0])

@@ -11,7 +11,7 @@ from estimator_cls.config.data import DataConfig
 from estimator_cls.data.index import Skipped, split_named
 from estimator_cls.data.layout import some
 from estimator_cls.data.listing import Entry, Listing, printable
-from estimator_cls.data.readers.columns import UnclearColumnError
+from estimator_cls.data.readers.columns import MissingColumnError, UnclearColumnError
 from estimator_cls.data.readers.files import children, is_image_name, split_in_name, words
 from estimator_cls.data.readers.locating import Finder
 from estimator_cls.data.readers.table_files import ReadTable, parse_file, read_table
@@ -23,7 +23,7 @@ NOT_LISTED = "in no table"
 # A file of these kinds is meant as a table, so its faults are reported.
 _MANIFESTS = (".csv", ".tsv", ".jsonl", ".ndjson")
 _MAYBE_TABLES = (".txt", ".lst", ".json", ".xml", ".manifest", ".parquet")
-_NO_LABELS = {"license", "licenses", "licence", "readme", "credits", "submission", "predictions"}
+_NO_LABELS = re.compile(r"licen[cs]e|readme|credits|submission|predictions", re.IGNORECASE)
 # Facts of a photo that are not its class, though they may be the only other column.
 _METADATA = {
     *("license", "licence", "author", "photographer", "credit", "source", "url", "camera", "date"),
@@ -37,9 +37,7 @@ _SAMPLE_BYTES, _SAMPLE_ROWS = 2**13, 50
 
 def is_table_name(name: str) -> bool:
     """Tell whether a file may be a table of labels, going by its name."""
-    return name.lower().endswith((*_MANIFESTS, *_MAYBE_TABLES)) and _NO_LABELS.isdisjoint(
-        words(name)
-    )
+    return name.lower().endswith((*_MANIFESTS, *_MAYBE_TABLES)) and not _NO_LABELS.search(name)
 
 
 def read_lone_table(path: Path, config: DataConfig) -> Listing:
@@ -75,7 +73,7 @@ def _is_manifest(name: str) -> bool:
 
 def _split_of(path: Path, root: Path) -> str | None:
     """Find the split in a table's name or in its folder's. `trainval` stays as it is."""
-    if "trainval" in words(path.stem):
+    if "trainval" in "".join(words(path.stem)):
         return "trainval"
     lists = (split_named(word.removesuffix("list")) for word in words(path.stem))
     folders = path.relative_to(root).parts[:-1]
@@ -94,6 +92,26 @@ def _names_images(path: Path, config: DataConfig, finder: Finder) -> bool:
     }
     named = sum(any(isinstance(c, str) and finder.knows(c) for c in row.cells) for row in rows)
     return 2 * named >= len(rows) and len(images - {None}) >= min(2, len(rows))
+
+
+def _read_one(
+    path: Path, config: DataConfig, finder: Finder, named: str | None, default: str
+) -> ReadTable:
+    """Read one of a folder's tables, whose name may give its split."""
+    split = (named or default).replace("trainval", "train")
+    try:
+        return read_table(path, config, finder, split)
+    except MissingColumnError as error:
+        # The settings are for the table of labels, and not for a split's list of images.
+        if not named or (named != "test" and len(parse_file(path, config)[0].header) > 1):
+            raise
+        lacking: dict[str, str | None] = {error.key: None}
+        if error.key in ("label_column", "class_columns"):
+            lacking["label_column"] = "none"
+        config = config.model_copy(update={"manifest": config.manifest.model_copy(update=lacking)})
+        table = _read_one(path, config, finder, named, default)
+        table.listing.layout.notes.append(str(error))
+        return table
 
 
 def read_tables(
@@ -119,8 +137,7 @@ def read_tables(
     for path in paths:
         try:
             if _names_images(path, config, finder):
-                own = _split_of(path, root) or split
-                tables.append(read_table(path, config, finder, own.replace("trainval", "train")))
+                tables.append(_read_one(path, config, finder, _split_of(path, root), split))
         except InputError as error:
             is_meant = _is_manifest(path.name) or isinstance(error, UnclearColumnError)
             with contextlib.suppress(InputError):
@@ -212,8 +229,17 @@ def _combined(
         and not config.labels_from
         and all(own.columns.split is None for own in used)
     ):
-        listing = _with_splits(listing, of_splits, default)
-        used += of_splits
+        # A table that has every image, and more columns, is not just one split's list.
+        lists = [
+            own
+            for own in of_splits
+            if own.columns.split is not None
+            or len(own.table.header) == 1
+            or len(own.table.rows) < len(listing.entries)
+        ]
+        lists.sort(key=lambda own: named[own.path] != "trainval")
+        listing = _with_splits(listing, lists, default)
+        used += lists
     return listing, used
 
 
@@ -223,8 +249,7 @@ def _adds_nothing(new: Entry, old: Entry) -> bool:
 
 def _with_splits(listing: Listing, lists: Sequence[ReadTable], default: str) -> Listing:
     """Give a table without splits those of `lists`, or else of the folders that hold its images."""
-    ordered = sorted(lists, key=lambda own: "trainval" not in own.path.name)
-    splits = {entry.id: entry.split for own in ordered for entry in own.listing.entries}
+    splits = {entry.id: entry.split for own in lists for entry in own.listing.entries}
     if not splits:
         tops = {entry.id: split_named(entry.id.partition("/")[0]) for entry in listing.entries}
         if "train" in tops.values() and len({*tops.values()}) > 1:
@@ -264,6 +289,8 @@ def _against(
     links = {(own.labels, other.labels) for own, other in shared}
     agree = len(links) == len({own for own, _ in links}) == len({other for _, other in links})
     adds = any(own.split != other.split or own.group or own.box for own, other in shared)
+    loose = {own.source.path for own in folders.entries if not own.labels}
+    adds |= any(own.labels and os.path.normpath(own.source.path) in loose for own, _ in pairs)
     if config.labels_from == "folders":
         return ""
     if agree and len(links) > 1 and not adds and _are_alike(links):
