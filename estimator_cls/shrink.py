@@ -23,7 +23,7 @@ _FLAGS = _command.flags
 for _name, _kind, _help in (
     ("model", str, "A run folder, which means its best model, or one of its exports."),
     ("output", str, "A .tflite, a .onnx, or a SavedModel's folder of versions."),
-    ("format", str, "saved_model, tflite or onnx. Default: as --output ends, else tflite."),
+    ("format", str, "saved_model, tflite or onnx. Default: by --output, or tflite without one."),
     ("max_size_mb", float, "The largest file, in millions of bytes."),
     ("max_latency_ms", float, "The longest time for one image that is already resized."),
     ("max_accuracy_drop", float, "The most points that it may lose. Default: no limit."),

@@ -59,7 +59,8 @@ def image_column(row: Mapping[str, object], chosen: str | None = None) -> str:
     pictures = {name: own for name, cell in row.items() if (own := as_picture(cell)) is not None}
     held = [name for name, own in pictures.items() if not isinstance(own, str | Path)]
     files = [name for name, own in pictures.items() if name in held or is_image_name(str(own))]
-    named = [name for wanted in _COLUMNS for name in pictures if name.lower() == wanted]
+    # The other columns come last, for a row that has a gap where its image should be.
+    named = [n for own in (pictures, row) for want in _COLUMNS for n in own if n.lower() == want]
     for names in [[chosen]] if chosen else [held, files, named[:1], list(pictures)]:
         names = [name for name in named if name in names][:1] or names
         if len(names) == 1 and names[0] in row:
@@ -74,7 +75,8 @@ def each_image(given: Images, column: str | None = None) -> Iterator[Picture]:
     """Yield each picture of one or many. Anything else is an `InputError`."""
     cells: Iterable[object]
     if (rows := rows_of(given)) is not None:
-        cells = (row[column := column or image_column(row)] for row in rows)
+        held = (as_picture(row[column := column or image_column(row)]) for row in rows)
+        cells = (b"" if own is None else own for own in held)  # A gap costs only its own row.
     elif (one := as_picture(given)) is not None:
         cells = one if isinstance(one, np.ndarray) and one.ndim == 4 else [one]
     elif isinstance(given, Iterable) and not isinstance(given, Mapping):

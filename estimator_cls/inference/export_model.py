@@ -1,6 +1,7 @@
 """One `export` call: a checkpoint or an export, to a SavedModel, TFLite or ONNX."""
 
 import contextlib
+import logging
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 __all__ = ["SAVED_MODEL", "ExportResult", "check_versions_folder", "chosen_format", "export_model"]
 
+_log = logging.getLogger(__name__)
 SAVED_MODEL = "saved_model"
 
 
@@ -127,6 +129,10 @@ def chosen_format(asked: str | None, output: Path | None) -> str:
     if output and (chosen != implied or (chosen != SAVED_MODEL and output.is_dir())):
         wanted = "a folder" if chosen == SAVED_MODEL else f"a file that ends in .{chosen}"
         raise InputError(f"--output {output}: the format {chosen} needs {wanted}.")
+    if output and not asked and chosen == SAVED_MODEL and format_of(output).isalpha():
+        _log.warning(
+            "%s ends in neither .tflite nor .onnx, so it is a folder for a SavedModel.", output.name
+        )
     return chosen
 
 

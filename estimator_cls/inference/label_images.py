@@ -69,7 +69,8 @@ class Labelling:
         """Label the images, and return their rows."""
         first: list[Pending] = []
         with self._started(first) as (_, rows):
-            return Predictions(rows, first)
+            axes = getattr(self.given, "axes", [None])  # Of a pandas DataFrame or Series.
+            return Predictions(rows, first, axes[0])
 
     def write(self, path: Path) -> PredictionFile:
         """Label the images into a file, or as CSV to stdout."""

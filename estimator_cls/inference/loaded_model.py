@@ -52,6 +52,7 @@ class Model(Result, contextlib.AbstractContextManager["Model"]):
             InputError: Something is no image, or an array's layout or range is ambiguous.
         """
         require_positive(top_k=top_k, batch_size=batch_size)
+        images = [None] if images is None else images  # Else it would mean the config's data.
         config, listed = self._config, isinstance(images, str | Path)
         if listed := listed and not is_image_name(str(images)):
             config = config.model_copy(deep=True)

@@ -6,6 +6,7 @@ from collections import ChainMap
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, SupportsIndex, overload
 
 import numpy as np
 
@@ -20,6 +21,9 @@ from estimator_cls.metrics.scores import ranked_classes
 from estimator_cls.predictors.interface import Predictor
 from estimator_cls.predictors.status import ServingError, StatusCode
 from estimator_cls.results import Record, Result, picture_html
+
+if TYPE_CHECKING:
+    import pandas
 
 __all__ = ["Prediction", "Predictions", "predictions"]
 
@@ -50,9 +54,31 @@ class Prediction:
 class Predictions(Result, list[Prediction]):
     """A list with a `Prediction` for each image."""
 
-    def __init__(self, rows: Iterable[Prediction] = (), images: Sequence[Pending] = ()) -> None:
+    def __init__(
+        self,
+        rows: Iterable[Prediction] = (),
+        images: Iterable[Pending] = (),
+        index: "pandas.Index | None" = None,
+    ) -> None:
         list.__init__(self, rows)
         self._images = {image.id: image for image in images}
+        self._index = None if index is None else index[: len(self)]
+
+    @overload
+    def __getitem__(self, at: SupportsIndex) -> Prediction: ...
+    @overload
+    def __getitem__(self, at: slice) -> "Predictions": ...
+    def __getitem__(self, at: SupportsIndex | slice) -> "Prediction | Predictions":
+        if not isinstance(at, slice):
+            return super().__getitem__(at)
+        index = None if self._index is None else self._index[at]
+        return Predictions(super().__getitem__(at), self._images.values(), index)
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """Give its table as a DataFrame, with the index of the one that held the images, if any."""
+        table = super().to_pandas()
+        fits = self._index is not None and len(self._index) == len(table)
+        return table.set_axis(self._index) if fits else table
 
     def _headline(self) -> str:
         def worded(row: Prediction) -> str:

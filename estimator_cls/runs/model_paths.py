@@ -123,7 +123,8 @@ def find_checkpoint(given: str | Path) -> tuple[RunFolder, str]:
     if (run := RunFolder.containing(path)) is None:
         problem = "is not in a run folder" if path.exists() else "does not exist"
         raise InputError(
-            f"{given} {problem}. This needs a run's checkpoints: give the --model_dir of train."
+            f"{given} {problem}. This needs a run's checkpoints, so give the folder that "
+            "`train` wrote."
         )
     step = run.best_step() if path in (run.path, run.exports) else find_model(path).manifest().step
     if step not in (steps := run.checkpoints.steps()):

@@ -14,6 +14,7 @@ from PIL import Image
 from estimator_cls import __main__, api
 from estimator_cls.config import Config
 from estimator_cls.errors import InputError
+from estimator_cls.inference import export_model
 from estimator_cls.serving import Client
 from estimator_cls.serving.server import ServerOptions
 
@@ -77,6 +78,7 @@ def test_every_form_of_a_picture_gets_the_same_answer(model, trained_run, image_
         (pd.DataFrame({"a": ["x.jpg"], "b": ["y.jpg"]}), "which of the columns 'a', 'b'"),
         ([None], "Image 0 is a NoneType"),
         (7, "is no image"),
+        (None, "is a NoneType"),
     ],
 )
 def test_what_is_ambiguous_is_an_error_that_says_so(model, given, words):
@@ -90,6 +92,25 @@ def test_a_model_is_loaded_once_and_shared(model, frame, image_folder, monkeypat
         said = [rows[0].class_name for rows in pool.map(model.predict, frame.file)]
     assert said == list(frame.label) == list(api.predict(model, frame).to_pandas().class_name)
     assert len(model.predict(image_folder / "val")) == 9 and model.predict([]) == []
+
+
+def test_answers_line_up_with_a_frame_that_has_gaps(model, frame):
+    part = frame[frame.split == "val"].rename(columns={"file": "image"})
+    part.loc[part.index[[0, 4]], "image"] = None
+    rows = model.predict(part)
+    table = part.join(rows.to_pandas())
+    assert list(table.error.notna()) == list(table.image.isna())
+    assert list(table.class_name.dropna()) == list(table.label[table.image.notna()])
+    assert list(rows[2:4].to_pandas().index) == list(part.index[2:4])
+    assert rows[1:3]._repr_html_().count("<img") == 2
+
+
+@pytest.mark.parametrize(("name", "warns"), [("m.onxx", True), ("m.v2", False), ("m", False)])
+def test_an_unknown_ending_is_said_to_make_a_folder(tmp_path, monkeypatch, name, warns):
+    said = []
+    monkeypatch.setattr(export_model._log, "warning", lambda *words: said.append(words))
+    assert export_model.chosen_format(None, tmp_path / name) == "saved_model"
+    assert bool(said) == warns
 
 
 def test_a_frame_and_a_folder_give_the_same_model(frame, image_folder, tmp_path, weights):
