@@ -97,6 +97,18 @@ def test_a_finished_run_is_left_alone_and_can_go_on(stored):
     assert longer.summary["steps"] == 32
 
 
+def test_a_run_keeps_its_folder_labels_beside_a_table_that_now_beats_them(stored):
+    images = stored / "images"
+    files = sorted(path.relative_to(images) for path in images.rglob("*.png"))
+    rows = (f"{file},{('odd', 'even')[int(file.stem) % 2 == 0]}\n" for file in files)
+    (images / "labels.csv").write_text("path,label\n" + "".join(rows))
+    assert load_data(DataConfig(path=images)).class_names == ("even", "odd")
+
+    now = api.evaluate(stored / "finished", split="val", config=Config())
+    assert now.accuracy == pytest.approx(expected(stored, "scores")["finished"]["accuracy"])
+    assert api.train(images, stored / "in_tune", config=Config()).summary["steps"] == 20
+
+
 def test_an_export_converts_to_a_format_that_it_then_could_not(stored):
     result = api.export(stored / "finished", format="onnx", config=Config())
     released = expected(stored, "answers")["finished"]
