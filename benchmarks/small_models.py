@@ -60,7 +60,8 @@ def search(run: Path, kind: str, baseline: Path, folder: Path) -> Result:
         options["settings"] = {"train.teacher_weight": 0}
     if kind == "latency":
         with SavedModelPredictor.open(find_export(baseline)) as model:
-            budget = min(model.latency_ms(), model.latency_ms()) / 8  # As `shrink` times its own.
+            # As many rounds as `shrink` gives a candidate at most.
+            budget = min(model.latency_ms() for _ in range(6)) / 8
         options = {"max_latency_ms": budget, "output": folder / f"{run.name}.onnx"}
     started = time.monotonic()
     result = api.shrink(run, config=Config(), **options)

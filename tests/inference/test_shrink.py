@@ -12,6 +12,7 @@ from estimator_cls.config import Config
 from estimator_cls.errors import InputError
 from estimator_cls.inference.shrinking import workshop
 from estimator_cls.runs.edge_files import read_description
+from estimator_cls.runs.frontier import Candidate
 from estimator_cls.serving import Client
 from estimator_cls.serving.server import ModelSource, Server, ServerOptions
 from estimator_cls.serving.validation import validate_export
@@ -96,6 +97,22 @@ def test_if_nothing_fits_the_nearest_is_named_and_nothing_is_written(run, tmp_pa
     said = capsys.readouterr().err
     assert "Nothing fits in 0.001 MB" in said and "The nearest is" in said
     assert not list(tmp_path.iterdir())
+
+
+def test_a_file_that_was_timed_while_the_machine_was_busy_can_win(run, quantised, monkeypatch):
+    timed = set()
+
+    def busy_at_first(self, design, precision, seconds=None):
+        latency = 9 if (design.title, precision) in timed else 12
+        timed.add((design.title, precision))
+        score = 1 if design.settings is None else 0.5
+        own = Candidate(name=design.title, size_mb=1, latency_ms=latency, score=score)
+        return workshop.Made(design, precision, own, quantised.path)
+
+    monkeypatch.setattr(workshop.Workshop, "make", busy_at_first)
+    found = api.shrink(run, run.parent / "fast.onnx", max_latency_ms=10, config=Config()).frontier
+    assert (found.chosen.score, found.chosen.latency_ms) == (1, 9)
+    assert len(found.candidates) == len(timed) > 1
 
 
 def test_a_saved_model_is_published_as_a_version(run, tmp_path):

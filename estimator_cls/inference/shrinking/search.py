@@ -25,6 +25,8 @@ _GRAPH_MB = 4
 _MOST_SPEED_UP = 4
 # Timing a student takes seconds, so one that is estimated this much too slow is still timed.
 _DOUBT = 1.1
+# Other work on a shared machine has slowed one file down by this much, for minutes on end.
+_MOST_SLOWDOWN = 1.7
 # A tie spans one validation image, and not two.
 _TIED_IMAGES = 1.5
 # With less time than this to train in, a student learns nothing.
@@ -49,8 +51,10 @@ class Search:
         self._quantise()
         if not self._is_close():
             self._refit()
+            self._time_again()
         if not self._is_close():
             self._distil([student] if student else [NETWORKS[name] for name in STUDENT_WEIGHTS])
+            self._time_again()
         return self._best(self._fitting())
 
     def _fitting(self) -> list[Made]:
@@ -101,6 +105,19 @@ class Search:
             one.candidate for one in self._made if one.path or not self._budget.fits(one.candidate)
         ]
         return made
+
+    def _time_again(self) -> None:
+        """Give another timing to each file that would win, had the machine only been busy."""
+        budget = self._budget
+        for made in sorted(self._made, key=lambda made: -(made.candidate.score or 0)):
+            own = made.candidate
+            near = budget.share(own.size_mb, own.latency_ms / _MOST_SLOWDOWN) <= 1
+            wins = self._best([*self._fitting(), made]) is made
+            if made.path and near and wins and not budget.fits(own):
+                _log.info("Timing %s again.", made.design.title)
+                again = self._workshop.make(made.design, made.precision)
+                self._made.remove(made)
+                self._note(min(made, again, key=lambda one: one.candidate.latency_ms))
 
     def _quantise(self) -> None:
         """Try the run's own model, in the most precise form that may fit."""
