@@ -58,7 +58,7 @@ def test_a_missing_index_is_an_error(three_gpus):
 
 def test_a_gpu_that_tensorflow_cannot_use_names_the_extra(three_gpus, caplog):
     startup.start_tensorflow(SessionConfig(gpu="0"))
-    assert "cuda extra" in caplog.text
+    assert "pip install 'estimator-cls[cuda]'" in caplog.text
 
 
 def test_no_gpu_is_one_warning_or_an_error(tmp_path, caplog):
