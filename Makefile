@@ -18,10 +18,10 @@ test: install
 	$(BIN)/python -m pytest -n 2 --dist loadfile
 
 test-readme: install
-	$(BIN)/python -m pytest -m pretrained
+	$(BIN)/python -m pytest -m readme
 
 test-slow: install
-	$(BIN)/python -m pytest -m slow
+	$(BIN)/python -m pytest -m slow -n 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

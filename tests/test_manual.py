@@ -64,7 +64,7 @@ def run_notebook(folder):
     return json.dumps(notebook.cells)
 
 
-@pytest.mark.pretrained
+@pytest.mark.readme
 def test_the_readme_the_tutorial_the_guides_and_the_notebook_work(s3, tmp_path):
     s3.files.mkdir("bucket")
     manual, notebook, readme = (tmp_path / name for name in ("manual", "notebook", "readme"))

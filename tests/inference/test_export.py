@@ -130,6 +130,7 @@ def test_a_damaging_quantisation_is_refused(trained_run, flat_calibration, tmp_p
     assert file.exists()
 
 
+@pytest.mark.slow
 def test_a_refusal_keeps_the_runs_other_results(image_folder, flat_calibration, tmp_path):
     settings = TINY | {"export.exporters": "best,final,tflite", "export.quantize": "int8"}
     result = api.train(image_folder, tmp_path / "run", config=Config(), settings=settings)

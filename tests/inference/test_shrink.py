@@ -120,6 +120,7 @@ def test_a_saved_model_is_published_as_a_version(run, tmp_path):
     assert result.path.parent == tmp_path / "served" and (result.path / "saved_model.pb").exists()
 
 
+@pytest.mark.slow
 def test_a_student_is_distilled_when_no_part_of_the_network_fits(run, cut, tmp_path, monkeypatch):
     from estimator_cls.inference.shrinking.search import Search
 

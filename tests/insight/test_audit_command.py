@@ -82,6 +82,7 @@ def test_other_manifests_read_back_as_they_were(tmp_path, rows):
     assert content(tmp_path / "written.csv") == content(given)
 
 
+@pytest.mark.slow
 def test_an_audit_reuses_the_features_of_training(flawed_data, tiny_resnet, tmp_path, monkeypatch):
     data, cache = flawed_data / "train", tmp_path / "cache"
     settings = {"project.cache_dir": cache, "train.trainable": "head", "train.max_steps": 2}

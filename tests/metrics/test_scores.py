@@ -138,6 +138,7 @@ def test_the_rules_graph_and_numpy_forms_are_equal(multi_label, temperature, cla
     )
 
 
+@pytest.mark.slow
 def test_a_listed_metric_shows_in_training_evaluate_and_the_report(train, monkeypatch, capsys):
     worst = Metric("Worst recall", lambda scores: np.nanmin(scores.precision_recall_f1[1]))
     monkeypatch.setitem(METRICS, "worst_recall", worst)

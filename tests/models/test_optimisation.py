@@ -214,6 +214,7 @@ def test_frozen_variables_keep_every_bit_and_trained_statistics_move(bench):
     np.testing.assert_allclose(second["classifier/high_bn/moving_mean"], 0.25 * mean, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_run_with_every_control_resumes_exactly(bench, tmp_path):
     settings = {"model.dropout": 0.3, "model.auxiliary_layer": "auto", "model.head": "wildcat"}
     keys = {"optimizer.name": "rmsprop", "schedule": {"name": "exponential", "decay_steps": 1}}

@@ -100,6 +100,7 @@ def test_a_run_leads_to_an_int8_file_with_its_learnt_ranges(train, tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_a_delay_past_the_end_is_a_warning(train):
     result = train(quant=True, quant_delay=5, max_steps=1, settings={"export.quantize": "float16"})
     log = (result.model_dir / "output.log").read_text()

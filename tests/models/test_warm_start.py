@@ -139,6 +139,7 @@ def test_what_cannot_be_restored_is_an_error(tmp_path):
             warm_start(classifier, WarmStartConfig(**settings), ["a", "b"])
 
 
+@pytest.mark.slow
 def test_a_run_follows_its_warm_start_until_it_has_a_checkpoint(
     train, trained_run, tmp_path, weights
 ):

@@ -97,6 +97,7 @@ def test_a_finished_run_is_left_alone_and_can_go_on(stored):
     assert longer.summary["steps"] == 32
 
 
+@pytest.mark.slow
 def test_a_run_keeps_its_folder_labels_beside_a_table_that_now_beats_them(stored):
     images = stored / "images"
     files = sorted(path.relative_to(images) for path in images.rglob("*.png"))

@@ -108,6 +108,7 @@ def test_export_moves_the_point_and_keeps_the_probabilities(run, cells, command,
     assert alarms[1] < alarms[0] and unknown[0] < 0.12 and 0.25 < unknown[1] < 0.55
 
 
+@pytest.mark.slow
 def test_every_form_of_the_model_knows_an_unknown_image(run, cells, stripes, command, tmp_path):
     images = [stripes, *sorted(cells.glob("test/*/100?.png"))]
     expected = answers(run.model_dir, images)
@@ -130,6 +131,7 @@ def test_every_form_of_the_model_knows_an_unknown_image(run, cells, stripes, com
         assert next(csv.DictReader(file))["unknown"].lower() == "true"
 
 
+@pytest.mark.slow
 def test_the_gate_takes_a_classs_metric_and_scores_no_training_image(run, cells, command, tmp_path):
     shutil.copytree(run.best_export, alone := tmp_path / "serving" / "1")
     gate = ("validate", f"--model={alone}")
@@ -153,6 +155,7 @@ def test_the_reports_command_for_moving_the_point_works(run, command, tmp_path):
     assert command(*line.split(), "--target_recall=0.8", f"--output={tmp_path}")[0] == 0
 
 
+@pytest.mark.slow
 def test_the_weekly_loop(run, cells, tiny, command, tmp_path):
     first, second, serving = run.model_dir, tmp_path / "week2", tmp_path / "serving"
     assert command("validate", f"--model={first}", f"--push_to={serving}")[0] == 0
@@ -186,6 +189,7 @@ def test_the_weekly_loop(run, cells, tiny, command, tmp_path):
     assert answers(serving, data / "test/wet/1000.png")[0].class_name == "wet"
 
 
+@pytest.mark.slow
 def test_a_useless_model_and_a_class_without_test_images_are_warned_of(tiny, command, tmp_path):
     for split, seeds in {"train": range(60), "test": range(100, 160)}.items():
         write_cells(tmp_path / "data" / split, ["sound"], seeds)
@@ -205,6 +209,7 @@ def test_a_useless_model_and_a_class_without_test_images_are_warned_of(tiny, com
     assert answers(tmp_path / "r", rare)[0].unknown is None
 
 
+@pytest.mark.slow
 def test_shots_of_one_object_stay_on_one_side_or_are_warned_of(tiny, command, tmp_path):
     def shoot(folder, name, thing, shot):
         pixels = np.asarray(scene([thing, len(name)], TINTS[name], (32, 32)), float)

@@ -118,6 +118,7 @@ def test_listed_weights_come_from_their_pinned_commit(hub, tiny_dinov2, tmp_path
     assert set(hub.asked) == {network.revision}
 
 
+@pytest.mark.slow
 def test_another_network_keeps_the_commit_that_it_started_on(
     hub, tiny_dinov2, image_folder, tmp_path
 ):

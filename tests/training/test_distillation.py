@@ -38,6 +38,7 @@ def unlabelled(image_folder, tmp_path):
     return folder
 
 
+@pytest.mark.slow
 def test_an_interrupted_student_resumes_to_the_same_weights(distil, unlabelled, weights):
     class Interrupting(SessionRunHook):
         def after_run(self, run_context, run_values):

@@ -76,6 +76,7 @@ def test_the_edge_of_a_long_image_is_learnt_served_and_shown(measured, tmp_path,
     assert (down if size[0] > size[1] else across) > 0.55
 
 
+@pytest.mark.slow
 def test_validation_images_are_learnt_only_where_the_figures_stay_honest(
     measured, image_folder, tmp_path, capsys
 ):
@@ -125,6 +126,7 @@ def test_no_image_goes_through_the_network_twice(measured, image_folder, tmp_pat
     assert measured(epochs=1).summary["steps"] > 1  # A run that did not tune can be continued.
 
 
+@pytest.mark.slow
 def test_the_head_is_published_first_and_a_kill_anywhere_changes_nothing(
     measured, tuning_pays, weights, tmp_path, monkeypatch
 ):

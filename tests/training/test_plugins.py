@@ -36,6 +36,7 @@ class Notes(Exporter):
 """
 
 
+@pytest.mark.slow
 def test_the_example_trains_and_outlives_its_files(tmp_path, capsys):
     code = shutil.copytree(EXAMPLES / "plugins", tmp_path / "code")
     (code / "extras.py").write_text(EXTRAS)

@@ -35,6 +35,7 @@ def served(export, signature, files, name="image_bytes"):
         return model.run(signature, {name: np.array([f.read_bytes() for f in files], object)})
 
 
+@pytest.mark.slow
 def test_the_head_converges_to_the_logistic_regression(train, image_folder):
     result = train(trainable="head", head_penalties=[10], head_steps=400, eval_every_steps=400)
     files = sorted(image_folder.glob("train/*/*"))
@@ -54,6 +55,7 @@ def test_the_head_converges_to_the_logistic_regression(train, image_folder):
     )
 
 
+@pytest.mark.slow
 def test_features_follow_image_content_and_preprocessing(train, image_folder, tmp_path, extracted):
     def attempt(name, **options):
         extracted.clear()
@@ -74,6 +76,7 @@ def test_features_follow_image_content_and_preprocessing(train, image_folder, tm
     assert attempt("damaged") == [36, 9]
 
 
+@pytest.mark.slow
 def test_auto_stops_after_a_good_enough_head(train, extracted):
     summary = train(head_steps=30, good_enough=0.5).summary
     assert summary["steps"] == 30
@@ -119,7 +122,7 @@ def test_prefixes_train_just_their_layers(train, weights):
     assert not np.array_equal(before[statistics], after[statistics])
 
 
-@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+@pytest.mark.parametrize("precision", ["bfloat16", pytest.param("float16", marks=pytest.mark.slow)])
 def test_mixed_precision_trains_and_exports_float32(train, weights, precision):
     options = {"max_steps": 8, "save_checkpoints_steps": 1, "keep_checkpoint_max": 0}
     result = train(trainable="all", precision=precision, **options)
@@ -148,6 +151,7 @@ def test_two_devices_with_renamed_outputs_in_an_awkward_folder(train, image_fold
     assert set(answer) == {"scores", "class_ids", "class_names", "novelty", "unknown"}
 
 
+@pytest.mark.slow
 def test_multi_label_data_trains_and_validates(train, image_folder, tmp_path):
     tags = {"red": "warm;pure", "green": "pure", "blue": "cold"}
     rows = [

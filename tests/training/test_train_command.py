@@ -26,6 +26,7 @@ def copied_run(trained_run, tmp_path):
     return shutil.copytree(trained_run, tmp_path / "copy")
 
 
+@pytest.mark.readme
 def test_the_demo_from_a_folder_with_its_own_config_module(tmp_path):
     (tmp_path / "config.py").write_text("raise SystemExit('the user config.py was imported')")
     done = subprocess.run([*TRAIN, "--gpu", "0"], cwd=tmp_path, capture_output=True, text=True)
@@ -111,6 +112,7 @@ print(statuses, "tensorflow" in sys.modules)
     assert done.stderr.startswith("Error: Unknown flag --modle_dir.")
 
 
+@pytest.mark.slow
 def test_sigkill_mid_epoch_ends_with_the_same_weights(image_folder, tmp_path, weights):
     def flags(name):
         settings = [

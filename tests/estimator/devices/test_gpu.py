@@ -69,6 +69,7 @@ def test_the_recorded_loss_is_a_cpus(run, image_folder):
     assert recorded["loss"] == pytest.approx(sum(losses) / len(rows), rel=5e-5, abs=2e-7)
 
 
+@pytest.mark.slow
 def test_an_export_decodes_on_the_cpu(run, image_folder):
     program = """
 import sys, numpy as np

@@ -27,6 +27,7 @@ def manifest(run, exporter):
     return json.loads((version / "assets.extra/manifest.json").read_text())
 
 
+@pytest.mark.slow
 def test_the_evaluator_stops_the_chief_and_leaves_both_exports(job):
     two_devices = {0: ["--set=session.logical_cpus=2"]}
     flags = [*NO_GAIN, "--patience", "2"]

@@ -26,6 +26,7 @@ def test_one_device_two_devices_and_two_workers_take_the_same_steps(job):
             np.testing.assert_allclose(*losses, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_two_workers_recover_from_a_kill_and_stop_early_together(job):
     job.exports = True
     flags = [*NO_GAIN, "--patience", "2", "--set=export.best_every_steps=99"]
@@ -156,9 +157,8 @@ def test_the_core_with_inputs_of_uneven_length(launcher, tmp_path):
         assert process.output.splitlines()[-1] == "steps 3, rows 0 1 2 3 4 5 6 7 8"
 
 
-@pytest.mark.parametrize(
-    "cluster", [{"worker": 2}, pytest.param({"worker": 1, "evaluator": 1}, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("cluster", [{"worker": 2}, {"worker": 1, "evaluator": 1}])
+@pytest.mark.slow
 def test_a_cluster_measures_its_way_to_the_same_head(launcher, job, tiny_dinov2, cluster):
     def run(name, **counts):
         flags = ["--data", job.data, "--model_dir", job.folder / name, "--network", tiny_dinov2]

@@ -150,6 +150,7 @@ def test_the_voc_example(tmp_path):
     np.testing.assert_array_equal(answer["predicted"], answer["probabilities"] >= thresholds)
 
 
+@pytest.mark.slow
 def test_the_mobilenet_example(image_folder, tmp_path):
     assert records.main([f"--data={image_folder}", f"--output={tmp_path}/records"]) == 0
     flags = [f"--config={CONFIGS}/mobilenet_v1_last_layer.yaml", f"--data={tmp_path}/records"]
@@ -166,9 +167,10 @@ def test_the_mobilenet_example(image_folder, tmp_path):
     "shrinking",
     [
         ["--set=model.network=small_cnn", "--set=model.auxiliary_layer=auto", "--image_size=16"],
-        pytest.param(["--image_size=75"], marks=pytest.mark.slow),
+        ["--image_size=75"],
     ],
 )
+@pytest.mark.slow
 def test_the_inception_example(image_folder, tmp_path, shrinking):
     flags = [f"--config={CONFIGS}/inception_v3_rmsprop.yaml", f"--data={image_folder}"]
     export = trains_and_validates(tmp_path / "run", *flags, *shrinking)
