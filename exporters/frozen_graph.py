@@ -102,6 +102,8 @@ def freeze(
         # With constants for variables, nothing is left whose order matters.
         node.input[:] = [name for name in node.input if not name.startswith("^")]
         node.device = ""
+        # Swish names a custom gradient, for which TFLite's converter would drop the signature.
+        node.attr.pop("_gradient_op_type", None)
     _bypass(graph, lambda node: node.op in ("Identity", "EnsureShape") and node.name not in outputs)
     _drop_empty_batch_guard(graph)
     used = tf.compat.v1.graph_util.extract_sub_graph(graph, list(outputs))
