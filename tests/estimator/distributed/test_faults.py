@@ -67,7 +67,8 @@ def test_a_full_or_read_only_disk_is_named_and_spoils_nothing(job, launcher):
     launcher.mount("-o", "remount,rw", disk)
 
     # With more and more room, the disk fills in the summary, a checkpoint and an export.
-    for free_pages in (0, 5, 50):
+    checkpoint = sum(file.stat().st_size for file in outside.glob("run/checkpoints/4/*"))
+    for free_pages in (0, 5, checkpoint // 4096 + 40):
         with (outside / "filler").open("wb", buffering=0) as filler:
             filler.truncate(filler.write(bytes(32 * 2**20)) - free_pages * 4096)
         (output,) = job.run("disk/run", *flags, statuses=[1])

@@ -1,4 +1,4 @@
-"""`train` without report.html and, with EXPORTS=no, without exports. They are most of the cost."""
+"""`train` with an empty report and, with EXPORTS=no, no exports. They are most of the cost."""
 
 import os
 import sys
@@ -8,8 +8,14 @@ from estimator_cls.insight import quick_report
 from estimator_cls.runs.manifest import Manifest
 from estimator_cls.training import estimator_specs
 
+
+def write_empty_report(run, *_):
+    print("A report was due.")
+    run.report_file.write_text("<html></html>")
+
+
 if __name__ == "__main__":
-    quick_report.write_run_report = lambda *_: print("A report was due.")
+    quick_report.write_run_report = write_empty_report
     if os.environ.get("EXPORTS") == "no":
         estimator_specs.build_exporters = lambda *_: []
         estimator_specs.collect_results = lambda *_: {
