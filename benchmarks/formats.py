@@ -19,7 +19,7 @@ KINDS = [
 
 
 def print_row(measured: Measurement, difference: float, test_accuracy: float) -> None:
-    """Print one row of the table in docs/small-models.md."""
+    """Print one row of a Markdown table."""
     print(
         f"| {measured.name} | {measured.size_bytes / 1e6:.1f} | {measured.latency_ms:.0f} | "
         f"{measured.score:.1%} | {difference:.2g} | {test_accuracy:.1%} |",

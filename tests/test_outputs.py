@@ -106,6 +106,7 @@ def test_training_leaves_a_users_files_with_our_names(image_folder, tmp_path, na
     assert "is not a run folder" in capsys.readouterr().err and contents(tmp_path) == before
 
 
+@pytest.mark.slow
 def test_training_shares_a_folder_with_other_files_and_with_its_own_refusal(home):
     for name in ("mine/docs/.partial-draft.txt", "mine/.partial-notes", "mine/docs/report.html"):
         (home / name).parent.mkdir(parents=True, exist_ok=True)

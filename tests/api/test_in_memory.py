@@ -113,6 +113,7 @@ def test_an_unknown_ending_is_said_to_make_a_folder(tmp_path, monkeypatch, name,
     assert bool(said) == warns
 
 
+@pytest.mark.slow
 def test_a_frame_and_a_folder_give_the_same_model(frame, image_folder, tmp_path, weights):
     sources = {"folder": image_folder, "frame": frame.sample(frac=1, random_state=0)}
     for name, data in sources.items():

@@ -17,6 +17,7 @@ QUICK = {"model.image_size": 16, "train.batch_size": 12, "export.exporters": "be
 QUICK |= {"train.max_steps": 60, "train.eval_every_steps": 30, "train.learning_rate": 0.01}
 
 
+@pytest.mark.slow
 def test_the_example_trains_resumes_exports_and_passes_the_gate(image_folder, tmp_path, capsys):
     class Interrupting(SessionRunHook):
         def after_run(self, run_context, run_values):

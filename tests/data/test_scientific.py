@@ -139,6 +139,7 @@ def test_a_large_colour_profile_is_no_damage(put, load):
     np.testing.assert_array_equal(preprocess(read_encoded(example), ImageSpec(22, 30)), expected)
 
 
+@pytest.mark.slow
 def test_serving_agrees_with_training(put, load, root, tmp_path):
     noise = np.random.default_rng(0)
     files = []

@@ -88,6 +88,7 @@ def check_int8_file(file, result):
     return len(convolutions)
 
 
+@pytest.mark.slow
 def test_a_run_leads_to_an_int8_file_with_its_learnt_ranges(train, tmp_path):
     result = train(quant=True, quant_delay=2, max_steps=6, batch_size=12)
     again = tmp_path / "again.tflite"

@@ -183,6 +183,7 @@ def test_the_ports_open_only_after_the_first_load(tmp_path, scalers, monkeypatch
         server.stop()
 
 
+@pytest.mark.slow
 def test_2000_requests_across_five_swaps_lose_none(classifier, tmp_path):
     other = save_classifier(tmp_path / "other", weights=[[0, 6, 0], [6, 0, 0], [0, 0, 6]])
     outcome = requests_across_swaps([classifier, other], RED, tmp_path / "base")

@@ -36,6 +36,7 @@ def photos(s3, image_folder):
     return url
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_on_an_empty_disk_and_is_pushed_and_served(
     s3, photos, image_folder, tmp_path, weights, capsys, monkeypatch
 ):

@@ -86,6 +86,7 @@ def test_a_shard_with_any_byte_changed_gives_no_wrong_row(tmp_path):
             assert digest not in store or (store.rows([digest])[np.arange(1)] == value).all()
 
 
+@pytest.mark.slow
 def test_damaged_features_and_an_image_that_changes_leave_no_trace(
     train, weights, image_folder, tmp_path, monkeypatch
 ):
@@ -204,6 +205,7 @@ def test_a_whole_run_is_left_alone_and_one_without_a_record_is_still_checked(tra
     assert again(run)["steps"] == 60 and folder.read_labels() == ("blue", "green", "red")
 
 
+@pytest.mark.slow
 def test_a_kill_before_the_report_is_made_good(train, tmp_path, monkeypatch):
     def killed(*_):
         raise SystemExit

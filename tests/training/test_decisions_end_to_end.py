@@ -95,6 +95,7 @@ def test_the_target_decides_the_class_and_is_reported(run, cells):
     assert all(f'id="{part}"' in page for part in ("targets", "unknown", "folds"))
 
 
+@pytest.mark.slow
 def test_export_moves_the_point_and_keeps_the_probabilities(run, cells, command, tmp_path):
     flags = ["--target_precision=0.9", "--unknown_rate=0.4", f"--output={tmp_path}/moved"]
     status, said = command("export", f"--model_dir={run.model_dir}", *flags)

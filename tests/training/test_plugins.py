@@ -165,6 +165,7 @@ class Shift(keras.layers.Layer):
         return x / 128 - 1
 
 
+@pytest.mark.slow
 def test_any_keras_model_can_be_given(image_folder, tmp_path):
     layers = [keras.Input((12, 16, 3)), Shift(), keras.layers.Conv2D(4, 3, kernel_regularizer="l2")]
     model = keras.Sequential([*layers, keras.layers.Flatten()])

@@ -112,6 +112,7 @@ def test_auto_then_tunes_the_top_from_the_cache_and_resumes_exactly(
     np.testing.assert_equal(weights(resumed.model_dir), tuned)
 
 
+@pytest.mark.slow
 def test_prefixes_train_just_their_layers(train, weights):
     options = {"max_steps": 4, "save_checkpoints_steps": 1, "keep_checkpoint_max": 0}
     run = train(trainable="stack0_block0_2,stack1_block0_0_conv", **options).model_dir

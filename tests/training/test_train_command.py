@@ -188,6 +188,7 @@ def test_an_export_holds_none_of_the_photos(trained_run, image_folder):
     assert not any(photo.read_bytes()[-200:] in stored for photo in image_folder.rglob("*.*"))
 
 
+@pytest.mark.slow
 def test_a_finished_run_says_so_and_more_steps_continue_it(copied_run, image_folder, capsys):
     flags = ["--data", str(image_folder), "--model_dir", str(copied_run), *SMALL]
     before = snapshot(copied_run)
@@ -203,6 +204,7 @@ def test_a_finished_run_says_so_and_more_steps_continue_it(copied_run, image_fol
     assert json.loads((copied_run / "summary.json").read_text())["final"]["step"] == 65
 
 
+@pytest.mark.slow
 def test_the_saved_config_reproduces_the_run(trained_run, tmp_path, weights):
     flags = ["--config", str(trained_run / "config.yaml"), "--model_dir", str(tmp_path / "again")]
     assert train_command.main(flags) == 0

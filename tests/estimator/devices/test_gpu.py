@@ -48,6 +48,7 @@ def run(tiny_dinov2, image_folder, tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_tuning_in_float16_learns(run):
     rows = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
     tuned = [row for row in rows if (row["stage"], row["split"]) == ("tune", "train")]
@@ -56,11 +57,13 @@ def test_tuning_in_float16_learns(run):
 
 
 @pytest.mark.parametrize("exporter", ["best", "final"])
+@pytest.mark.slow
 def test_a_cpu_gives_the_recorded_answers(run, exporter):
     """Far within the gate's tolerance: TF32 moves so small a network less than a real one."""
     assert validate.main([f"--model={run}/export/{exporter}", "--tolerance=3e-5"]) == 0
 
 
+@pytest.mark.slow
 def test_the_recorded_loss_is_a_cpus(run, image_folder):
     recorded = json.loads((run / "summary.json").read_text())["best"]["metrics"]
     rows = api.predict(run, image_folder, split="val", logits=True)

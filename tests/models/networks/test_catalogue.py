@@ -126,6 +126,7 @@ def test_each_family_trains_and_exports_in_every_format(image_folder, tmp_path, 
         assert validate.main([f"--model={file}"]) == 0, (kind, quantize)
 
 
+@pytest.mark.slow
 def test_the_voc_example(tmp_path):
     voc, random = tmp_path / "VOC2007", np.random.default_rng(0)
     for folder in ("Annotations", "JPEGImages", "ImageSets/Main"):
