@@ -1,6 +1,7 @@
-# Trains in one container and serves in another. Each new best export goes live within seconds.
+# Trains in one container, gates the result in a second, and serves what the gate has pushed.
 #   docker compose up --build                                   the demo
 #   DATA=./photos TRAIN_FLAGS="--network resnet18" docker compose up --build
+#   DATA=./photos GATE_FLAGS="--min_metric accuracy=0.9" docker compose up --build
 services:
   train:
     build:
@@ -15,11 +16,25 @@ services:
         target: /data
         read_only: true
 
+  gate:
+    build:
+      context: .
+      target: train
+    entrypoint: [python, -m, estimator_cls.validate]
+    command: --model /runs/current --push_to /runs/served ${GATE_FLAGS:-}
+    depends_on:
+      train:
+        condition: service_completed_successfully
+    volumes:
+      - runs:/runs
+      - cache:/home/trainer/.cache
+
   serve:
     build:
       context: .
       target: serve
-    # Created second, so that the new volume belongs to the trainer's user.
+    # Created after the trainer, so that the new volume belongs to that one's user. It does not
+    # wait for the gate, so that the last model that passed is served while a new one is refused.
     depends_on:
       - train
     restart: on-failure

@@ -1,4 +1,4 @@
-"""Say whether the model NEW is better than OLD, on images that neither was trained on.
+"""Say whether the model NEW is better than OLD, on images that neither has seen.
 
 Each is a run, an export, a checkpoint, a .tflite or a .onnx. Without --data, the images are those
 of NEW's run. The status is 0 whatever the verdict; `validate --baseline --paired` is the gate.
@@ -20,7 +20,7 @@ _command = Command("compare", __doc__, "OLD NEW")
 _FLAGS = _command.flags
 _command.data_flags()
 _command.flag("split", str, None, "The split to score, or all. Default: test, else val, else all.")
-_command.flag("metric", str, None, "What decides, such as recall:CLASS. Default: accuracy or map.")
+_command.flag("metric", str, None, "What decides. Default: a target's rates, else accuracy or map.")
 _command.flag("output", str, "compare.html", "The page of the images that were fixed and broken.")
 _command.output_flag("json", "Print JSON, or with a value, write it to that file.")
 _command.gpu_flag()

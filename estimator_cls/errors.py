@@ -40,10 +40,10 @@ def one_line(error: object, length: int = 300) -> str:
 
 
 def check_format_version(path: object, found: object, known: int) -> None:
-    """Raise `InputError` if a stored file has another format version than this release writes."""
-    if str(found) != str(known):
+    """Raise `InputError` unless a stored file's format version is `known` or an earlier one."""
+    if str(found) not in map(str, range(1, known + 1)):
         raise InputError(
-            f"{path} has format_version {found}, and this release reads {known}. "
+            f"{path} has format_version {found}, and this release reads up to {known}. "
             "Upgrade estimator-cls."
         )
 

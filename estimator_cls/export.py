@@ -45,6 +45,8 @@ def main() -> None:
         say(result.comparison.table())
     for target in result.rate_targets:
         say(f"Target {target_in_words(target)}")
+    for finding in result.findings:
+        say(f"Finding: {finding}")
     say(f"Wrote step {result.step} to {result.path}")
 
 

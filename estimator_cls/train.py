@@ -15,7 +15,6 @@ from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import read_manifest
 from estimator_cls.tables import print_parts, table
 from estimator_cls.terminal import say
-from estimator_cls.training.cautions import DO_NOT_SERVE
 from estimator_cls.urls import public_path
 
 __all__ = ["main"]
@@ -83,6 +82,9 @@ def _classes(summary: Mapping[str, Any]) -> Iterator[RenderableType]:
     ]
     images = "Test images" if split == "test" else "Validation images"
     yield table(["Class", images, "Recall", "Precision"], rows)
+    scored = sum(figures["examples"] for _, figures in ranked)
+    if scored < (total := summary["examples"][split]) and split == "val":
+        yield f"These figures cover {scored:,} of the {total:,} validation images."
     if len(ranked) > len(rows):
         yield f"The weakest {len(rows)} of {len(ranked):,} classes; summary.json has them all."
     yield ""
@@ -118,6 +120,7 @@ def main() -> None:
         (f"{folds and folds['folds']} folds", folds and _cross_validated(folds)),
         *(("Target", target_in_words(target)) for target in targets[:_SHOWN_TARGETS]),
         ("Compared", comparison and f"{comparison['sentence']} See {run.comparison_file}"),
+        ("Findings", _findings(summary)),
         ("Best export", result.best_export),
         ("Final export", result.final_export),
         ("TFLite file", result.edge_files.get("tflite")),
@@ -132,10 +135,21 @@ def main() -> None:
     say("\n".join(f"{name + ':':14}{value}" for name, value in rows if value))
 
 
+def _findings(summary: Mapping[str, Any]) -> str:
+    """List the codes of the findings, which the log has just given in full."""
+    return ", ".join(
+        finding["code"] + " (the gate refuses it)" * finding["blocks"]
+        for finding in summary.get("findings", ())
+    )
+
+
 def _next_command(summary: Mapping[str, Any]) -> str:
-    """Suggest serving, unless a warning has said not to."""
-    useless = any(DO_NOT_SERVE in warning for warning in summary.get("warnings", ()))
-    return "report" if useless else "serve"
+    """Suggest serving, unless a finding blocks that. A summary of format 1 has only warnings."""
+    if "findings" in summary:
+        is_blocked = any(finding["blocks"] for finding in summary["findings"])
+    else:
+        is_blocked = bool(summary.get("warnings"))
+    return "report" if is_blocked else "serve"
 
 
 if __name__ == "__main__":

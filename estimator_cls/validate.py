@@ -1,6 +1,6 @@
-"""Check that an export will load, and answer the same, on TensorFlow Serving.
+"""Check that an export has no blocking finding, and will answer the same on TensorFlow Serving.
 
-Exits with status 1, naming each failed check and its remedy, if it will not. A TFLite or ONNX
+Exits with status 1, naming each failed check and its remedy, if not. A TFLite or ONNX
 file is checked in its own runtime.
 """
 
@@ -37,6 +37,7 @@ _flag(
 )
 _amount("tolerance", float, TOLERANCE, "How far two float answers may differ.")
 _flag("skip", list, [], "Checks to waive, separated by commas.")
+_flag("waive", list, [], "Codes of blocking findings to accept, separated by commas.")
 _command.data_flags()
 _flag("split", str, None, "The split of --data to score: by default test, else val.")
 _flag(
@@ -44,9 +45,9 @@ _flag(
     tuple,
     [],
     "NAME=VALUE, such as accuracy=0.9 or recall:CLASS=0.9: the worst acceptable result on --data, "
-    "or without it, as recorded at export; may be repeated.",
+    "or without it, in the run's test figures, else its validation figures; may be repeated.",
 )
-_amount("min_images", int, 30, "Images that must remain once training images are left out.")
+_amount("min_images", int, None, "The fewest objects behind a figure that is judged. Default: 30.")
 _flag("baseline", str, None, "The model in production: refuse worse metrics or other classes.")
 _amount("max_regression", float, 0.0, "How much worse than --baseline a metric may be.")
 _flag("allow_new_classes", bool, False, "Let the export add classes to those of --baseline.")
@@ -76,7 +77,7 @@ def main() -> int:
     passed_on = (
         *("split", "min_images", "baseline", "max_regression", "allow_new_classes", "paired"),
         *("max_doubt", "server", "grpc_server", "model_name", "serving_version", "tolerance"),
-        *("skip", "push_to"),
+        *("skip", "waive", "push_to"),
     )
     report = api.validate(
         _FLAGS.model,
@@ -105,7 +106,10 @@ def _show(report: "Report", cache_dir: Path | None) -> None:
         print(report.summary(), file=sys.stderr)
     else:
         # One line a check in a log, so that it can be searched.
-        Console(width=None if sys.stdout.isatty() else 10_000).print(report.table())
+        console = Console(width=None if sys.stdout.isatty() else 10_000)
+        with console.capture() as table:
+            console.print(report.table())
+        print("\n".join(line.rstrip() for line in table.get().splitlines()))
         print(f"\n{report.summary()}", file=sys.stdout if report.passed else sys.stderr, flush=True)
     for target, render in ((_FLAGS.json, report.to_json), (_FLAGS.junit, report.to_junit)):
         if target == STDOUT:

@@ -20,7 +20,7 @@ class BestExporter(SavedModelExporter):
 
     With `every_steps`, a new best waits until training is that far past the last export, or
     ends; the first waits only until `first_step`, if that is given. Its checkpoint and the exported
-    one are kept. Values of `metric` that are within `margin` of each other count as a tie.
+    one are kept. Values of `metric` within `margin` of the best value so far count as a tie.
     Other arguments are `SavedModelExporter`'s.
     """
 
@@ -45,12 +45,15 @@ class BestExporter(SavedModelExporter):
         self.set_state({})
 
     def get_state(self) -> dict[str, Any]:
-        """Return the best evaluation, and when and of which step the last export was."""
-        return {"best": self._best, "exported_at": self._exported_at, "exported": self._exported}
+        """Return the best evaluation and score, and when and of which step the last export was."""
+        exported = {"exported_at": self._exported_at, "exported": self._exported}
+        return {"best": self._best, "top_score": self._top_score, **exported}
 
     def set_state(self, state: dict[str, Any]) -> None:
         """Take back what `get_state` gave."""
         self._best: dict[str, float] | None = state.get("best")
+        # Ties are measured from here. Measured from `_best`, each could lose another `margin`.
+        self._top_score: float | None = state.get("top_score")
         self._exported_at: int = state.get("exported_at", 0)
         self._exported: int | None = state.get("exported")
 
@@ -69,13 +72,17 @@ class BestExporter(SavedModelExporter):
         if not other or any(monitor.metric not in other for monitor in self._monitors):
             return True
         others = [monitor.score(other) for monitor in self._monitors]
-        tied = abs(scores[0] - others[0]) <= self._margin
+        top = max(scores[0], others[0], -math.inf if self._top_score is None else self._top_score)
+        tied = top - min(scores[0], others[0]) <= self._margin
         return scores[1] > others[1] if tied else scores > others
 
     def after_evaluation(self, eval_result: Metrics) -> None:
         """Remember the evaluation if it is the best so far."""
         if self._beats(eval_result, self._best):
             self._best = dict(eval_result)
+        score = self._monitors[0].score(eval_result)
+        if math.isfinite(score) and (self._top_score is None or score > self._top_score):
+            self._top_score = score
 
     def export(
         self,

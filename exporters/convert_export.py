@@ -5,6 +5,7 @@ import random
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import zip_longest
 from pathlib import Path
@@ -13,17 +14,19 @@ from typing import NamedTuple
 import numpy as np
 
 from estimator_cls.config import ExportConfig
-from estimator_cls.data.image_records import trained_on
+from estimator_cls.data.image_records import seen_by
 from estimator_cls.data.index import DataIndex, Example
 from estimator_cls.data.pictures import pattern
-from estimator_cls.data.sampling import spread
+from estimator_cls.data.sampling import spread, targets_of
 from estimator_cls.data.sources import read_encoded
 from estimator_cls.errors import RunError, one_line
 from estimator_cls.exporters.frozen_graph import FAST_INT8, WEIGHTS_ONLY, FrozenGraph, freeze_export
 from estimator_cls.exporters.rounding import with_rounded_kernels
+from estimator_cls.metrics.assessment import figures_of, tested
 from estimator_cls.metrics.calibration import to_logits, to_probabilities
 from estimator_cls.metrics.registry import class_metrics, headline_metric, measure, score
 from estimator_cls.metrics.scores import Scores
+from estimator_cls.models.decisions import read_validation_answers
 from estimator_cls.models.networks.catalogue import NETWORKS
 from estimator_cls.predictors.comparison import (
     Comparison,
@@ -34,6 +37,7 @@ from estimator_cls.predictors.comparison import (
 from estimator_cls.predictors.exported import RUNTIME_NAMES, EdgePredictor, SavedModelPredictor
 from estimator_cls.predictors.labelled import score_examples, targets_by_name, warn_if_learnt
 from estimator_cls.runs.edge_files import OUTPUT, Description, described
+from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import read_manifest
 from estimator_cls.runs.model_paths import StoredModel
 from estimator_cls.terminal import muted
@@ -41,7 +45,7 @@ from estimator_cls.terminal import muted
 __all__ = ["Converted", "Converter", "calibration_sample", "convert_export", "convert_graph"]
 
 _log = logging.getLogger(__name__)
-# Of a test split that stands in for the validation images.
+# Of the test images on which a file is compared with an export that has learnt the others.
 _FEWEST_TESTED = 500
 # The hashes of more training images would be a large part of a small file.
 _MOST_CARRIED_HASHES = 10_000
@@ -55,6 +59,7 @@ class Converted(NamedTuple):
     content: bytes
     scores: Scores
     comparison: Comparison
+    description: Description
 
 
 class Converter:
@@ -116,11 +121,17 @@ class Converter:
         model = convert_graph(graph, file_format, precision, self._calibration)
         quantize = "int8" if precision in (WEIGHTS_ONLY, FAST_INT8) else precision
         description = Description(
-            step=manifest.step, model=manifest.model, labels=labels, quantize=quantize
+            step=manifest.step,
+            model=manifest.model,
+            findings=manifest.findings,
+            labels=labels,
+            quantize=quantize,
         )
-        learnt = trained_on(StoredModel("saved_model", self._export, None), ())
-        if learnt is not None and len(learnt) <= _MOST_CARRIED_HASHES:
-            description.trained_on = " ".join(sorted(learnt))
+        seen = seen_by(StoredModel("saved_model", self._export, None), ())
+        if seen and len(seen.trained) <= _MOST_CARRIED_HASHES:
+            description.trained_on = " ".join(sorted(seen.trained))
+            validated = sorted(seen.validated - seen.trained)
+            description.validated_on = " ".join(validated[:_MOST_CARRIED_HASHES])
 
         before, yardstick = self._before, self._yardstick
         converted = EdgePredictor(file_format, model, file_format, description)
@@ -136,6 +147,7 @@ class Converter:
             after.novelty = after.novelty / drift
         scores = self._as_held_out(after)
         description.metrics = score(scores) | class_metrics(scores, labels)
+        description.figures = figures_of("val", [e.digest for e in self._val], scores, labels)
         answers = converted.answer_pixels(self._image)
         description.pattern_answer = answers[OUTPUT][0].tolist()
         description.pattern_novelty = float(answers["novelty"][0]) if "novelty" in answers else None
@@ -144,7 +156,35 @@ class Converter:
         measured = Measurement(name, len(content), converted.latency_ms(), value)
         difference = float(np.abs(after.probabilities - before.probabilities).max())
         comparison = Comparison(self._metric, len(self._val), yardstick, measured, difference)
-        return Converted(content, scores, comparison)
+        return Converted(content, scores, comparison, description)
+
+    def on_test(self, converted: Converted, file_format: str, test: Sequence[Example]) -> Converted:
+        """Put a finished file's test figures into it.
+
+        If the export has learnt from the validation images, the two are compared here as well.
+        """
+        content, _, comparison, description = converted
+        file = EdgePredictor(file_format, content, file_format, description)
+        scores = score_examples(file, test, "Scoring the test split")
+        description = tested(description, [e.digest for e in test], scores, description.labels)
+        content = described(content, file_format, description)
+        measured = replace(comparison.converted, size_bytes=len(content))
+        comparison = replace(comparison, converted=measured)
+        if self._original.info.get("learnt_validation"):
+            rows = spread(len(test), max(len(self._val), _FEWEST_TESTED))
+            before = score_examples(
+                self._original, [test[at] for at in rows], "Scoring the SavedModel"
+            )
+            after = scores.subset(rows)
+            old, new = (measure(one, [self._metric])[self._metric] for one in (before, after))
+            comparison = Comparison(
+                self._metric,
+                len(rows),
+                replace(comparison.original, score=old),
+                replace(measured, score=new),
+                float(np.abs(after.probabilities - before.probabilities).max()),
+            )
+        return Converted(content, scores, comparison, description)
 
 
 def convert_export(
@@ -153,39 +193,56 @@ def convert_export(
     config: ExportConfig,
     data: DataIndex,
     graph: FrozenGraph | None = None,
+    run: RunFolder | None = None,
 ) -> tuple[bytes, Comparison]:
     """Return the file's content, and how it compares on held-out images of `data`.
 
-    `graph` is converted in place of the export's own, which remains the yardstick. Raises
-    `RefusedError` if the file is not good enough.
+    `graph` is converted in place of the export's own, which remains the yardstick. `run` is the
+    export's. Every choice is made on the validation images, and the test split only measures the
+    result. Raises `RefusedError` if the file is not good enough.
     """
     val, method = data.splits["val"], config.quantize
     with SavedModelPredictor.open(export) as original:
-        if original.info.get("learnt_validation") and (test := data.splits.get("test")):
-            # It is sure of the images that it has learnt from, so they would hide any damage.
-            val = [test[at] for at in spread(len(test), max(len(val), _FEWEST_TESTED))]
-        else:
+        test, held_out = data.splits.get("test"), _held_out(original, run, val)
+        if held_out is None and not test:
             warn_if_learnt(original, "val")
         _log.info("Converting step %d to %s %s.", original.step, method or "float32", file_format)
         calibration = calibration_sample(data.splits["train"], config.calibration_images)
-        converter = Converter(original, val, calibration, graph)
+        converter = Converter(original, val, calibration, graph, held_out)
         if method == "int8" and converter.graph.has_attention:
             _log.info(
                 "A transformer's activations fit no fixed 8-bit range. Its weight products run in "
                 "8 bits with a range for each token, and the rest stays float32."
             )
             method = "dynamic"
-        content, _, comparison = converter.convert(file_format, config.quantize)
+        converted = converter.convert(file_format, config.quantize)
         onnx_int8 = (file_format, config.quantize) == ("onnx", "int8")
-        if onnx_int8 and _loses_too_much(comparison, config):
-            _log.info(
-                "8-bit activations lose %.2f points, so they stay float32.", comparison.points_lost
-            )
-            content, _, comparison = converter.convert("onnx", WEIGHTS_ONLY)
+        if onnx_int8 and _loses_too_much(converted.comparison, config):
+            lost = converted.comparison.points_lost
+            _log.info("8-bit activations lose %.2f points, so they stay float32.", lost)
+            converted = converter.convert("onnx", WEIGHTS_ONLY)
+        if test:
+            converted = converter.on_test(converted, file_format, test)
     network = NETWORKS.get(original.info.get("network", ""))
     can_adapt = bool(network and network.simulates_int8 and not converter.graph.has_ranges)
-    _judge(comparison, config, _remedy(method, file_format, can_adapt))
-    return content, comparison
+    _judge(converted.comparison, config, _remedy(method, file_format, can_adapt))
+    return converted.content, converted.comparison
+
+
+def _held_out(
+    original: SavedModelPredictor, run: RunFolder | None, val: Sequence[Example]
+) -> np.ndarray | None:
+    """Read what an export that has learnt from `val` answers for each image without it.
+
+    It is sure of the images that it has learnt from, so its own answers would hide any damage.
+    """
+    if not (original.info.get("learnt_validation") and run and original.step):
+        return None
+    if original.step not in run.checkpoints.steps():
+        return None
+    logits, targets, _ = read_validation_answers(run.checkpoints.prefix(original.step))
+    same_images = np.array_equal(targets, targets_of(val, len(original.class_names)))
+    return original.rule.probabilities(logits) if same_images else None
 
 
 def _novelty_drift(before: Scores, after: Scores, rate: float) -> float:

@@ -64,11 +64,12 @@ class _EdgeExporter(Exporter):
         source = latest_version(export_path.with_name(self._source))
         if not is_the_final_export or source is None or self._is_converted(source, export_path):
             return None
-        refusal = RunFolder(Path(estimator.model_dir)).refusal_file(self.name)
+        run = RunFolder(Path(estimator.model_dir))
+        refusal = run.refusal_file(self.name)
         try:
             graph = self._graph_of(source) if self._graph_of else None
             content, comparison = convert_export(
-                source, self._FORMAT, self._config, self._data, graph
+                source, self._FORMAT, self._config, self._data, graph, run
             )
         except (RunError, InputError) as error:
             atomic.write_text(refusal, f"{error}\n")

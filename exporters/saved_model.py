@@ -32,6 +32,7 @@ class SavedModelExporter(Exporter):
         model_info: Notes for the manifest, or a function from the checkpoint's path to them.
         tolerance: How far the export's answers may be from the trainer's.
         verifier: One to use, under its own tolerance, which the caller is to close.
+        assess: Gives the manifest with its findings, from the checkpoint's path and the manifest.
     """
 
     def __init__(
@@ -45,6 +46,7 @@ class SavedModelExporter(Exporter):
         model_info: Mapping[str, object] | Callable[[str], Mapping[str, object]] | None = None,
         tolerance: float = TOLERANCE,
         verifier: Verifier | None = None,
+        assess: Callable[[str, Manifest], Manifest] | None = None,
     ) -> None:
         super().__init__(name)
         if not callable(serving_input_receiver_fn):
@@ -57,6 +59,7 @@ class SavedModelExporter(Exporter):
         self._labels = labels
         self._model_info = model_info or {}
         self._tolerance = tolerance
+        self._assess = assess
         self._verifier, self._owns_verifier = verifier or Verifier(tolerance), not verifier
         # The run's exporters that write the same files from the same weights, this one included.
         self._alike = [self]
@@ -85,11 +88,12 @@ class SavedModelExporter(Exporter):
 
     def _manifest(self, checkpoint_path: str, metrics: Metrics) -> Manifest:
         info = self._model_info
-        return Manifest(
+        manifest = Manifest(
             step=int(metrics["global_step"]),
             metrics={name: value for name, value in metrics.items() if name != "global_step"},
             model=dict(info(checkpoint_path) if callable(info) else info),
         )
+        return self._assess(checkpoint_path, manifest) if self._assess else manifest
 
     def _published(self, export_path: Path) -> Manifest | None:
         """The manifest of the newest version: the disk, not memory, says what has been exported."""

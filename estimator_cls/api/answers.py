@@ -217,14 +217,15 @@ def compare(
     config: Config | None = None,
     settings: Settings | None = None,
 ) -> ModelComparison:
-    """Compare two models on the images that neither was trained on, in the classes of both.
+    """Compare two models on the images that neither has seen, in the classes of both.
 
     Args:
         old: The model to compare with, in any form that `evaluate` takes.
         new: The model that the verdict is about.
         data: The images. The default is those of the new model's run, or else of the old one's.
         split: The split to score, or "all". The default is test, else val, else all.
-        metric: What the verdict goes by, such as "recall:CLASS". The default is accuracy or mAP.
+        metric: What the verdict goes by, such as "recall:CLASS". The default is a target's recall
+            and false alarms, or else accuracy or mAP.
         output: A .html file for the page of the images that were fixed and broken.
         config: As for `train`.
         settings: As for `train`.
@@ -246,7 +247,7 @@ def compare(
             find_model(fetch_model(own, config.project.cache_dir)) for own in (old, new)
         )
         index = labelled_data(after if after.run or not before.run else before, config)
-        comparison = compare_models(before, after, index, split, metric, config.session)
+        comparison = compare_models(before, after, index, split, metric, config)
     if output is not None:
         deliver_text(output, comparison.html(), config.project.cache_dir)
     return comparison

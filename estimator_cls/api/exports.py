@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from estimator_cls.api.arguments import Data, Settings, layered, without_gpu
 from estimator_cls.config import Config
+from estimator_cls.data.layout import some
 from estimator_cls.errors import InputError, require_positive
 from estimator_cls.estimator.devices.startup import start_tensorflow
 from estimator_cls.inference.export_model import ExportResult, export_model
@@ -18,6 +19,7 @@ from estimator_cls.runs.remote import editing_run, fetch_model
 from estimator_cls.serving.answers import TOLERANCE
 from estimator_cls.serving.op_lists import DEFAULT_SERVING_VERSION, read_op_list
 from estimator_cls.storage.staging import delivering
+from estimator_cls.storage.store import Store
 from estimator_cls.terminal import logged_to_stderr
 from estimator_cls.urls import as_url, public_path
 
@@ -131,13 +133,35 @@ def shrink(
     return dataclasses.replace(result, path=public_path(result.path))
 
 
+def _fetch_baseline(
+    baseline: str | Path, push_to: str | Path | None, cache_dir: Path | None
+) -> Path:
+    """Fetch the model in production, or give an empty folder before the first release.
+
+    A bucket has no empty folders. So it is a first release only if nothing at all lies at the URL
+    to which the gate is to push.
+    """
+    path, url = fetch_model(baseline, cache_dir), as_url(baseline)
+    if not url or path.is_file() or any(path.glob("[!.]*")):
+        return path
+    keys = [key for key in Store(url).listing() if not key.startswith((".", "uploading-"))]
+    if keys or url != as_url(push_to):
+        raise InputError(
+            f"--baseline {url} holds no export{f', but {some(keys, 3)}' if keys else ''}. Give the "
+            "folder whose numbered versions are in production. Before the first release, give the "
+            "same empty place as --push_to."
+        )
+    path.mkdir(parents=True, exist_ok=True)
+    return path
+
+
 def validate(
     model: str | Path,
     data: Data | None = None,
     *,
     split: str | None = None,
     min_metrics: Mapping[str, float] | None = None,
-    min_images: int = 30,
+    min_images: int | None = None,
     baseline: str | Path | None = None,
     max_regression: float = 0.0,
     allow_new_classes: bool = False,
@@ -149,6 +173,7 @@ def validate(
     serving_version: str = DEFAULT_SERVING_VERSION,
     tolerance: float = TOLERANCE,
     skip: Iterable[str] = (),
+    waive: Iterable[str] = (),
     push_to: str | Path | None = None,
     config: Config | None = None,
     settings: Settings | None = None,
@@ -160,7 +185,7 @@ def validate(
         data: Labelled images to score it on.
         split: The split of `data` to score. The default is test, else val.
         min_metrics: The worst acceptable value by metric, on `data` or else as recorded.
-        min_images: How many images must remain once training images are left out.
+        min_images: On how many objects the figures must rest. By default 30, if any are judged.
         baseline: The model in production. Worse metrics or other classes are refused.
         max_regression: How much worse than the baseline a metric may be.
         allow_new_classes: Let the export have more classes than the baseline.
@@ -172,6 +197,7 @@ def validate(
         serving_version: The TensorFlow Serving release to check against, or an op list's path.
         tolerance: How far two float answers may differ.
         skip: The names of checks to waive.
+        waive: The codes of blocking findings to accept.
         push_to: A folder in which to publish a passing export as the next version.
         config: As for `train`.
         settings: As for `train`.
@@ -188,6 +214,7 @@ def validate(
     cache_dir = config.project.cache_dir
     start_tensorflow(without_gpu(config.session))
     from estimator_cls.data.loading import load_data
+    from estimator_cls.models.features.shots import with_shots_found
     from estimator_cls.serving.validation import ValidationOptions, validate_export
 
     with _delivering(push_to, config) as target:
@@ -195,9 +222,8 @@ def validate(
         if config.data.path:
             classes = find_model(path).class_names()
             index = load_data(config.data, cache_dir=cache_dir, model_classes=classes)
-        served = fetch_model(baseline, cache_dir) if baseline else None
-        if served and as_url(baseline) and as_url(baseline) == as_url(push_to):
-            served.mkdir(parents=True, exist_ok=True)  # A bucket has no empty folder to start with.
+            index = with_shots_found(index, split, config)
+        served = _fetch_baseline(baseline, push_to, cache_dir) if baseline else None
         options = ValidationOptions(
             serving_version=serving_version,
             tolerance=tolerance,
@@ -211,6 +237,7 @@ def validate(
             model_name=model_name,
             push_to=target,
             skip=frozenset([skip] if isinstance(skip, str) else skip),
+            waive=frozenset([waive] if isinstance(waive, str) else waive),
             min_images=min_images,
             allow_new_classes=allow_new_classes,
             paired=paired,

@@ -12,8 +12,9 @@ from rich.console import RenderableType
 
 from estimator_cls.config.data import DataConfig
 from estimator_cls.data.classes import check_trainable
+from estimator_cls.data.index import DataIndex
 from estimator_cls.data.layout import Layout, some
-from estimator_cls.data.loading import data_fault, leak_warnings, read_indexes
+from estimator_cls.data.loading import data_fault, read_indexes
 from estimator_cls.data.readers import data_path
 from estimator_cls.errors import InputError, counted
 from estimator_cls.results import Record, Result
@@ -95,12 +96,27 @@ class DataDescription(Result):
             yield f"`train` would refuse it: {self.not_trainable}"
 
 
+def _leak_warnings(index: DataIndex) -> Iterator[str]:
+    """Word each way in which the given splits share images or groups with training."""
+    train = index.splits.get("train", ())
+    digests, groups = {e.digest for e in train} - {""}, {e.group for e in train} - {None}
+    for name in ("val", "test"):
+        examples = index.splits.get(name, ())
+        kinds = {
+            "are also training images": [e.id for e in examples if e.digest in digests],
+            "share a group with training images": [e.id for e in examples if e.group in groups],
+        }
+        for kind, ids in kinds.items():
+            if ids:
+                yield f"{len(ids)} {name} images {kind}, and cannot test a model: {some(ids, 3)}."
+
+
 def describe_data(config: DataConfig, cache_dir: Path | None, check_all: bool) -> DataDescription:
     """Read the data as `train` does, but decode only a sample of it unless `check_all`."""
     path = data_path(config)
     most = None if check_all else _MOST_CHECKED
     ((index, remedy),) = read_indexes([path], config, cache_dir, most_checked=most)
-    index.layout.warnings += leak_warnings(index.splits)
+    index.layout.warnings += _leak_warnings(index)
     error, not_trainable = data_fault(index, path, config, remedy) or None, None
     try:
         check_trainable(index, config)

@@ -7,6 +7,7 @@ import hashlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from estimator_cls import atomic
 from estimator_cls.data.index import Example
@@ -17,17 +18,26 @@ from estimator_cls.runs.manifest import TRAINED_ON_FILE
 from estimator_cls.runs.model_paths import StoredModel
 
 __all__ = [
+    "Seen",
     "content_hash",
     "example_mark",
     "has_records",
     "read_sides",
-    "trained_on",
+    "seen_by",
     "write_hashes",
 ]
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 # A relabelled image is looked for under each class's mark, which with more would take too long.
 _MOST_TRIED_CLASSES = 100
+
+
+class Seen(NamedTuple):
+    """The content hashes of the images that have shaped a model, and so cannot test it."""
+
+    trained: set[str]
+    # They chose its step, its temperature and its thresholds.
+    validated: set[str]
 
 
 def content_hash(example: Example) -> str:
@@ -50,6 +60,8 @@ def _read(path: Path, *names: str) -> list[set[str]]:
     try:
         fields = json.loads(path.read_bytes())
         check_format_version(path, fields["format_version"], _FORMAT_VERSION)
+        if fields["format_version"] == 1:
+            fields["validated"] = []
         return [set(fields[name]) for name in names]
     except (LookupError, TypeError, json.JSONDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is damaged. Restore it from a copy, or train again.") from error
@@ -85,17 +97,22 @@ def read_sides(run: RunFolder, examples: Sequence[Example]) -> dict[str, str]:
     return dict.fromkeys(val, "val") | dict.fromkeys(train, "train")
 
 
-def trained_on(model: StoredModel, examples: Sequence[Example]) -> set[str] | None:
-    """Hash the images that a model has learnt from, or return None if nothing records them.
+def seen_by(model: StoredModel, examples: Sequence[Example]) -> Seen | None:
+    """Hash the images that have shaped a model, or return None if nothing records them.
 
     For a run that has only its `examples.json`, they are just those among `examples`.
     """
+    run, seen = model.run, None
     if model.kind == "edge_file":
         carried = model.manifest()
         if isinstance(carried, Description) and carried.trained_on is not None:
-            return set(carried.trained_on.split())
-    run = model.run
+            seen = Seen(set(carried.trained_on.split()), set(carried.validated_on.split()))
     for file in (model.path / TRAINED_ON_FILE, *([run.trained_on_file] if run else [])):
-        if file.exists():
-            return _read(file, "images")[0]
-    return _marked(run, "train", examples) if run and run.examples_file.exists() else None
+        if not seen and file.exists():
+            seen = Seen(*_read(file, "images", "validated"))
+    if run and run.examples_file.exists() and not (seen and seen.validated):
+        # A list of format 1 lacks the validation images, which the run still has.
+        sides = read_sides(run, examples)
+        train, val = ({h for h, side in sides.items() if side == name} for name in ("train", "val"))
+        return Seen(seen.trained if seen else train, val)
+    return seen

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from estimator_cls import atomic
 from estimator_cls.data.layout import Layout
 from estimator_cls.data.spec import Conversion
 from estimator_cls.errors import InputError
+from estimator_cls.runs.findings import Finding
 
 __all__ = ["SPLITS", "DataIndex", "Example", "Skipped", "Source", "inert_cell", "split_named"]
 
@@ -71,6 +72,8 @@ class Example:
     """Left, top, right and bottom in the upright image's pixels, after expansion."""
     conversion: Conversion = _UNCHANGED
     """The data set's own, for when no model says how to read a scientific image."""
+    near_group: str | None = None
+    """The same for images that were found to be copies, or near shots of one object."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +104,20 @@ class DataIndex:
     layout: Layout = field(default_factory=Layout, compare=False)
     """How the data was understood."""
     conversion: Conversion = _UNCHANGED
+    left_out: Mapping[str, Sequence[Example]] = field(default_factory=dict)
+    """By split, the examples that a run does not score, because its model has seen them."""
+    findings: Sequence[Finding] = field(default=(), compare=False)
+    """What is wrong or doubtful about the data, for a model that is trained on it."""
+
+    def as_given(self) -> "DataIndex":
+        """Put the examples that were left out back into their splits.
+
+        Returns:
+            An index in which nothing is left out.
+        """
+        splits = {n: [*self.splits.get(n, ()), *self.left_out.get(n, ())] for n in SPLITS}
+        used = {name: examples for name, examples in splits.items() if examples}
+        return replace(self, splits=used, left_out={})
 
     def select(self, split: str | None) -> Sequence[Example]:
         """Return the examples of one split, or of all.
@@ -135,4 +152,7 @@ class DataIndex:
         writer = csv.writer(text, quoting=csv.QUOTE_ALL, lineterminator="\n")
         text.write("id,reason\n")
         writer.writerows((inert_cell(item.id), inert_cell(item.reason)) for item in self.skipped)
+        for split, examples in self.left_out.items():
+            reason = f"left out of {split}: the model has seen this picture, or its group"
+            writer.writerows((inert_cell(example.id), reason) for example in examples)
         atomic.write_text(path, text.getvalue())

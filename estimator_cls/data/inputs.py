@@ -111,6 +111,7 @@ def eval_dataset(
     config: DataConfig,
     batch_size: int,
     share: Callable[[int], slice] = slice,
+    objects: np.ndarray | None = None,
 ) -> tf.data.Dataset:
     """Build the dataset that gives every example once, in order, through `preprocess`.
 
@@ -123,21 +124,27 @@ def eval_dataset(
         config: The settings for threads and memory.
         batch_size: The examples in each batch. The last may have fewer.
         share: Picks the rows to read, given a batch's length. By default it picks all.
+        objects: A number for each example's object, which the labels then have as `objects`.
 
     Returns:
         A dataset of `({"image"}, {"targets", "weights"})`, in which every weight is 1.
     """
 
     def read(number: np.ndarray) -> list[np.ndarray]:
-        batch = examples[int(number) * batch_size : (int(number) + 1) * batch_size]
-        batch = batch[share(len(batch))]
-        return [_read_all(batch, spec), targets_of(batch, num_classes)]
+        start = int(number) * batch_size
+        positions = np.arange(start, min(start + batch_size, len(examples)))
+        positions = positions[share(len(positions))]
+        batch = [examples[at] for at in positions.tolist()]
+        return [_read_all(batch, spec), targets_of(batch, num_classes), positions]
 
     def load(number: tf.Tensor) -> _Element:
-        shapes = (None,), (None, num_classes)
-        encoded, targets = _call(read, [number], [tf.string, tf.float32], shapes)
+        shapes, types = ((None,), (None, num_classes), (None,)), [tf.string, tf.float32, tf.int64]
+        encoded, targets, positions = _call(read, [number], types, shapes)
         weights = tf.ones(tf.shape(targets)[:1])
-        return _as_element(preprocess_batch(encoded, spec), targets, weights)
+        features, labels = _as_element(preprocess_batch(encoded, spec), targets, weights)
+        if objects is not None:
+            labels["objects"] = tf.gather(objects.astype(np.float32), positions)
+        return features, labels
 
     batches = _map(_batch_numbers(examples, batch_size), load, worker_count(config))
     size = len(examples) * (spec.height * spec.width * 3 + num_classes) * 4

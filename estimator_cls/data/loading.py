@@ -29,7 +29,6 @@ from estimator_cls.runs.folder import RunFolder
 __all__ = [
     "BadDataError",
     "data_fault",
-    "leak_warnings",
     "load_data",
     "load_training_data",
     "load_unlabelled",
@@ -106,20 +105,17 @@ def load_training_data(
             _log.info("--eval_data replaces the validation split of %s.", config.path)
         splits["val"] = other.select("val" if "val" in other.splits else None)
         skipped += other.skipped
+        index.layout.warnings += other.layout.warnings
     check_trainable(dataclasses.replace(index, splits=splits), config)
-    for warning in leak_warnings(splits):
-        _log.warning("%s", warning)
 
     if drawn := "val" not in splits:
         sides = read_sides(as_in, splits["train"]) if as_in else None
         splits["train"], splits["val"] = hold_out(splits["train"], config.val_fraction, seed, sides)
         _log.info("Held out %s training examples for validation.", f"{len(splits['val']):,}")
         held = {name for example in splits["val"] for name in example.label_names}
-        if missing := [name for name in index.class_names if name not in held]:
-            _log.warning("Too few images or groups to validate these classes: %s.", some(missing))
-            for name in missing[:_HINTS]:
-                if hint := did_you_mean(name, held):
-                    _log.warning("The class %r may be a misspelling.%s", name, hint)
+        for name in [name for name in index.class_names if name not in held][:_HINTS]:
+            if hint := did_you_mean(name, held):
+                _log.warning("The class %r may be a misspelling.%s", name, hint)
     in_order = {name: splits[name] for name in SPLITS if name in splits}
     return dataclasses.replace(index, splits=in_order, skipped=skipped, val_drawn=drawn)
 
@@ -296,21 +292,3 @@ def data_fault(index: DataIndex, path: Path, config: DataConfig, likely_fix: str
             remedy = f"No image below {config.image_root} has such a name. Check --image_root."
     gap = "\n" if index.skipped else " "
     return f"{path} {verdict}{_skipped_in_words(index)}{gap}{likely_fix or remedy}"
-
-
-def leak_warnings(splits: Mapping[str, Sequence[Example]]) -> list[str]:
-    """Word each way in which the given splits share images or groups with training."""
-    train, warnings = splits.get("train", ()), []
-    digests, groups = {e.digest for e in train} - {""}, {e.group for e in train} - {None}
-    for name in ("val", "test"):
-        examples = splits.get(name, ())
-        kinds = {
-            "are also training images": [e.id for e in examples if e.digest in digests],
-            "share a group with training images": [e.id for e in examples if e.group in groups],
-        }
-        warnings += [
-            f"{len(ids)} {name} images {kind}, which flatters the score: {some(ids, 3)}."
-            for kind, ids in kinds.items()
-            if ids
-        ]
-    return warnings

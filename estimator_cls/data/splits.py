@@ -1,14 +1,17 @@
 """A seeded, stratified validation split that keeps related examples on one side."""
 
+import dataclasses
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
 
 from estimator_cls.data.image_records import content_hash
 from estimator_cls.data.index import Example
 from estimator_cls.errors import InputError
 
-__all__ = ["hold_out", "related_groups"]
+__all__ = ["firm_links", "hold_out", "object_numbers", "related_groups", "with_near_groups"]
 
 _NO_LABEL = (-1,)
 
@@ -25,13 +28,12 @@ def related_groups(
             position = parent[position]
         return position
 
-    first_image: dict[str, int] = {}
-    first_member: dict[str, int] = {}
+    first_member: dict[tuple[int, str], int] = {}
     for position, example in enumerate(examples):
-        twin = first_image.setdefault(example.image_digest or example.digest, position)
-        parent[root(position)] = root(twin)
-        if example.group is not None:
-            parent[root(position)] = root(first_member.setdefault(example.group, position))
+        names = example.image_digest or example.digest, example.group, example.near_group
+        for kind, name in enumerate(names):
+            if name is not None:
+                parent[root(position)] = root(first_member.setdefault((kind, name), position))
 
     for one, other in links:
         parent[root(one)] = root(other)
@@ -42,18 +44,54 @@ def related_groups(
     return list(units.values())
 
 
+def object_numbers(examples: Sequence[Example]) -> np.ndarray:
+    """Number the examples from 0 so that those of one related group share a number."""
+    numbers = np.empty(len(examples), int)
+    for number, positions in enumerate(related_groups(examples)):
+        numbers[positions] = number
+    return numbers
+
+
+def firm_links(examples: Sequence[Example], pairs: Sequence[Sequence[int]]) -> list[list[int]]:
+    """Keep the pairs that join two groups only if they cover half of the smaller one.
+
+    Two batches, or two photos with many boxes, have some look-alikes by chance. Those alone would
+    soon chain all the data into one object.
+    """
+    numbers = object_numbers(examples)
+    sizes, matched = np.bincount(numbers), defaultdict(set)
+    for pair in pairs:
+        for one, other in (pair, pair[::-1]):
+            matched[numbers[one], numbers[other]].add(one)
+
+    def covers(one: int, other: int) -> bool:
+        return bool(2 * len(matched[numbers[one], numbers[other]]) >= sizes[numbers[one]])
+
+    return [[one, other] for one, other in pairs if covers(one, other) or covers(other, one)]
+
+
+def with_near_groups(examples: Sequence[Example], links: Sequence[Sequence[int]]) -> list[Example]:
+    """Give one `near_group` to the examples that `links`, which are pairs of positions, connect."""
+    linked = {position for pair in links for position in pair}
+    marked = list(examples)
+    for positions in related_groups(examples, links):
+        if linked.intersection(positions):
+            name = min(content_hash(examples[at]) for at in positions)
+            for at in positions:
+                marked[at] = dataclasses.replace(examples[at], near_group=name)
+    return marked
+
+
 def hold_out(
     examples: Sequence[Example],
     fraction: float,
     seed: int,
     sides: Mapping[str, str] | None = None,
-    links: Iterable[Sequence[int]] = (),
 ) -> tuple[list[Example], list[Example]]:
     """Split `examples` into training and validation, leaving each class one or more to train on.
 
     The draw depends on the images' content, so renaming or repacking them changes nothing.
     Images that have one of `sides` by their content hash keep it, and related images follow them.
-    `links` are further pairs of positions to keep together.
     """
 
     def lot(unit: list[int]) -> bytes:
@@ -74,7 +112,7 @@ def hold_out(
             chosen.update(unit)
 
     candidates = defaultdict(list)
-    for unit in sorted(related_groups(examples, links), key=lot):
+    for unit in sorted(related_groups(examples), key=lot):
         known = [sides.get(content_hash(examples[at])) for at in unit] if sides else []
         if "val" in known:
             staying = ("val",) if "train" in known else ("val", None)

@@ -18,7 +18,8 @@ from estimator_cls.plugins import plugin_errors
 from estimator_cls.predictors.comparison import Comparison
 from estimator_cls.predictors.opening import start_for
 from estimator_cls.results import Record, Result
-from estimator_cls.runs.edge_files import FORMATS, format_of, require_packages
+from estimator_cls.runs.edge_files import FORMATS, format_of, read_description, require_packages
+from estimator_cls.runs.findings import Finding
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import TargetInfo, read_manifest
 from estimator_cls.runs.model_paths import StoredModel, find_checkpoint, find_model
@@ -42,6 +43,7 @@ class ExportResult(Result):
     comparison: Comparison | None
     # Each recall or precision target, and how its threshold did on held-out images.
     rate_targets: Sequence[TargetInfo] = ()
+    findings: Sequence[Finding] = ()
 
     def _headline(self) -> str:
         return f"step {self.step} in {self.path}"
@@ -103,9 +105,10 @@ def export_model(
                 metrics = {k: v for k, v in metrics.items() if k not in TARGET_METRICS} | fitted
             base = output if file_format == SAVED_MODEL else Path(folder, "versions")
             export = _saved_model(saved, metrics, base, settings)
-        targets = read_manifest(export).info.get("rate_targets", ())
+        manifest = read_manifest(export)
+        targets = manifest.info.get("rate_targets", ())
         if file_format == SAVED_MODEL:
-            return ExportResult(export, step, None, targets)
+            return ExportResult(export, step, None, targets, manifest.findings)
         from estimator_cls.exporters.convert_export import convert_export
 
         graph = None
@@ -113,9 +116,9 @@ def export_model(
         # An export on its own is converted as it is: the ranges are in the checkpoint.
         if simulated and (whole_run or saved):
             graph = simulated_graph(saved or open_run(source.path))
-        content, comparison = convert_export(export, file_format, settings, index, graph)
+        content, comparison = convert_export(export, file_format, settings, index, graph, run)
     atomic.write_bytes(output, content)
-    return ExportResult(output, step, comparison, targets)
+    return ExportResult(output, step, comparison, targets, read_description(output).findings)
 
 
 def chosen_format(asked: str | None, output: Path | None) -> str:

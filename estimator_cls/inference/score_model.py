@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from time import monotonic, sleep
 
@@ -16,9 +16,11 @@ from estimator_cls.inference.evaluation_result import OWN_FIELDS, Evaluation
 from estimator_cls.inference.labelled_data import labelled_data
 from estimator_cls.metrics.registry import decision_metrics, headline_metric, measure
 from estimator_cls.metrics.scores import ranked_classes
+from estimator_cls.models.features.shots import with_shots_found
 from estimator_cls.predictors.interface import Predictor
 from estimator_cls.predictors.labelled import score_examples, scored_split, warn_if_learnt
 from estimator_cls.predictors.opening import open_predictor, start_for
+from estimator_cls.predictors.pairing import unseen_by
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.model_paths import StoredModel, find_model
 from estimator_cls.urls import with_urls
@@ -43,10 +45,25 @@ class EvaluationOptions:
 
 def evaluate_model(given: str | Path, config: Config, options: EvaluationOptions) -> Evaluation:
     """Score the model that a path stands for."""
-    index = labelled_data(model := find_model(given), config)
-    split = scored_split(index, options.split)
+    index, split = _scored_data(model := find_model(given), config, options)
     with open_predictor(model, config.session) as predictor:
         return _evaluation(predictor, index, split, options)
+
+
+def _scored_data(
+    model: StoredModel, config: Config, options: EvaluationOptions
+) -> tuple[DataIndex, str]:
+    """Load the images with their objects, and name the split. A test has only unseen images."""
+    index = labelled_data(model, config)
+    split = scored_split(index, options.split)
+    if split == "test":
+        unseen = unseen_by([model], index.splits[split])
+        if not unseen.examples:
+            _log.warning("The model has seen every test image, so the scores flatter it.")
+        elif len(unseen.examples) < len(index.splits[split]):
+            _log.info("Of the test split, %s.", unseen.note)
+            index = replace(index, splits={**index.splits, split: unseen.examples})
+    return with_shots_found(index, split, config), split
 
 
 def _evaluation(
@@ -93,8 +110,7 @@ def watch_run(
         if index is None:
             # Not `find_model`: the trainer may have deleted this checkpoint already.
             model = StoredModel("checkpoint", Path(checkpoint), folder)
-            index = labelled_data(model, config)
-            split = scored_split(index, options.split)
+            index, split = _scored_data(model, config, options)
             start_for(model, config.session)
         from estimator_cls.predictors.from_checkpoint import CheckpointPredictor
 

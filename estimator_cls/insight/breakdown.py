@@ -10,7 +10,7 @@ from PIL import Image
 
 from estimator_cls.data.index import Example
 from estimator_cls.data.pictures import data_url
-from estimator_cls.metrics.intervals import wilson_interval
+from estimator_cls.metrics.intervals import share_interval
 from estimator_cls.metrics.scores import ClassScores, Scores, commonest_mistakes
 from estimator_cls.training.stored_answers import SplitAnswers
 
@@ -54,9 +54,12 @@ class Mistake(NamedTuple):
 
 def class_rows(scores: Scores, names: Sequence[str]) -> list[ClassRow]:
     """List the classes with the weakest first, and those without images last."""
-    own, hits = scores.per_class(), (scores.targets & scores.predicted).sum(axis=0).tolist()
-    intervals = map(wilson_interval, hits, (one.examples for one in own))
-    rows = map(ClassRow, names, own, intervals, np.full(len(names), scores.rule.thresholds))
+    intervals = (
+        share_interval(said[true], scores.objects[true])
+        for true, said in zip(scores.targets.T, scores.predicted.T, strict=True)
+    )
+    thresholds = np.full(len(names), scores.rule.thresholds)
+    rows = map(ClassRow, names, scores.per_class(), intervals, thresholds)
     return sorted(rows, key=lambda row: row.scores.f1 if row.scores.examples else math.inf)
 
 

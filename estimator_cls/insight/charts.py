@@ -127,8 +127,8 @@ def learning_curves(history: Sequence[HistoryRow], monitor: str, best_step: int)
     return [chart for metric in metrics if (chart := _curve(history, metric, best_step))]
 
 
-def reliability_chart(before: Sequence[Bin], after: Sequence[Bin]) -> Chart:
-    """Chart confidence against accuracy, before and after calibration."""
+def reliability_chart(before: Sequence[Bin], after: Sequence[Bin], shots: float = 1.0) -> Chart:
+    """Chart confidence against accuracy, before and after calibration, with `shots` per object."""
     x, y = Axis(0, 1, 0.2, 50, 470, True), Axis(0, 1, 0.2, 290, 20, True)
     chart = Chart("Share that came true", "confidence", x, y)
     largest = max(one.total for one in (*before, *after))
@@ -139,7 +139,7 @@ def reliability_chart(before: Sequence[Bin], after: Sequence[Bin]) -> Chart:
             for b in bins
         ]
 
-    intervals = [(b.confidence, *wilson_interval(b.right, b.total)) for b in after]
+    intervals = [(b.confidence, *wilson_interval(b.right, b.total, shots)) for b in after]
     bars = [(x(confidence), y(low), y(high)) for confidence, low, high in intervals]
     chart.series = [
         Series("ideal", "ideal", [(x(0), y(0)), (x(1), y(1))]),

@@ -11,6 +11,7 @@ from rich.console import RenderableType
 from estimator_cls.data.index import Example
 from estimator_cls.data.layout import some
 from estimator_cls.errors import counted
+from estimator_cls.metrics.criteria import Criterion
 from estimator_cls.metrics.paired import Difference
 from estimator_cls.metrics.registry import is_share, metric_title
 from estimator_cls.results import Record, Result, framed
@@ -18,7 +19,7 @@ from estimator_cls.tables import table
 
 __all__ = ["ChangedImage", "ClassChange", "ComparedModel", "ModelComparison"]
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 _COLUMNS = ("old_recall", "new_recall", "old_precision", "new_precision")
 _SHOWN_CLASSES, _SHOWN_IMAGES = 30, 120
 
@@ -53,22 +54,54 @@ class ChangedImage(NamedTuple):
     new: list[str]
 
 
+def _units(metric: str) -> tuple[int, str, str]:
+    """Give the factor, the format and the unit in which to show a change of a metric."""
+    return (100, ".1f", " points") if is_share(metric) else (1, ".4f", "")
+
+
+def _change_in_words(criterion: Criterion, where: str) -> str:
+    change = criterion.difference
+    scale, form, points = _units(change.metric)
+    old, new = (f"{scale * value:{form}}{'%' * bool(points)}" for value in (change.old, change.new))
+    price = ", as the price of the new target" * criterion.is_price
+    return (
+        f"{metric_title(change.metric)}{criterion.scope} went from {old} to {new}{where}{price}; "
+        f"the 95% interval of the change is {scale * change.low:+{form}} to "
+        f"{scale * change.high:+{form}}{points}."
+    )
+
+
 @dataclass(frozen=True, repr=False)
 class ModelComparison(Result):
-    """Two models on the same unseen images. `difference` has the metric and its interval."""
+    """Two models on the same unseen images. `difference` has the metric that decides."""
 
     old: ComparedModel
     new: ComparedModel
     data: str
     split: str
-    difference: Difference
-    # How many images one of the models was trained on.
+    criteria: Sequence[Criterion]
+    # In words, each target of the old model that the new one drops or weakens.
+    lost_targets: list[str]
+    # How many images one of the models was trained or validated on.
     left_out: int
+    # False if validation images had to stand in.
+    unseen: bool
     per_class: dict[str, ClassChange]
     added_classes: list[str]
     dropped_classes: list[str]
     fixed: Sequence[ChangedImage] = field(repr=False)
     broken: Sequence[ChangedImage] = field(repr=False)
+
+    @property
+    def _deciding(self) -> Criterion:
+        """The first criterion that got worse, else the first that got better, else the first."""
+        rank = {"worse": 0, "better": 1, "cannot tell": 2}
+        return min(self.criteria, key=lambda one: (one.is_price, rank[one.difference.verdict]))
+
+    @property
+    def difference(self) -> Difference:
+        """The change in the metric that decides the verdict."""
+        return self._deciding.difference
 
     @property
     def verdict(self) -> str:
@@ -77,28 +110,36 @@ class ModelComparison(Result):
 
     def sentence(self) -> str:
         """Put the verdict in words, with its figures and what would settle it."""
-        found = self.difference
-        scale, form, unit = (100, ".1f", "%") if is_share(found.metric) else (1, ".4f", "")
-        points = " points" if unit else ""
+        deciding = self._deciding
         opening = {"cannot tell": "Cannot tell which is better"}.get(
             self.verdict, f"The new model is {self.verdict}"
         )
-        words = (
-            f"{opening}. {metric_title(found.metric)} went from {scale * found.old:{form}}{unit} "
-            f"to {scale * found.new:{form}}{unit} on {counted(found.images, 'unseen image')}; the "
-            f"95% interval of the change is {scale * found.low:+{form}} to "
-            f"{scale * found.high:+{form}}{points}."
-        )
-        if self.verdict != "cannot tell":
-            return words
-        gap = f"{scale * found.gap:{form}}{points}"
-        return f"{words} About {found.images_needed:,} images would settle a gap of {gap}."
+        kind = "unseen image" if self.unseen else "validation image"
+        images = f" on {counted(self.difference.images, kind)}"
+        others = [one for one in self.criteria if one is not deciding]
+        others.sort(key=lambda one: one.positives != deciding.positives)
+        parts = [f"{opening}.", _change_in_words(deciding, images)]
+        parts += [_change_in_words(one, "") for one in others[:1]]
+        if self.verdict == "cannot tell":
+            scale, form, points = _units(self.difference.metric)
+            gap = f"{scale * self.difference.gap:{form}}{points}"
+            parts.append(
+                f"About {self.difference.images_needed:,} images would settle a gap of {gap}."
+            )
+        return " ".join(parts)
 
     def notes(self) -> list[str]:
         """Say which images and classes the verdict does not cover."""
         notes = []
         if self.left_out:
-            notes.append(f"Left out {counted(self.left_out, 'image')} that a model was trained on.")
+            images = counted(self.left_out, "image")
+            notes.append(f"Left out {images} that a model was trained or validated on.")
+        if not self.unseen:
+            notes.append(
+                "No image is new to both models. These chose a model's step and thresholds, which "
+                "flatters it, so the gate will need others."
+            )
+        notes += [f"The new model {loss}, which the gate refuses." for loss in self.lost_targets]
         for verb, names in (("adds", self.added_classes), ("drops", self.dropped_classes)):
             if names:
                 notes.append(f"The new model {verb} {some(names)}, which the verdict leaves out.")
@@ -158,6 +199,14 @@ class ModelComparison(Result):
             "difference": found.new - found.old,
             "interval": [found.low, found.high],
             "images_needed": found.images_needed if unsettled else None,
+            "criteria": [
+                {"metric": change.metric, "positives": list(positives), "is_price": is_price}
+                | {"old": change.old, "new": change.new, "interval": [change.low, change.high]}
+                | {"verdict": change.verdict}
+                for change, positives, is_price in self.criteria
+            ],
+            "lost_targets": self.lost_targets,
+            "unseen": self.unseen,
             "data": self.data,
             "split": self.split,
             "examples": found.images,

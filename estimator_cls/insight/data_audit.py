@@ -15,9 +15,9 @@ from estimator_cls.data.loading import load_data
 from estimator_cls.data.splits import hold_out
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.devices.startup import start_tensorflow
-from estimator_cls.insight.duplicates import Fingerprints
 from estimator_cls.insight.findings import Findings, find_copies, with_feature_findings
 from estimator_cls.insight.label_errors import Features
+from estimator_cls.models.features.copies import Fingerprints
 from estimator_cls.models.networks.catalogue import has_convolutions
 from estimator_cls.models.recipe import Readout
 from estimator_cls.runs.folder import RunFolder

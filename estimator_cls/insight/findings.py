@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from estimator_cls.data.index import DataIndex, Example
-from estimator_cls.insight.duplicates import Fingerprints, duplicate_groups
 from estimator_cls.insight.label_errors import Features, second_opinions
 from estimator_cls.insight.outliers import OUTLYING, strangeness
 from estimator_cls.metrics.neighbours import MOST_IMAGES, label_kinds, near_groups
+from estimator_cls.models.features.copies import Fingerprints, duplicate_groups
 
 __all__ = ["Findings", "LabelIssue", "Outlier", "find_copies", "with_feature_findings"]
 

@@ -66,7 +66,8 @@ def full_report(run: SavedRun, config: Config, audit: bool) -> RunReport:
     held_out = {split: own for split, own in index.splits.items() if split != "train"}
     unscored = {split: own for split, own in held_out.items() if kept.get(split) != len(own)}
     answers |= score_splits(export, unscored)
-    findings = _audit(run, config, index) if audit else Findings(index)
+    findings = _audit(run, config, index.as_given()) if audit else Findings(index.as_given())
     _log.info("Checking the export.")
     checks = validate_export(export).checks
-    return RunReport(run.folder, config, export, manifest, answers, findings, checks, changes)
+    folder = run.folder
+    return RunReport(folder, config, index, export, manifest, answers, findings, checks, changes)

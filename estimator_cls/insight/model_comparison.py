@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from estimator_cls.config import SessionConfig
+from estimator_cls.config import Config
 from estimator_cls.data.index import DataIndex, Example
 from estimator_cls.data.sources import read_encoded
 from estimator_cls.errors import InputError
@@ -17,15 +17,15 @@ from estimator_cls.insight.comparison_result import (
     ComparedModel,
     ModelComparison,
 )
+from estimator_cls.metrics.criteria import Criterion, criteria, lost_targets
 from estimator_cls.metrics.paired import paired_difference
 from estimator_cls.metrics.registry import (
     METRICS,
     TARGET_METRICS,
     check_metric_name,
-    headline_metric,
-    metric_value,
 )
 from estimator_cls.metrics.scores import Scores
+from estimator_cls.models.features.shots import with_shots_found
 from estimator_cls.models.networks.catalogue import has_convolutions
 from estimator_cls.predictors.comparison import latency_ms, size_bytes
 from estimator_cls.predictors.interface import Predictor
@@ -91,12 +91,16 @@ def compare_models(
     index: DataIndex,
     split: str | None,
     metric: str | None,
-    session: SessionConfig,
+    config: Config,
 ) -> ModelComparison:
-    """Compare on a split, by default test, else val, else all, without either's training images."""
+    """Compare on a split, by default test, else val, else all, without the images that either saw.
+
+    If none are left, validation images stand in, and the result says so.
+    """
     split = split or next((name for name in ("test", "val") if name in index.splits), "all")
-    unseen = unseen_by([old, new], index.select(split))
-    if not unseen.examples:
+    given, session = with_shots_found(index, split, config).select(split), config.session
+    unseen = unseen_by([old, new], given)
+    if not (usable := unseen.examples or unseen.validated):
         raise InputError(
             f"One of the models was trained on each image of {index.name} ({split}). Give --data "
             "or --split with images that both have never seen."
@@ -109,16 +113,21 @@ def compare_models(
     )
     with open_predictor(old, session) as before, open_predictor(new, session) as after:
         names, multi_label = after.class_names, after.rule.multi_label
-        metric = metric or headline_metric(multi_label)
         shared = [name for name in names if name in before.class_names]
-        check_metric_name(metric, "--metric", [*METRICS, "loss", *TARGET_METRICS], shared)
+        if metric:
+            check_metric_name(metric, "--metric", [*METRICS, "loss", *TARGET_METRICS], shared)
         dropped = [name for name in before.class_names if name not in names]
-        targets_by_name(unseen.examples, [*names, *dropped], multi_label)  # Refuses other classes.
-        examples = list(within_classes(unseen.examples, names, multi_label).values())
+        targets_by_name(usable, [*names, *dropped], multi_label)  # Refuses other classes.
+        examples = list(within_classes(usable, names, multi_label).values())
         scores = score_examples(after, examples, "Scoring the newer model", known=_known(new))
         pair = paired_with(before, scores, names, examples, _known(old))
         models = _measured(old, before, examples[0]), _measured(new, after, examples[0])
-    if any(math.isnan(metric_value(own, metric, shared)) for own in (pair.old, pair.new)):
+        infos = before.info, after.info
+    if metric:
+        deciding = [Criterion(paired_difference(pair.old, pair.new, metric, shared))]
+    else:
+        deciding = criteria(pair.old, pair.new, shared, *infos)
+    if not (deciding := [one for one in deciding if not math.isnan(one.difference.low)]):
         raise InputError(
             f"--metric {metric} needs images of its class, or two models with a target. Choose "
             "another."
@@ -127,8 +136,10 @@ def compare_models(
         *models,
         data=index.name,
         split=split,
-        difference=paired_difference(pair.old, pair.new, metric, shared),
-        left_out=unseen.left_out,
+        criteria=deciding,
+        lost_targets=list(lost_targets(*infos)),
+        left_out=len(given) - len(usable),
+        unseen=bool(unseen.examples),
         per_class=_class_changes(pair, scores, names),
         added_classes=[name for name in names if name not in shared],
         dropped_classes=dropped,

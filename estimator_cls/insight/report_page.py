@@ -9,20 +9,23 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from estimator_cls.config import Config
+from estimator_cls.data.index import DataIndex
 from estimator_cls.insight.breakdown import class_rows, confident_mistakes, confusion_of
 from estimator_cls.insight.charts import Chart, learning_curves, reliability_chart, trade_off_chart
 from estimator_cls.insight.findings import Findings
 from estimator_cls.insight.frontier_section import frontier_html
 from estimator_cls.insight.pages import render
+from estimator_cls.metrics.assessment import score_findings
 from estimator_cls.metrics.calibration import confidence_cuts, reliability_bins
 from estimator_cls.metrics.decision import DecisionRule
-from estimator_cls.metrics.intervals import wilson_interval
+from estimator_cls.metrics.intervals import share_interval, shots_per_object, wilson_interval
 from estimator_cls.metrics.operating_points import target_in_words, trade_off
 from estimator_cls.metrics.registry import METRICS, decision_metrics, is_share, metric_title
+from estimator_cls.runs.findings import Finding, merged
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.frontier import Frontier
 from estimator_cls.runs.manifest import Manifest
-from estimator_cls.training.cautions import cautions
+from estimator_cls.training.held_out import unscored_classes
 from estimator_cls.training.stored_answers import SplitAnswers
 
 if TYPE_CHECKING:
@@ -44,6 +47,7 @@ class Headline(NamedTuple):
     value: float
     interval: tuple[float, float] | None
     images: int
+    objects: int | None = None
 
 
 def _as_typed(path: Path) -> str:
@@ -58,6 +62,7 @@ class RunReport:
 
     run: RunFolder
     config: Config
+    index: DataIndex
     export: Path
     manifest: Manifest
     # The export's answers, by split.
@@ -70,7 +75,7 @@ class RunReport:
 
     def html(self) -> str:
         """Render the page."""
-        index, info, step = self.findings.index, self.manifest.info, self.manifest.step
+        index, info, step = self.index, self.manifest.info, self.manifest.step
         history, frontier = self.run.read_history(), Frontier.read(self.run.frontier_file)
         split = next((name for name in _SPLIT_NAMES if name in self.answers), None)
         return render(
@@ -86,12 +91,20 @@ class RunReport:
             headlines=self._headlines(),
             curves=learning_curves(history, self.config.train.monitor or "accuracy", step),
             details=split and self._details(split),
-            cautions=list(cautions(index, self.answers, info)) if split else [],
+            model_findings=self._model_findings(),
             targets=self._targets(),
             folds=self._folds(),
             frontier=frontier_html(frontier) if frontier and frontier.step == step else "",
             config_text=self.run.config_file.read_text("utf-8"),
         )
+
+    def _model_findings(self) -> Sequence[Finding]:
+        """Give the export's findings. A manifest of format 1 has none, so they are drawn now."""
+        if self.manifest.format_version > 1:
+            return self.manifest.findings
+        scores = {split: answers.scores for split, answers in self.answers.items()}
+        drawn = score_findings(scores, self.index.class_names, self.manifest.info)
+        return merged(drawn, unscored_classes(self.index))
 
     def _headlines(self) -> list[Headline]:
         headlines = []
@@ -99,17 +112,17 @@ class RunReport:
             if split not in self.answers:
                 continue
             scores, word = self.answers[split].scores, word.capitalize()
-            count, right = len(scores.right), int(scores.right.sum())
+            count, right, objects = len(scores.right), int(scores.right.sum()), scores.object_count
             if multi_label := scores.rule.multi_label:
                 classes, cells = scores.targets.shape[1], scores.targets.size
                 quick = classes <= _QUICK_CLASSES and cells <= _QUICK_CELLS
                 interval = scores.headline_interval() if quick or self.checks is not None else None
                 value = METRICS["map"].compute(scores)
-                headlines.append(Headline(f"{word} mAP", value, interval, count))
+                headlines.append(Headline(f"{word} mAP", value, interval, count, objects))
             if not multi_label or len(headlines) == 1:
                 title = f"{word} {'images wholly right' if multi_label else 'accuracy'}"
-                interval = wilson_interval(right, count)
-                headlines.append(Headline(title, right / count, interval, count))
+                interval = share_interval(scores.right, scores.objects)
+                headlines.append(Headline(title, right / count, interval, count, objects))
         return headlines
 
     def _targets(self) -> list[tuple[str, Chart]]:
@@ -121,13 +134,13 @@ class RunReport:
         if step in saved.steps():
             from estimator_cls.models.decisions import read_held_out  # It loads TensorFlow.
 
-            logits, truth = read_held_out(saved.prefix(step))
+            logits, truth, _ = read_held_out(saved.prefix(step))
             answers["held-out"] = DecisionRule.stored_in(info).probabilities(logits), truth
         if test := self.answers.get("test"):
             answers["test"] = test.scores.probabilities, test.scores.targets
         described = []
         for target in targets:
-            classes = [self.findings.index.class_names.index(name) for name in target["classes"]]
+            classes = [self.index.class_names.index(name) for name in target["classes"]]
             curves = {name: trade_off(*own, classes) for name, own in answers.items()}
             drawn = {name: c for name, c in curves.items() if c.hits[-1] and c.false_alarms[-1]}
             chart = trade_off_chart(drawn, target["threshold"], target["kind"] == "precision")
@@ -145,17 +158,18 @@ class RunReport:
 
     def _details(self, split: str) -> dict[str, object]:
         """Break one split down. The test split is best, as validation chose the model."""
-        (examples, scores), names = self.answers[split], self.findings.index.class_names
+        (examples, scores), names = self.answers[split], self.index.class_names
         after, truth = scores.probabilities, (scores.targets, scores.rule.multi_label)
         both = scores.rule.uncalibrated(after), after
+        bins_before, bins_after = (reliability_bins(one, *truth, _PLOTTED_BINS) for one in both)
         cuts = confidence_cuts(scores.confidence(), scores.right)
-        rates = decision_metrics(scores)
+        rates, shots = decision_metrics(scores), shots_per_object(scores.objects)
         novelty = () if scores.novelty is None else scores.novelty.tolist()
         unknown = [pair for pair in zip(examples, novelty, strict=False) if pair[1] > 1]
         return {
             "split": _SPLIT_NAMES[split],
             "images": len(scores.right),
-            "split_size": len(self.findings.index.splits[split]),
+            "split_size": len(self.index.splits[split]),
             "wrong": int((~scores.right).sum()),
             "metrics": {m.title: m.shown(m.compute(scores)) for m in METRICS.values()},
             "rates": {metric_title(name): value for name, value in rates.items()},
@@ -164,8 +178,6 @@ class RunReport:
             "confusion": None if scores.rule.multi_label else confusion_of(scores, names),
             "mistakes": confident_mistakes(self.answers[split], names, _MISTAKES),
             **scores.calibration_errors(),
-            "reliability": reliability_chart(
-                *(reliability_bins(own, *truth, _PLOTTED_BINS) for own in both)
-            ),
-            "cuts": [(cut, wilson_interval(cut.right, cut.kept)) for cut in cuts],
+            "reliability": reliability_chart(bins_before, bins_after, shots),
+            "cuts": [(cut, wilson_interval(cut.right, cut.kept, shots)) for cut in cuts],
         }

@@ -69,11 +69,18 @@ class DecisionRule:
         return cls(multi_label, float(temperature), special.expit(cuts).astype(np.float32).tolist())
 
     def meeting(
-        self, rate_targets: Sequence[RateTarget], logits: np.ndarray, targets: np.ndarray
+        self,
+        rate_targets: Sequence[RateTarget],
+        logits: np.ndarray,
+        targets: np.ndarray,
+        objects: np.ndarray | None = None,
     ) -> Self:
         """Move the thresholds so that held-out answers meet the `rate_targets`."""
         probabilities = self.probabilities(logits)
-        cuts = {t.classes: choose_point(probabilities, targets, t).threshold for t in rate_targets}
+        cuts = {
+            target.classes: choose_point(probabilities, targets, target, objects).threshold
+            for target in rate_targets
+        }
         if not self.multi_label:
             ((positives, threshold),) = cuts.items()
             return replace(self, thresholds=threshold, positives=positives)

@@ -1,10 +1,20 @@
-"""Average precision, and 95% intervals: how far another sample of images could move a figure."""
+"""Average precision, and 95% intervals: how far another sample of objects could move a figure.
+
+An `objects` array has a number for each image, which is the same for shots of one object.
+"""
 
 from collections.abc import Callable, Mapping
 
 import numpy as np
 
-__all__ = ["average_precisions", "bootstrap_intervals", "map_interval", "wilson_interval"]
+__all__ = [
+    "average_precisions",
+    "bootstrap_intervals",
+    "map_interval",
+    "share_interval",
+    "shots_per_object",
+    "wilson_interval",
+]
 
 _Z = 1.959963984540054  # The normal distribution's 97.5th percentile.
 _RESAMPLES = 1000
@@ -13,19 +23,36 @@ _FEWEST_RESAMPLES = 200
 _WORK = 2e8
 
 
-def wilson_interval(correct: int, total: int) -> tuple[float, float]:
+def shots_per_object(objects: np.ndarray) -> float:
+    """Count the shots of an image's object, on average over the images.
+
+    Dividing a number of images by this gives the number of independent trials that they are
+    worth if an object's shots are all right or all wrong. That is Kish's effective sample size.
+    """
+    shots = np.unique(objects, return_counts=True)[1]
+    return float(shots @ shots / shots.sum()) if len(shots) else 1.0
+
+
+def wilson_interval(correct: int, total: int, shots: float = 1.0) -> tuple[float, float]:
     """Wilson's score interval on an accuracy, which holds up near 0 and 1 and for few images.
 
-    SciPy's comes with an exact test, which is too slow to run for each of thousands of classes.
+    `shots` is the images' `shots_per_object`. SciPy's interval comes with an exact test, which is
+    too slow to run for each of thousands of classes.
     """
     if not 0 <= correct <= total:
         raise ValueError(f"{correct} correct answers cannot come from {total} examples.")
     if total == 0:
         return 0.0, 1.0
-    centre = correct + _Z**2 / 2
-    reach = _Z * (correct * (total - correct) / total + _Z**2 / 4) ** 0.5
-    low, high = ((centre + side * reach) / (total + _Z**2) for side in (-1, 1))
+    share, trials = correct / total, max(total / shots, 1)
+    centre = share * trials + _Z**2 / 2
+    reach = _Z * (trials * share * (1 - share) + _Z**2 / 4) ** 0.5
+    low, high = ((centre + side * reach) / (trials + _Z**2) for side in (-1, 1))
     return low if correct else 0.0, high if correct < total else 1.0
+
+
+def share_interval(outcomes: np.ndarray, objects: np.ndarray) -> tuple[float, float]:
+    """The interval of the share of true `outcomes`, of which each image has one."""
+    return wilson_interval(int(outcomes.sum()), len(outcomes), shots_per_object(objects))
 
 
 def average_precisions(
@@ -37,18 +64,22 @@ def average_precisions(
 
 
 def map_interval(
-    scores: np.ndarray, targets: np.ndarray, method: str = "exact"
+    scores: np.ndarray,
+    targets: np.ndarray,
+    method: str = "exact",
+    objects: np.ndarray | None = None,
 ) -> tuple[float, float]:
-    """The interval of the mAP, from a seeded bootstrap over the images. Both arrays are [N, C]."""
+    """The interval of the mAP, from a seeded bootstrap over objects. Scores are [N, C]."""
     scores, positive = np.asarray(scores), np.asarray(targets) > 0.5
     if not (positive.any() and np.isfinite(scores).all()):
         return float("nan"), float("nan")
-    count = len(scores)
+    objects = np.arange(len(scores)) if objects is None else np.unique(objects, False, True)[1]
+    count = objects.max() + 1
     resamples = int(np.clip(_WORK / scores.size, _FEWEST_RESAMPLES, _RESAMPLES))
     rankings = [_Ranking(scores[:, c], positive[:, c]) for c in np.flatnonzero(positive.any(0))]
     random, means = np.random.default_rng(0), []
     for _ in range(resamples):
-        drawn = np.bincount(random.integers(count, size=count), minlength=count)
+        drawn = np.bincount(random.integers(count, size=count), minlength=count)[objects]
         precisions = np.array([ranking.average_precision(drawn, method) for ranking in rankings])
         if not np.isnan(precisions).all():
             means.append(np.nanmean(precisions))

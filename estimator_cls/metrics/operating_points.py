@@ -1,4 +1,4 @@
-"""Chooses the threshold at which a recall or a precision will hold on new images."""
+"""Chooses the threshold at which a recall or a precision will hold on new objects."""
 
 import math
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from scipy import special
 from estimator_cls.config import DecisionConfig
 from estimator_cls.data.layout import some
 from estimator_cls.errors import InputError, counted, did_you_mean
+from estimator_cls.metrics.intervals import shots_per_object
 from estimator_cls.runs.manifest import TargetInfo
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "choose_point",
     "rate_targets",
     "target_in_words",
+    "target_name",
     "trade_off",
 ]
 
@@ -33,7 +35,7 @@ class RateTarget(NamedTuple):
 
     @property
     def fewest_images(self) -> int:
-        """How many images it takes to promise the level, if not one of them is wrong."""
+        """How many objects it takes to promise the level, if not one of them is wrong."""
         return math.ceil(math.log(1 - self.confidence) / math.log(self.level))
 
 
@@ -55,6 +57,9 @@ class OperatingPoint(NamedTuple):
     false_alarms: int
     # Whether those images show, with the target's confidence, that its level holds.
     promised: bool
+    # How many objects the positives show, and how many independent trials they are worth.
+    objects: int
+    trials: int
 
 
 def rate_targets(
@@ -102,51 +107,112 @@ def rate_targets(
     return tuple(targets)
 
 
-def trade_off(probabilities: np.ndarray, truth: np.ndarray, classes: Sequence[int]) -> TradeOff:
-    """Count what each threshold on the classes' summed probability flags. Arrays are [N, C]."""
+def _ranked(
+    probabilities: np.ndarray, truth: np.ndarray, classes: Sequence[int]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Give the thresholds, highest first, the first that each image reaches, and the positives."""
     scores = probabilities[:, list(classes)].sum(axis=1, dtype=np.float32).astype(float)
-    positive = (truth[:, list(classes)] > 0.5).any(axis=1)
     negated, ranks = np.unique(-scores, return_inverse=True)
-    hits, false_alarms = (np.bincount(ranks, own).cumsum() for own in (positive, ~positive))
     # Midway to the next score, so that rounding moves no image across.
     thresholds = -(negated + np.append(negated[1:], 0)) / 2
+    return thresholds, ranks, truth[:, list(classes)].max(axis=1) > 0.5
+
+
+def trade_off(probabilities: np.ndarray, truth: np.ndarray, classes: Sequence[int]) -> TradeOff:
+    """Count what each threshold on the classes' summed probability flags. Arrays are [N, C]."""
+    thresholds, ranks, positive = _ranked(probabilities, truth, classes)
+    hits, false_alarms = (np.bincount(ranks, kind).cumsum() for kind in (positive, ~positive))
     return TradeOff(thresholds, hits.astype(int), false_alarms.astype(int))
 
 
-def choose_point(
-    probabilities: np.ndarray, truth: np.ndarray, target: RateTarget
-) -> OperatingPoint:
-    """Find the cheapest threshold whose Clopper-Pearson lower bound reaches the target's level.
+def _lower_bound(shares: np.ndarray, trials: np.ndarray | float, confidence: float) -> np.ndarray:
+    """Clopper and Pearson's bound, for numbers of trials that need not be whole."""
+    successes = shares * trials
+    return np.nan_to_num(special.betaincinv(successes, trials - successes + 1, 1 - confidence))
 
-    If none does, it is the one that comes nearest. The answers must be held-out ones.
+
+def _recall_bounds(
+    ranks: np.ndarray, positive: np.ndarray, objects: np.ndarray, confidence: float
+) -> np.ndarray:
+    """Bound each threshold's recall of new images and that of new objects, and take the lower.
+
+    The two differ where the objects with many shots are easier, or harder, than the others.
     """
-    thresholds, hits, false_alarms = trade_off(probabilities, truth, target.classes)
-    positives, negatives = int(hits[-1]), int(false_alarms[-1])
+    _, numbers, shots = np.unique(objects[positive], return_inverse=True, return_counts=True)
+    bounds = []
+    for weights, trials in (
+        (np.ones(len(numbers)), len(numbers) / shots_per_object(numbers)),
+        (1 / shots[numbers], len(shots)),
+    ):
+        caught = np.bincount(ranks[positive], weights, ranks.max() + 1).cumsum()
+        bounds.append(_lower_bound(caught / caught[-1], trials, confidence))
+    return np.asarray(np.minimum(*bounds))
+
+
+def _precision_bounds(
+    ranks: np.ndarray, positive: np.ndarray, objects: np.ndarray, confidence: float
+) -> np.ndarray:
+    """Bound each threshold's precision, from the objects that it flags."""
+    order = np.lexsort((ranks, objects))
+    earlier_shots = np.arange(len(order)) - np.searchsorted(objects[order], objects[order])
+    # An object's shot number k + 1 raises the square of its count by 2k + 1.
+    squared_shots = np.bincount(ranks[order], 2 * earlier_shots + 1).cumsum()
+    flagged, hits = np.bincount(ranks).cumsum(), np.bincount(ranks, positive).cumsum()
+    return _lower_bound(hits / flagged, flagged**2 / squared_shots, confidence)
+
+
+def choose_point(
+    probabilities: np.ndarray,
+    truth: np.ndarray,
+    target: RateTarget,
+    objects: np.ndarray | None = None,
+) -> OperatingPoint:
+    """Find the cheapest threshold whose lower bound reaches the target's level.
+
+    If none does, it is the one that comes nearest. The answers must be held-out ones. Images with
+    the same number in `objects` count as shots of one object.
+    """
+    objects = np.arange(len(truth)) if objects is None else objects
+    thresholds, ranks, positive = _ranked(probabilities, truth, target.classes)
+    positives, negatives = int(positive.sum()), int((~positive).sum())
+    shown = objects[positive]
+    evidence = len(np.unique(shown)), int(positives / shots_per_object(shown) + 1e-9)
     if not positives or not np.isfinite(thresholds).all():
-        return OperatingPoint(0.5, positives, negatives, 0, 0, False)
-    wrong = positives - hits if target.kind == "recall" else false_alarms
-    bounds = np.nan_to_num(special.betaincinv(hits, wrong + 1, 1 - target.confidence))
+        return OperatingPoint(0.5, positives, negatives, 0, 0, False, *evidence)
+    _, hits, false_alarms = trade_off(probabilities, truth, target.classes)
+    bounds_of = _recall_bounds if target.kind == "recall" else _precision_bounds
+    bounds = bounds_of(ranks, positive, objects, target.confidence)
     enough = np.flatnonzero(bounds >= min(target.level, bounds.max()))
     costs = (false_alarms[enough], -hits[enough])
     at = enough[np.lexsort(costs[::-1] if target.kind == "recall" else costs)[0]]
     counts = positives, negatives, int(hits[at]), int(false_alarms[at])
-    return OperatingPoint(float(thresholds[at]), *counts, bool(bounds[at] >= target.level))
+    promised = bool(bounds[at] >= target.level)
+    return OperatingPoint(float(thresholds[at]), *counts, promised, *evidence)
+
+
+def target_name(info: TargetInfo) -> str:
+    """Name a target, as in "recall 0.95 of 'cracked'"."""
+    return f"{info['kind']} {info['level']:g} of {some(info['classes'])}"
 
 
 def target_in_words(info: TargetInfo) -> str:
     """Say how a target's threshold did on held-out images, and what is lacking for a promise."""
-    hits, alarms = info["hits"], info["false_alarms"]
-    positives = counted(info["positives"], "held-out positive")
+    images, alarms = info["positives"], counted(info["false_alarms"], "false alarm")
     words = (
-        f"{info['kind']} {info['level']:g} of {some(info['classes'])}: a threshold of "
-        f"{info['threshold']:.3g} catches {hits:,} of {positives}, "
-        f"with {counted(alarms, 'false alarm')} in {counted(info['negatives'], 'negative')}."
+        f"{target_name(info)}: a threshold of {info['threshold']:.3g} catches {info['hits']:,} of "
+        f"{counted(images, 'held-out positive')}, with {alarms} in "
+        f"{counted(info['negatives'], 'negative')}."
     )
+    objects, trials = info.get("objects", images), info.get("trials", images)
+    if objects < images:
+        uneven = f", which count as {trials:,} since some have more shots" * (trials < objects)
+        words += f" The positives are shots of {counted(objects, 'object')}{uneven}."
     if info["promised"]:
         return words
-    if info["positives"] < info["fewest_images"]:
+    if trials < info["fewest_images"]:
         return (
             f"{words} That is too few to promise the target with a confidence of "
-            f"{info['confidence']:g}, which takes at least {info['fewest_images']:,} positives."
+            f"{info['confidence']:g}, which takes at least {info['fewest_images']:,} positives, "
+            "each of another object."
         )
-    return f"{words} No threshold promises the target. Lower it, or add and correct images."
+    return f"{words} No threshold promises the target."

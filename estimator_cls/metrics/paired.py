@@ -8,7 +8,8 @@ import numpy as np
 from scipy import special
 
 from estimator_cls.estimator.monitor import higher_is_better
-from estimator_cls.metrics.registry import metric_class, metric_value
+from estimator_cls.metrics.intervals import shots_per_object
+from estimator_cls.metrics.registry import TARGET_METRICS, metric_class, metric_value
 from estimator_cls.metrics.scores import Scores
 
 __all__ = ["Difference", "paired_difference"]
@@ -55,22 +56,34 @@ class Difference(NamedTuple):
         return int(math.ceil(needed / unit) * unit)
 
 
-def _outcomes(scores: Scores, metric: str, class_names: Sequence[str]) -> np.ndarray | None:
-    """The yes-or-no outcomes that a metric is the mean of, if both models count the same ones."""
+def _outcomes(
+    scores: Scores, metric: str, class_names: Sequence[str]
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """Give the yes-or-no outcomes that a metric is the mean of, and each one's object.
+
+    It is None for a metric in which two models need not count the same images.
+    """
     if metric == "accuracy":
-        return scores.right
+        return scores.right, scores.objects
     if metric.startswith("recall:"):
-        column = list(class_names).index(metric_class(metric) or "")
-        return np.asarray(scores.predicted[scores.targets[:, column], column])
-    return None
+        classes = [list(class_names).index(metric_class(metric) or "")]
+    elif metric in ("positive_recall", "false_alarm_rate"):
+        classes = list(scores.rule.positives)
+    else:
+        return None
+    positive = scores.targets[:, classes].any(axis=1)
+    rows = ~positive if metric == "false_alarm_rate" else positive
+    return scores.predicted[:, classes].max(axis=1)[rows], scores.objects[rows]
 
 
-def _share_interval(old: np.ndarray, new: np.ndarray) -> tuple[float, float]:
+def _share_interval(old: np.ndarray, new: np.ndarray, objects: np.ndarray) -> tuple[float, float]:
     """Join Bonett and Price's interval with that of McNemar's exact test.
 
     The first allows for disagreements that were not seen; the second keeps false verdicts under 5%.
     """
-    count, gained, lost = len(old), int((new & ~old).sum()), int((old & ~new).sum())
+    # The few objects on which the models disagree may have more shots than the usual one.
+    shots = max(shots_per_object(objects), shots_per_object(objects[old != new]))
+    count, gained, lost = (n / shots for n in (len(old), (new & ~old).sum(), (old & ~new).sum()))
     centre, changed = (gained - lost) / (count + 2), (gained + lost + 2) / (count + 2)
     reach = _Z * math.sqrt((changed - centre**2) / (count + 2))
     ends = [
@@ -78,11 +91,11 @@ def _share_interval(old: np.ndarray, new: np.ndarray) -> tuple[float, float]:
         special.betaincinv(gained + 1, lost, 0.975) if lost else 1,
     ]
     low, high = (float(2 * end - 1) * (gained + lost) / count for end in ends)
-    return max(min(centre - reach, low), -1), min(max(centre + reach, high), 1)
+    return float(max(min(centre - reach, low), -1)), float(min(max(centre + reach, high), 1))
 
 
 def _chance_gap(old: Scores, new: Scores, metric: str, class_names: Sequence[str]) -> float:
-    """The gap that 5% of trials exceed when each image's two answers are swapped at random."""
+    """The gap that 5% of trials exceed when each object's answers are swapped at random."""
 
     def mixed(own: Scores, other: Scores, swapped: np.ndarray) -> float:
         scores = Scores(
@@ -98,7 +111,8 @@ def _chance_gap(old: Scores, new: Scores, metric: str, class_names: Sequence[str
         np.random.default_rng(0),
         np.clip(_WORK / old.targets.size, _FEWEST_SWAPS, _SWAPS),
     )
-    swaps = (dice.random((len(old.targets), 1)) < 0.5 for _ in range(int(trials)))
+    objects = np.unique(old.objects, return_inverse=True)[1]
+    swaps = (dice.random((objects.max() + 1, 1))[objects] < 0.5 for _ in range(int(trials)))
     gaps = np.abs([mixed(new, old, swapped) - mixed(old, new, swapped) for swapped in swaps])
     # A little more, so that a gap that merely ties with it gives no verdict.
     return float(np.quantile(np.nan_to_num(gaps, nan=1), 0.95, method="higher")) + 1e-9
@@ -109,9 +123,12 @@ def paired_difference(
 ) -> Difference:
     """Compare one metric, which both must have. The rows and columns of the two are the same."""
     before, after = (metric_value(scores, metric, class_names) for scores in (old, new))
-    outcomes = _outcomes(old, metric, class_names), _outcomes(new, metric, class_names)
-    if outcomes[0] is not None and outcomes[1] is not None:
-        low, high = _share_interval(outcomes[0], outcomes[1])
+    if math.isnan(before) or math.isnan(after):
+        return Difference(metric, before, after, math.nan, math.nan, len(old.targets))
+    old_outcomes, new_outcomes = (_outcomes(scores, metric, class_names) for scores in (old, new))
+    same_images = metric not in TARGET_METRICS or old.rule.positives == new.rule.positives
+    if old_outcomes and new_outcomes and same_images:
+        low, high = _share_interval(old_outcomes[0], *new_outcomes)
     else:
         reach = _chance_gap(old, new, metric, class_names)
         low, high = after - before - reach, after - before + reach

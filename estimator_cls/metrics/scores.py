@@ -9,7 +9,7 @@ import numpy as np
 
 from estimator_cls.metrics.calibration import calibration_error
 from estimator_cls.metrics.decision import DecisionRule
-from estimator_cls.metrics.intervals import average_precisions, map_interval, wilson_interval
+from estimator_cls.metrics.intervals import average_precisions, map_interval, share_interval
 
 __all__ = ["ClassScores", "Scores", "commonest_mistakes", "ranked_classes"]
 
@@ -42,7 +42,8 @@ class Scores:
     """The served probabilities and the 0/1 `targets`, both [N, C], which every metric reads.
 
     `predicted` stands in for the rule's decisions, where several models made them. `novelty` is
-    that output, if the model has it.
+    that output, if the model has it. `objects` has the same number for shots of one object;
+    without it, each image is an object of its own.
     """
 
     def __init__(
@@ -54,9 +55,11 @@ class Scores:
         *,
         predicted: np.ndarray | None = None,
         novelty: np.ndarray | None = None,
+        objects: np.ndarray | None = None,
     ) -> None:
         self.probabilities, self.targets = np.asarray(probabilities), np.asarray(targets) > 0.5
         self.rule, self.ap_method, self.novelty = rule, ap_method, novelty
+        self.objects = np.arange(len(self.targets)) if objects is None else objects
         # Bool [N, C], and bool [N]: whether every class of the image was decided rightly.
         self.predicted = rule.predicted(self.probabilities) if predicted is None else predicted
         self.right = np.asarray((self.predicted == self.targets).all(axis=1))
@@ -73,7 +76,28 @@ class Scores:
             self.ap_method,
             predicted=self.predicted[cells],
             novelty=None if self.novelty is None else self.novelty[rows],
+            objects=self.objects[rows],
         )
+
+    def alarms(self, positives: Sequence[int]) -> "Scores":
+        """Reduce the classes to two: the second stands for any of the `positives`."""
+
+        def two_columns(positive: np.ndarray) -> np.ndarray:
+            return np.column_stack([1 - positive, positive])
+
+        columns = list(positives)
+        return Scores(
+            two_columns(self.probabilities[:, columns].sum(axis=1).clip(0, 1)),
+            two_columns(self.targets[:, columns].max(axis=1)),
+            DecisionRule(multi_label=False, positives=(1,)),
+            predicted=two_columns(self.predicted[:, columns].max(axis=1)).astype(bool),
+            objects=self.objects,
+        )
+
+    @property
+    def object_count(self) -> int:
+        """How many different objects the images show."""
+        return len(np.unique(self.objects))
 
     @cached_property
     def precision_recall_f1(self) -> np.ndarray:
@@ -120,8 +144,8 @@ class Scores:
     def headline_interval(self) -> tuple[float, float]:
         """The 95% interval of the accuracy, or of a multi-label model's mAP."""
         if self.rule.multi_label:
-            return map_interval(self.probabilities, self.targets, self.ap_method)
-        return wilson_interval(int(self.right.sum()), len(self.right))
+            return map_interval(self.probabilities, self.targets, self.ap_method, self.objects)
+        return share_interval(self.right, self.objects)
 
     def support(self) -> np.ndarray:
         """For each class of each image, the probability of what was decided about it."""

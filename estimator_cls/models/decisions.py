@@ -1,6 +1,7 @@
 """The decision rule as variables, which each evaluation fits and each checkpoint keeps."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -13,10 +14,14 @@ from estimator_cls.metrics.decision import DecisionRule
 from estimator_cls.metrics.operating_points import RateTarget
 
 __all__ = [
+    "NO_OBJECT",
     "STORE_NAME",
+    "TRAINED_OBJECT",
     "DecisionVariables",
+    "HeldOut",
     "read_held_out",
     "read_rule",
+    "read_validation_answers",
     "read_validation_logits",
 ]
 
@@ -26,6 +31,20 @@ _TABLES = ("training_answers", "validation_answers")
 _NAMES = ("thresholds", "temperature", "validation_logits", "validation_count", *_TABLES)
 # A checkpoint's shapes are fixed, so a larger validation set leaves an even sample.
 _KEPT_ROWS, _KEPT_CELLS = 10_000, 2**19
+# In place of an object's number: the image is an object of its own, or it shows an object that
+# the model was trained on, and so is no evidence for a target.
+NO_OBJECT, TRAINED_OBJECT = -1, -3
+# A table's last column has the object's number plus this, and 0 in an unused row. A checkpoint of
+# format 1 has 1 in every used row, which reads as `NO_OBJECT`.
+_OBJECT_OFFSET = 2
+
+
+class HeldOut(NamedTuple):
+    """Answers for images that the model has not learnt from: logits, 0/1 targets and objects."""
+
+    logits: np.ndarray
+    targets: np.ndarray
+    objects: np.ndarray
 
 
 def _keep(variable: keras.Variable, *columns: np.ndarray) -> None:
@@ -36,11 +55,13 @@ def _keep(variable: keras.Variable, *columns: np.ndarray) -> None:
     variable.assign(kept)
 
 
-def _answers_in(*tables: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Take the logits and the 0/1 targets from tables whose last column marks the used rows."""
+def _answers_in(*tables: np.ndarray, new_objects_only: bool = False) -> HeldOut:
+    """Read the used rows of some tables. Each image without an object gets a number of its own."""
     rows = np.concatenate(tables)
-    logits, targets = np.hsplit(rows[rows[:, -1] > 0, :-1], 2)
-    return logits, targets
+    rows = rows[rows[:, -1] > 0 if new_objects_only else rows[:, -1] != 0]
+    logits, targets = np.hsplit(rows[:, :-1], 2)
+    objects = rows[:, -1].astype(int) - _OBJECT_OFFSET
+    return HeldOut(logits, targets, np.where(objects < 0, -1 - np.arange(len(rows)), objects))
 
 
 class DecisionVariables:
@@ -80,19 +101,21 @@ class DecisionVariables:
         rule = DecisionRule.for_targets(self._multi_label, *values, self._rate_targets)
         return rule.in_graph(logits)
 
-    def keep_training_answers(self, logits: np.ndarray, targets: np.ndarray) -> None:
+    def keep_training_answers(
+        self, logits: np.ndarray, targets: np.ndarray, objects: np.ndarray
+    ) -> None:
         """Keep the training images' held-out logits, which later fits use too; none clears them."""
         if self._tables:
-            _keep(self._tables[0], logits, targets, np.ones(len(logits)))
+            _keep(self._tables[0], logits, targets, objects + _OBJECT_OFFSET)
 
-    def validation_answers(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the kept logits and 0/1 targets of the validation images."""
+    def validation_answers(self) -> HeldOut:
+        """Return the kept answers for the validation images."""
         return _answers_in(self._tables[1].numpy())
 
-    def fit(self, logits: np.ndarray, targets: np.ndarray) -> None:
+    def fit(self, logits: np.ndarray, targets: np.ndarray, objects: np.ndarray) -> None:
         """Fit the rule on the validation data, and keep the logits."""
         if self._tables:
-            _keep(self._tables[1], logits, targets, np.ones(len(logits)))
+            _keep(self._tables[1], logits, targets, objects + _OBJECT_OFFSET)
         self._assign(DecisionRule.fitted(logits, targets, self._multi_label))
         if current_group().size > 1:
             logits = logits[:0]  # They come worker by worker, so no row's image is known.
@@ -101,13 +124,14 @@ class DecisionVariables:
 
     def set_thresholds(self) -> None:
         """Choose the thresholds again from the kept answers, and leave the temperature alone."""
-        logits, targets = self.validation_answers()
+        logits, targets, _ = self.validation_answers()
         temperature = float(self.temperature.numpy())
         self._assign(DecisionRule.fitted(logits, targets, self._multi_label, temperature))
 
     def _assign(self, rule: DecisionRule) -> None:
         if self._rate_targets:
-            held_out = _answers_in(*(table.numpy() for table in self._tables))
+            tables = (table.numpy() for table in self._tables)
+            held_out = _answers_in(*tables, new_objects_only=True)
             rule = rule.meeting(self._rate_targets, *held_out)
         self.temperature.assign(np.float32(rule.temperature))
         self.thresholds.assign(np.full(self.thresholds.shape, rule.thresholds, np.float32))
@@ -127,9 +151,14 @@ def read_rule(
     return DecisionRule.for_targets(multi_label, *values, rate_targets)
 
 
-def read_held_out(checkpoint_path: str) -> tuple[np.ndarray, np.ndarray]:
-    """Read the logits and 0/1 targets from which the thresholds for rate targets are chosen."""
-    return _answers_in(*_read(checkpoint_path, *_TABLES))
+def read_held_out(checkpoint_path: str) -> HeldOut:
+    """Read the answers from which the thresholds for rate targets are chosen."""
+    return _answers_in(*_read(checkpoint_path, *_TABLES), new_objects_only=True)
+
+
+def read_validation_answers(checkpoint_path: str) -> HeldOut:
+    """Read the answers for the validation images, or for an even sample of very many."""
+    return _answers_in(*_read(checkpoint_path, "validation_answers"))
 
 
 def read_validation_logits(checkpoint_path: str) -> tuple[np.ndarray, np.ndarray]:

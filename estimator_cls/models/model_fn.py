@@ -18,6 +18,7 @@ from estimator_cls.metrics.registry import (
 )
 from estimator_cls.metrics.scores import Scores
 from estimator_cls.models import parts
+from estimator_cls.models.decisions import NO_OBJECT
 from estimator_cls.models.objectives import objective
 from estimator_cls.models.own_model_fn import own_spec
 from estimator_cls.models.recipe import HeadStage, ModelSpec, RidgeStage, TuneStage
@@ -62,9 +63,9 @@ def model_fn(
     """Trace the classifier in one mode.
 
     `features` has `image`, the pixels, or `activations`, the cached output of the stage's frozen
-    blocks. `labels` has 0/1 `targets` and each example's `weights`. For examples that the head has
-    learnt from, it may have the `held_out_logits` that EVAL is to score, and for a student, the
-    `teacher`'s targets. `params.model` is a `ModelSpec`.
+    blocks. `labels` has 0/1 `targets` and each example's `weights`. In EVAL it may have the
+    numbers of their `objects` and, if the head has learnt from them, the `held_out_logits` to
+    score. A student's has the `teacher`'s targets. `params.model` is a `ModelSpec`.
     While training, `params.stage` is a `HeadStage` or a `TuneStage`, and
     `params.fresh` says that there is no checkpoint yet. Any `params.layers` are predicted too, as
     `layer/<name>`. A quantisation-aware run's EVAL simulates int8. A user's `plugins.model_fn`
@@ -108,17 +109,20 @@ def model_fn(
         predictions |= novelty.answers(predictions["embedding"]) if novelty else {}
         return EstimatorSpec(mode, predictions)
 
-    def fit(logits: np.ndarray, targets: np.ndarray, *embeddings: np.ndarray) -> None:
+    def fit(
+        logits: np.ndarray, targets: np.ndarray, objects: np.ndarray, *embeddings: np.ndarray
+    ) -> None:
         if isinstance(stage, TuneStage):  # What was fitted on the frozen features is out of date.
-            decisions.keep_training_answers(logits[:0], targets[:0])
+            decisions.keep_training_answers(logits[:0], targets[:0], objects[:0])
             if novelty:
                 novelty.fit(embeddings[0], targets)
-        decisions.fit(logits, targets)
+        decisions.fit(logits, targets, objects)
 
     def tracked(logits: np.ndarray, targets: np.ndarray) -> dict[str, float]:
         return validation_metrics(model, decisions.rule(), logits, targets)  # As just fitted.
 
     pair = [predictions["logits"], labels["targets"]]
+    objects = labels["objects"] if "objects" in labels else tf.fill([count], float(NO_OBJECT))
     embedded = [predictions["embedding"]] if novelty and isinstance(stage, TuneStage) else []
     if own:
         losses, metrics = own.loss, dict(own.eval_metric_ops)
@@ -129,5 +133,5 @@ def model_fn(
         predictions,
         tf.reduce_mean(losses),
         eval_metric_ops={**metrics, "accuracy": GatheredMetric(tracked, pair)},
-        evaluation_fit=GatheredMetric(fit, pair + embedded),
+        evaluation_fit=GatheredMetric(fit, [*pair, objects, *embedded]),
     )

@@ -20,7 +20,7 @@ from estimator_cls.metrics.decision import DecisionRule
 from estimator_cls.metrics.operating_points import choose_point
 from estimator_cls.models import parts
 from estimator_cls.models.classifier import Classifier
-from estimator_cls.models.decisions import DecisionVariables, read_held_out, read_rule
+from estimator_cls.models.decisions import DecisionVariables, HeldOut, read_held_out, read_rule
 from estimator_cls.models.model_fn import model_fn, validation_metrics
 from estimator_cls.models.networks.lookup import network_of
 from estimator_cls.models.novelty_variables import NoveltyVariables
@@ -73,7 +73,8 @@ class SavedRun:
         if novelty:
             novelty.set_threshold()
         store.save(prefix := str(folder / Path(self.checkpoint).name))
-        metrics = validation_metrics(model, decisions.rule(), *decisions.validation_answers())
+        logits, targets, _ = decisions.validation_answers()
+        metrics = validation_metrics(model, decisions.rule(), logits, targets)
         return dataclasses.replace(self, model=model, checkpoint=prefix), metrics
 
     def _loaded(self) -> Store:
@@ -135,23 +136,20 @@ def model_info(model: ModelSpec, checkpoint: str) -> ModelInfo:
         info["positive_ids"] = list(rule.positives)
         info["positive_threshold"] = float(np.ravel(rule.thresholds)[0])
     if model.rate_targets:
-        info["rate_targets"] = _target_infos(model, rule, *read_held_out(checkpoint))
+        info["rate_targets"] = _target_infos(model, rule, read_held_out(checkpoint))
     if model.decision.unknown_rate:
         info["unknown_rate"] = model.decision.unknown_rate
     return info
 
 
-def _target_infos(
-    model: ModelSpec, rule: DecisionRule, logits: np.ndarray, targets: np.ndarray
-) -> list[TargetInfo]:
-    if not len(logits):  # A checkpoint between evaluations may come before the first.
-        return []
+def _target_infos(model: ModelSpec, rule: DecisionRule, held_out: HeldOut) -> list[TargetInfo]:
+    logits, targets, objects = held_out
     probabilities = rule.probabilities(logits)
     return [
         cast(
             TargetInfo,
             target._asdict()
-            | choose_point(probabilities, targets, target)._asdict()
+            | choose_point(probabilities, targets, target, objects)._asdict()
             | {"classes": [model.class_names[at] for at in target.classes]}
             | {"fewest_images": target.fewest_images},
         )

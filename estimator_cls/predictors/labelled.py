@@ -9,6 +9,7 @@ from estimator_cls.data.index import DataIndex, Example, split_named
 from estimator_cls.data.layout import some
 from estimator_cls.data.sources import read_decodable
 from estimator_cls.data.spec import MOST_REQUEST_IMAGES
+from estimator_cls.data.splits import object_numbers
 from estimator_cls.errors import InputError, RunError, did_you_mean
 from estimator_cls.meter import metered
 from estimator_cls.metrics.scores import Scores
@@ -109,4 +110,7 @@ def score_examples(
             "Use an earlier checkpoint, or train with a lower learning rate."
         )
     ap_method = predictor.info.get("ap_method", "exact")
-    return Scores(probabilities, targets, predictor.rule, ap_method, novelty=novelty)
+    objects = object_numbers(examples)
+    return Scores(
+        probabilities, targets, predictor.rule, ap_method, novelty=novelty, objects=objects
+    )

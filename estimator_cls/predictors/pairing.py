@@ -1,4 +1,4 @@
-"""Two models on the same images: those that neither has learnt from, in the classes of both."""
+"""Two models on the same images: those that have shaped neither, in the classes of both."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estimator_cls.data.image_records import content_hash, trained_on
+from estimator_cls.data.image_records import content_hash, seen_by
 from estimator_cls.data.index import Example
 from estimator_cls.data.layout import some
 from estimator_cls.errors import InputError, counted
@@ -19,17 +19,21 @@ __all__ = ["Paired", "Unseen", "paired_with", "unseen_by", "within_classes"]
 
 
 class Unseen(NamedTuple):
-    """The examples that some models have not learnt from."""
+    """The examples that have shaped none of some models."""
 
     examples: list[Example]
-    left_out: int
+    # How many were left out because a model learnt from them.
+    trained: int
+    # The others that were left out: they chose a model's step and thresholds.
+    validated: list[Example]
     # The models that do not say what they learnt from.
     unrecorded: list[StoredModel]
 
     @property
     def note(self) -> str:
         """Say what was left out, and what could not be known. Empty if there is nothing to say."""
-        notes = [f"{counted(self.left_out, 'training image')} left out"] if self.left_out else []
+        counts = {"training image": self.trained, "validation image": len(self.validated)}
+        notes = [f"{counted(count, kind)} left out" for kind, count in counts.items() if count]
         notes += [f"{model.path} has no record of its training images" for model in self.unrecorded]
         return "; ".join(notes)
 
@@ -44,12 +48,17 @@ class Paired(NamedTuple):
 
 
 def unseen_by(models: Sequence[StoredModel], examples: Sequence[Example]) -> Unseen:
-    """Leave out every example whose file one of the models was trained on."""
-    records = [trained_on(model, examples) for model in models]
-    learnt = set[str]().union(*filter(None, records))
-    kept = [example for example in examples if content_hash(example) not in learnt]
-    unrecorded = [model for model, own in zip(models, records, strict=True) if own is None]
-    return Unseen(kept, len(examples) - len(kept), unrecorded)
+    """Leave out every example whose file one of the models was trained or validated on."""
+    records = [seen_by(model, examples) for model in models]
+    trained = set[str]().union(*(seen.trained for seen in records if seen))
+    validated = set[str]().union(*(seen.validated for seen in records if seen))
+    untrained = [example for example in examples if content_hash(example) not in trained]
+    return Unseen(
+        [example for example in untrained if content_hash(example) not in validated],
+        len(examples) - len(untrained),
+        [example for example in untrained if content_hash(example) in validated],
+        [model for model, seen in zip(models, records, strict=True) if seen is None],
+    )
 
 
 def within_classes(

@@ -39,6 +39,7 @@ class Description(Manifest):
     pattern_novelty: float | None = None
     # The content hashes of its training images, with spaces between. None if they are too many.
     trained_on: str | None = None
+    validated_on: str = ""
 
 
 def require_packages(file_format: str, *, writing: bool = False) -> None:
@@ -57,7 +58,7 @@ def format_of(path: Path) -> str:
 
 
 def described(model: bytes, file_format: str, description: Description) -> bytes:
-    """Put a description inside a model's file."""
+    """Put a description inside a model's file, in place of any that it has."""
     texts = {
         _LABELS: labels_text(description.labels),
         _MANIFEST: description.model_dump_json(indent=2) + "\n",
@@ -69,6 +70,9 @@ def described(model: bytes, file_format: str, description: Description) -> bytes
         onnx.helper.set_model_props(proto, texts)
         return bytes(proto.SerializeToString())
     # TFLite's own convention for a model's side files: a zip archive after the flatbuffer.
+    if zipfile.is_zipfile(io.BytesIO(model)):
+        with zipfile.ZipFile(io.BytesIO(model)) as archive:
+            model = model[: archive.infolist()[0].header_offset]
     buffer = io.BytesIO(model)
     with zipfile.ZipFile(buffer, "a") as archive:
         for name, text in texts.items():

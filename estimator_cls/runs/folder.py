@@ -13,12 +13,12 @@ from estimator_cls.errors import InputError, check_format_version
 from estimator_cls.estimator.checkpoints.directory import Checkpoints
 from estimator_cls.estimator.versions import exports_folder, latest_version
 from estimator_cls.outputs import reading
-from estimator_cls.runs.manifest import read_label_file, read_manifest
+from estimator_cls.runs.manifest import Figures, Manifest, Sample, read_label_file, read_manifest
 
 __all__ = ["Calibration", "CrossValidation", "ExportEntry", "HistoryRow", "RunFolder", "Summary"]
 
 _log = logging.getLogger(__name__)
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 _SPLITS = ("train", "val", "test")
 # In an exporter's folder: why its last conversion gave no file.
 _REFUSAL = "refused.txt"
@@ -64,6 +64,8 @@ class Summary(TypedDict, total=False):
     test_ap: dict[str, float]
     # By split, and then by class: `examples`, `precision`, `recall` and `f1`.
     per_class: dict[str, dict[str, dict[str, float | None]]]
+    # The fields of each `Finding` in the best export's manifest, and the same list as sentences.
+    findings: list[dict[str, Any]]
     warnings: list[str]
     cross_validation: CrossValidation
     # What `compare --json` gives for `train.previous_run` and this run.
@@ -96,6 +98,7 @@ class RunFolder:
         self.examples_file = self.model_files / "examples.json"
         self.split_file = self.model_files / "split.json"
         self.trained_on_file = self.model_files / "trained_on.json"
+        self.held_out_file = self.model_files / "held_out.json"
         self.network_file = self.model_files / "network.json"
         self.packages_file = self.model_files / "packages.txt"
         self.teacher_file = self.model_files / "teacher.npz"
@@ -175,6 +178,27 @@ class RunFolder:
             "test": None,
             **results,
         }
+
+    def tested_figures(self, manifest: Manifest) -> Figures | None:
+        """Read an export's test figures from the summary, as a manifest of format 1 has none."""
+        summary = self.read_summary()
+        test, best = summary.get("test"), summary.get("best")
+        if not (
+            test and best and (best["step"], best["metrics"]) == (manifest.step, manifest.metrics)
+        ):
+            return None
+        classes, images = summary.get("per_class", {}).get("test", {}), summary["examples"]["test"]
+        by_class = {
+            f"{kind}:{name}": figures[kind] or 0.0
+            for name, figures in classes.items()
+            for kind in ("precision", "recall", "f1")
+            if figures["examples"]
+        }
+        unscored = [name for name, figures in classes.items() if not figures["examples"]]
+        sample = Sample(
+            split="test", images=images, objects=images, fingerprint=None, unscored_classes=unscored
+        )
+        return Figures(sample=sample, metrics=test | by_class)
 
     def read_history(self) -> list[HistoryRow]:
         """Read the rows of the metrics file, without any that a kill cut short."""

@@ -5,19 +5,24 @@ import json
 from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
-from typing import Any, TypedDict, TypeVar, cast
+from typing import Any, NotRequired, Self, TypedDict, TypeVar, cast
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from estimator_cls import atomic
-from estimator_cls.errors import InputError, check_format_version
+from estimator_cls.errors import InputError, check_format_version, counted
+from estimator_cls.runs.findings import Finding
 
 __all__ = [
+    "FEWEST_OBJECTS",
     "LABELS_FILE",
     "MANIFEST_FILE",
+    "SPLIT_WORDS",
     "TRAINED_ON_FILE",
+    "Figures",
     "Manifest",
     "ModelInfo",
+    "Sample",
     "TargetInfo",
     "installed_versions",
     "labels_text",
@@ -29,11 +34,15 @@ __all__ = [
     "write_manifest",
 ]
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 MANIFEST_FILE = Path("assets.extra/manifest.json")
 LABELS_FILE = Path("assets.extra/labels.txt")
 TRAINED_ON_FILE = Path("assets.extra/trained_on.json")
 _EXPORT_AGAIN = "Export the model again with estimator-cls."
+# A figure from fewer objects is too uncertain to judge a model by.
+FEWEST_OBJECTS = 30
+# What a sentence calls each split's images. `data` stands for those that a gate is given.
+SPLIT_WORDS = {"train": "training", "val": "validation", "test": "test", "data": "given"}
 
 
 def installed_versions(*packages: str) -> dict[str, str]:
@@ -60,6 +69,10 @@ class TargetInfo(TypedDict):
     # Whether those images show that the level holds, and how many that takes at the least.
     promised: bool
     fewest_images: int
+    # How many objects the positives show, and how many independent trials they are worth. A
+    # manifest of format 1 has neither.
+    objects: NotRequired[int]
+    trials: NotRequired[int]
 
 
 class ModelInfo(TypedDict, total=False):
@@ -88,6 +101,31 @@ class ModelInfo(TypedDict, total=False):
     learnt_validation: bool
 
 
+class Sample(BaseModel):
+    """The images on which some figures were measured."""
+
+    split: str
+    images: int
+    # Shots of one object, and members of one group, count once.
+    objects: int
+    # The same for the same images with the same labels. None if they are not known.
+    fingerprint: str | None
+    unscored_classes: list[str]
+
+    def __str__(self) -> str:
+        images = counted(self.images, f"{SPLIT_WORDS[self.split]} image".removeprefix("given "))
+        return images + f" of {counted(self.objects, 'object')}" * (self.objects < self.images)
+
+
+class Figures(BaseModel):
+    """The metrics that a gate judges: the test split's if there is one, else validation's."""
+
+    model_config = ConfigDict(ser_json_inf_nan="constants")
+
+    sample: Sample
+    metrics: dict[str, float]
+
+
 class Manifest(BaseModel):
     """Where an export came from. `model` is free-form: each kind of model fills it as it needs."""
 
@@ -95,7 +133,10 @@ class Manifest(BaseModel):
 
     format_version: int = _FORMAT_VERSION
     step: int = 0
+    # Those of the step's evaluation, by which it was chosen.
     metrics: dict[str, float] = Field(default_factory=dict)
+    figures: Figures | None = None
+    findings: list[Finding] = Field(default_factory=list)
     versions: dict[str, str] = Field(default_factory=installed_versions)
     model: dict[str, Any] = Field(default_factory=dict)
 
@@ -103,6 +144,11 @@ class Manifest(BaseModel):
     def info(self) -> ModelInfo:
         """The `model` notes, typed as a classifier fills them."""
         return cast(ModelInfo, self.model)
+
+    def assessed(self, findings: Sequence[Finding], figures: Figures | None) -> Self:
+        """Copy the manifest with these findings and figures, in the present format."""
+        fields = {"format_version": _FORMAT_VERSION, "findings": list(findings), "figures": figures}
+        return self.model_copy(update=fields)
 
 
 _Kind = TypeVar("_Kind", bound=Manifest)

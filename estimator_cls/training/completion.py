@@ -24,7 +24,7 @@ def _settled_files(run: RunFolder, config: Config) -> Iterator[Path]:
     """The files that nothing changes once the run has ended. Users may edit the others."""
     yield from (run.summary_file, run.labels_file, run.skipped_file, run.answers_file)
     yield from (run.metrics_file, run.examples_file, run.split_file, run.trained_on_file)
-    yield from (run.network_file, run.packages_file)
+    yield from (run.network_file, run.packages_file, run.held_out_file)
     if newest := run.checkpoints.latest():
         yield from Path(newest).parent.glob("model.ckpt.*")
     for version in filter(None, map(run.newest_export, config.export.exporters)):

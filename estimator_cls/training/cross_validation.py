@@ -14,7 +14,7 @@ from estimator_cls.data.index import DataIndex, Example
 from estimator_cls.data.sampling import spread
 from estimator_cls.data.splits import hold_out
 from estimator_cls.metrics.decision import DecisionRule
-from estimator_cls.metrics.intervals import bootstrap_intervals, wilson_interval
+from estimator_cls.metrics.intervals import bootstrap_intervals, share_interval
 from estimator_cls.metrics.neighbours import deal_folds, near_groups
 from estimator_cls.metrics.registry import class_metrics, decision_metrics, measure
 from estimator_cls.metrics.scores import Scores
@@ -51,7 +51,7 @@ def _solved(
     for held in (folds == fold for fold in np.unique(folds)):
         rule = DecisionRule.fitted(logits[~held], targets[~held], labels.multi_label)
         if rate_targets := plan.model.rate_targets:
-            rule = rule.meeting(rate_targets, logits[~held], targets[~held])
+            rule = rule.meeting(rate_targets, logits[~held], targets[~held], labels.groups[~held])
         yield Scores(rule.probabilities(logits[held]), targets[held], rule, plan.model.ap_method)
 
 
@@ -104,7 +104,7 @@ def cross_validate(
     folds = deal_folds(groups, labels.targets, config.train.folds or 2, config.train.seed)
     if solved:
         features = np.concatenate([inputs.features(classifier, *own) for own in positions.items()])
-        parts = list(_solved(plan, features, labels, folds))
+        parts = list(_solved(plan, features, dataclasses.replace(labels, groups=groups), folds))
     else:
         parts = list(_trained(plan, index, pool, groups, folds))
 
@@ -121,7 +121,7 @@ def cross_validate(
     in_fold_order = groups[np.argsort(folds, kind="stable")]
     intervals = bootstrap_intervals(figures, in_fold_order, len(model.class_names))
     # A bootstrap of answers that are nearly all right is too sure of itself.
-    ends = (*intervals["accuracy"], *wilson_interval(int(scores.right.sum()), len(pool)))
+    ends = (*intervals["accuracy"], *share_interval(scores.right, in_fold_order))
     intervals["accuracy"] = min(ends), max(ends)
     metrics = figures(np.arange(len(pool)))
     return CrossValidation(folds=len(parts), images=len(pool), metrics=metrics, intervals=intervals)

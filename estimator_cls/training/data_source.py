@@ -7,7 +7,7 @@ import io
 import json
 import logging
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +21,14 @@ from estimator_cls.data.index import DataIndex
 from estimator_cls.data.loading import load_training_data
 from estimator_cls.data.memo import build_once, seal
 from estimator_cls.data.readers import data_name
-from estimator_cls.errors import InputError
+from estimator_cls.errors import InputError, counted
 from estimator_cls.plugins import call_plugin, load_plugin, plugin_errors, plugin_file
+from estimator_cls.runs.findings import Finding
 from estimator_cls.runs.folder import RunFolder
+from estimator_cls.training.held_out import as_recorded
+from estimator_cls.urls import with_urls
 
-__all__ = ["is_demo", "load_index", "previous_run", "run_name"]
+__all__ = ["is_demo", "load_index", "previous_run", "reading_findings", "run_name", "split_source"]
 
 _log = logging.getLogger(__name__)
 _KEYS = {"path", "image", "label", "labels", "split", "group"}
@@ -57,13 +60,18 @@ def previous_run(config: Config) -> RunFolder | None:
     return run
 
 
+def split_source(config: Config) -> RunFolder | None:
+    """Find the earlier run whose images keep their side of a split that a new run draws."""
+    teacher = config.train.teacher
+    return previous_run(config) or (RunFolder.containing(teacher) if teacher else None)
+
+
 def load_index(config: Config, run: RunFolder | None = None) -> DataIndex:
     """Load a config's examples, split as training splits them, or as a `run` has split them."""
     if run and run.started:
         as_in = run if run.split_file.exists() else None
     else:
-        teacher = config.train.teacher
-        as_in = previous_run(config) or (RunFolder.containing(teacher) if teacher else None)
+        as_in = split_source(config)
     cache_dir = config.project.cache_dir
     if config.plugins.input:
         with plugin_errors(InputError):
@@ -71,7 +79,21 @@ def load_index(config: Config, run: RunFolder | None = None) -> DataIndex:
     else:
         path = config.data.path or write_digits(cache_dir)
     data = config.data.model_copy(update={"path": path})
-    return load_training_data(data, seed=config.train.seed, cache_dir=cache_dir, as_in=as_in)
+    index = load_training_data(data, seed=config.train.seed, cache_dir=cache_dir, as_in=as_in)
+    return as_recorded(index, run) if run and run.started else index
+
+
+def reading_findings(index: DataIndex) -> Iterator[Finding]:
+    """Yield a finding for each doubt about how the data was read, and one for its bad files."""
+    for warning in index.layout.warnings:
+        remedy = "`estimator-cls describe` shows how the data is read."
+        yield Finding.of("data_layout", with_urls(warning), remedy)
+    if bad := sum(item.bad for item in index.skipped):
+        yield Finding.of(
+            "bad_files",
+            f"{counted(bad, 'file or row was', 'files or rows were')} unusable, and skipped.",
+            "Repair or remove them; skipped.csv has the reasons.",
+        )
 
 
 def _plugged_in(reference: str, config: Config) -> Path:

@@ -166,8 +166,10 @@ def run_estimator(
         with plugin_errors(), explaining_failures(train, run), bad_images:
             train_and_evaluate(_estimator(plan, run), train_spec, eval_spec)
         task = current_group().task
-        reports = task.is_chief or task.is_evaluator
-        return collect_results(run, index, verifier, scores_test) if reports else Summary()
+        if not (task.is_chief or task.is_evaluator):
+            return Summary()
+        held_out = inputs.held_out_logits
+        return collect_results(run, plan.model, index, verifier, held_out, scores_test)
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ import numpy as np
 from estimator_cls.config import DataConfig, ModelConfig
 from estimator_cls.data.index import Example
 from estimator_cls.data.sampling import example_weights, spread, targets_of
-from estimator_cls.data.splits import related_groups
+from estimator_cls.data.splits import object_numbers
 from estimator_cls.models.recipe import VECTORS, Readout
 from estimator_cls.models.ridge import Labels, Ridge, RidgeFit, standardisation
 
@@ -67,13 +67,11 @@ def sample_of(examples: Sequence[Example]) -> list[Example]:
 def labels_of(
     examples: Sequence[Example], classes: int, multi_label: bool, data: DataConfig
 ) -> Labels:
-    """Gather the examples' targets, their weights, and the groups that the data declares."""
+    """Gather the examples' targets, their weights, and their related groups."""
     weights = example_weights(examples, classes, data)
     if data.balanced_sampling:  # A closed form draws nothing, so it weighs instead.
         weights = weights * example_weights(examples, classes, DataConfig(class_weights="balanced"))
-    groups = np.empty(len(examples), int)
-    for number, positions in enumerate(related_groups(examples)):
-        groups[positions] = number
+    groups = object_numbers(examples)
     return Labels(targets_of(examples, classes), weights / weights.mean(), groups, multi_label)
 
 
@@ -199,7 +197,7 @@ def weigh(
         )
     fit, judged = fits[chosen], len(fits[chosen].losses)
     why_readout = f"their {_POOLED[chosen.pooling]} get {fit.error:.1%} of {judged:,} images wrong"
-    why_readout += " when each is held out with its near copies"
+    why_readout += " when each is held out"
     if not judged:
         why_readout = "no class has images in two groups, so nothing can be held out"
     elif chosen != plain:

@@ -1,5 +1,6 @@
 """The exporters that a run's settings ask for."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,6 +28,7 @@ from estimator_cls.models.saved_run import SavedRun, model_info, open_run
 from estimator_cls.plugins import build_plugin
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import TRAINED_ON_FILE, ModelInfo
+from estimator_cls.training.assessing import assessed
 from estimator_cls.training.plan import Plan
 
 __all__ = ["answers_graph", "build_exporters", "checkpoint_exporter", "simulated_graph"]
@@ -50,6 +52,7 @@ def _options(model: ModelSpec, export: ExportConfig, run: RunFolder) -> dict[str
         "labels": model.class_names,
         "tolerance": export.tolerance,
         "model_info": lambda checkpoint_path: model_info(model, checkpoint_path) | names,
+        "assess": functools.partial(assessed, run, model),
     }
 
 

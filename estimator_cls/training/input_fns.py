@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias, cast
 
 import keras
@@ -14,10 +14,12 @@ from easydict import EasyDict
 from estimator_cls.data.index import DataIndex
 from estimator_cls.data.inputs import eval_dataset, index_batches, train_dataset, without_autotune
 from estimator_cls.data.sampling import example_weights, spread, targets_of
+from estimator_cls.data.splits import object_numbers
 from estimator_cls.estimator.contract import Nest
 from estimator_cls.estimator.distributed.worker_group import current_group, share_of
 from estimator_cls.metrics.neighbours import near_groups
 from estimator_cls.models.classifier import Classifier
+from estimator_cls.models.decisions import TRAINED_OBJECT
 from estimator_cls.models.features.extractor import Extractor, Pass
 from estimator_cls.models.features.shards import Rows
 from estimator_cls.models.heads import ReadoutHead
@@ -65,7 +67,10 @@ class InputFns:
         self._train, self._val = index.splits["train"], index.splits["val"]
         self._classes = len(index.class_names)
         self._extractor: Extractor | None = None
-        self._held_out_logits: np.ndarray | None = None
+        numbers, count = object_numbers([*self._train, *self._val]), len(self._train)
+        self._objects = {"train": numbers[:count], "val": numbers[count:]}
+        # Once the head is solved on the validation images too, each one's answer without it.
+        self.held_out_logits: np.ndarray | None = None
         # An earlier run may have been tuned on them, and then they look better than new ones will.
         start = plan.model.warm_start.path
         self._blocks_know_training_images = bool(start and RunFolder.containing(start))
@@ -160,13 +165,14 @@ class InputFns:
         labels = dataclasses.replace(labels, groups=groups)
         held_out, count = head.solve(features, labels, stage.penalties[0]), len(self._train)
         kept = slice(0 if self._blocks_know_training_images else count)
-        get_decisions(self._model).keep_training_answers(held_out[kept], labels.targets[kept])
+        answers = held_out[kept], labels.targets[kept], self._objects["train"][kept]
+        get_decisions(self._model).keep_training_answers(*answers)
         if (group := current_group()).size > 1:  # Unlike CPUs would round differently.
             own = [variable.numpy() for variable in head.weights]
             for variable, value in zip(head.weights, group.gather_arrays(own)[0], strict=True):
                 variable.assign(value)
         if self._model.learns_validation:
-            self._held_out_logits = held_out[count:]
+            self.held_out_logits = held_out[count:]
 
     def val(self, params: EasyDict, input_context: _Context) -> tf.data.Dataset:
         """Every validation image once."""
@@ -183,6 +189,10 @@ class InputFns:
         classifier, stage = self._classifier(params), params.stage
         examples = self._val if split == "val" else self._train
         chosen, batch = spread(len(examples), count), stage.batch_size // stage.accumulation_steps
+        solved = split == "val" and isinstance(stage, RidgeStage)
+        held_out, objects = self.held_out_logits if solved else None, self._objects[split]
+        if held_out is None:
+            objects = np.where(np.isin(objects, self._objects["train"]), TRAINED_OBJECT, objects)
         if not (classifier and (depth := self._cached_depth(classifier, stage))):
             return eval_dataset(
                 [examples[at] for at in chosen],
@@ -191,19 +201,21 @@ class InputFns:
                 config=self._data,
                 batch_size=batch,
                 share=share,
+                objects=objects[chosen],
             )
         rows = self._rows(classifier, split, depth)
-        solved = split == "val" and isinstance(stage, RidgeStage)
-        held_out = self._held_out_logits if solved else None
+        extras = {"objects": objects.astype(np.float32)}
+        if held_out is not None:
+            extras["held_out_logits"] = held_out
 
         def gather(positions: np.ndarray) -> list[np.ndarray]:
             positions = positions[share(len(positions))]
             targets = targets_of([examples[at] for at in positions], self._classes)
             arrays = [rows[positions], targets, np.ones(len(positions), np.float32)]
-            return arrays if held_out is None else [*arrays, held_out[positions]]
+            return [*arrays, *(values[positions] for values in extras.values())]
 
         batches = tf.data.Dataset.from_tensor_slices(chosen).batch(batch)
-        return self._as_batches(batches, gather, rows, None, held_out is not None)
+        return self._as_batches(batches, gather, rows, None, extras)
 
     def _cached_depth(self, classifier: Classifier, stage: StageSchedule) -> int:
         """The depth that is cached. It is 0 if nothing is frozen, or if that would not fit."""
@@ -245,10 +257,10 @@ class InputFns:
         gather: Callable[..., object],
         rows: Rows,
         size: int | None,
-        held_out: bool = False,
+        extras: Mapping[str, np.ndarray] | None = None,
     ) -> tf.data.Dataset:
         shapes = {"targets": (size, self._classes), "weights": (size,)}
-        shapes |= {"held_out_logits": shapes["targets"]} if held_out else {}
+        shapes |= {name: (size, *values.shape[1:]) for name, values in (extras or {}).items()}
 
         @tf.autograph.experimental.do_not_convert
         def load(*arguments: tf.Tensor) -> Nest:

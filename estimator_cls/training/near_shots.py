@@ -1,104 +1,186 @@
-"""Keeps several shots of one object on one side of the split, or warns that they are on both."""
+"""Looks for copies and near shots before a run trains, so that its figures count objects."""
 
+import contextlib
 import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+import keras
 import numpy as np
 
-from estimator_cls.data.image_records import read_sides
+from estimator_cls.data.image_records import content_hash, read_sides
 from estimator_cls.data.index import DataIndex, Example
-from estimator_cls.data.layout import some
 from estimator_cls.data.sampling import spread
-from estimator_cls.data.splits import hold_out
+from estimator_cls.data.splits import firm_links, hold_out, related_groups, with_near_groups
 from estimator_cls.errors import InputError, counted
 from estimator_cls.estimator.distributed.worker_group import current_group
 from estimator_cls.metrics.neighbours import MOST_IMAGES, label_kinds, near_pairs
 from estimator_cls.models.classifier import Classifier
+from estimator_cls.models.features.copies import Fingerprints
 from estimator_cls.models.features.extractor import Pass
-from estimator_cls.training.data_source import previous_run
+from estimator_cls.models.features.shots import copy_pairs, shot_pairs
+from estimator_cls.runs.findings import Finding
+from estimator_cls.runs.folder import RunFolder
+from estimator_cls.runs.manifest import SPLIT_WORDS
+from estimator_cls.terminal import quietly
+from estimator_cls.training import held_out
+from estimator_cls.training.data_source import reading_findings, split_source
 from estimator_cls.training.input_fns import InputFns
-from estimator_cls.training.measuring import Measured
+from estimator_cls.training.measuring import Measured, load_classifier
 from estimator_cls.training.plan import Plan
 
-__all__ = ["with_shots_together"]
+__all__ = ["with_fair_splits"]
 
 _log = logging.getLogger(__name__)
 # Each test image costs a pass that training does not need, so a sample stands for them.
 _TEST_IMAGES = 48
 # For more images, the widest features cost more than tracing a graph for the chosen ones.
 _WIDE_ROWS = 1000
+# A few look-alikes pass for shots in most data, and fewer than this share move no figure far.
+_NOTABLE_SHARE = 0.1
+_NAME_THE_OBJECT = "If several images show one object, name it in a group column."
+
+
+def with_fair_splits(
+    plan: Plan, index: DataIndex, run: RunFolder, measured: Measured | None
+) -> tuple[DataIndex, Sequence[keras.Layer]]:
+    """Group shots of one object, keep them out of a split that we draw, and leave copies out.
+
+    Pixels are compared under every recipe, and embeddings too if the network is pretrained. A run
+    that has started keeps its training and validation images, and the groups that it found.
+
+    Returns:
+        The index with its findings, and the network's blocks if training can go on with them.
+    """
+    given, blocks = index.as_given(), measured.blocks if measured else ()
+    examples = given.select("all")
+    copies: list[list[int]] = []
+    shots: list[list[int]] = []
+    test_start = len(examples) - len(given.splits.get("test", ()))
+    tested = list(range(test_start, len(examples)))
+    if len(examples) > MOST_IMAGES:
+        _log.info("So many images are not searched for resized copies or near shots.")
+    else:
+        if current_group().is_chief:
+            fingerprints = Fingerprints(plan.config)
+            copies, shots = copy_pairs(examples, fingerprints), shot_pairs(examples, fingerprints)
+        embeds = plan.config.model.pretrained and not plan.model.plugins.model_fn
+        if embeds:
+            tested = [tested[at] for at in spread(len(tested), _TEST_IMAGES)]
+        if embeds and not run.started:
+            embeddings, blocks = _embeddings(plan, given, [examples[at] for at in tested], measured)
+            positions = np.array([*range(test_start), *tested])
+            kinds = label_kinds(examples[at].labels for at in positions)
+            shots += positions[near_pairs(embeddings, kinds)].tolist()
+        # Unlike CPUs may round their way to different pairs.
+        copies, shots = current_group().from_chief((copies, firm_links(examples, shots)))
+
+    # The pairs are positions, which drawing the split again would move.
+    copy_images = [[examples[at].digest for at in pair] for pair in copies]
+    grouped = iter(with_near_groups(examples, copies + shots))
+    splits = {name: [next(grouped) for _ in members] for name, members in given.splits.items()}
+    fair = dataclasses.replace(given, splits=splits)
+    if fair.val_drawn and not run.started:
+        fair = _drawn_again(plan, fair)
+    position = {example.digest: at for at, example in enumerate(fair.select("all"))}
+    copies = [[position[digest] for digest in pair] for pair in copy_images]
+    keeps_validation = run.started and "val" not in index.left_out
+    fair, findings = held_out.without_copies(fair, copies, keeps_validation)
+    if not any(finding.blocks for finding in findings):
+        findings += _parted_shots(fair, {content_hash(examples[at]) for at in tested})
+    findings += [*_unfound_shots(plan, fair), *held_out.unscored_classes(fair)]
+    findings += reading_findings(fair)
+    return dataclasses.replace(fair, findings=findings), blocks
 
 
 def _embeddings(
-    plan: Plan, index: DataIndex, tested: Sequence[Example], measured: Measured
-) -> np.ndarray:
-    classifier, inputs = Classifier(plan.model, blocks=measured.blocks), InputFns(plan, index)
-    precision, val = plan.stages[-1].precision, index.splits["val"]
-    if inputs.validation_precision == precision and len(val) <= _WIDE_ROWS:
-        measured.extract(val, "Validation features")
-    if tested:
-        measured.extract(tested, "Test sample")
+    plan: Plan, index: DataIndex, tested: Sequence[Example], measured: Measured | None
+) -> tuple[np.ndarray, Sequence[keras.Layer]]:
+    """Embed the training images, the validation images and `tested`, and give reusable blocks."""
+    inputs, precision, val = InputFns(plan, index), plan.stages[-1].precision, index.splits["val"]
+    if measured:
+        classifier, blocks = Classifier(plan.model, blocks=measured.blocks), measured.blocks
+        if inputs.validation_precision == precision and len(val) <= _WIDE_ROWS:
+            measured.extract(val, "Validation features")
+        if tested:
+            measured.extract(tested, "Test sample")
+    else:
+        is_warm = bool(plan.model.warm_start.path)
+        # Training makes its own warm start, and reports that one.
+        with quietly(logging.INFO) if is_warm else contextlib.nullcontext():
+            classifier = load_classifier(plan, plan.model)
+        blocks = () if is_warm else classifier.blocks
     counts = {split: len(index.splits[split]) for split in ("train", "val")}
     parts = [inputs.embeddings(classifier, split, np.arange(n)) for split, n in counts.items()]
     if tested:
         wanted = Pass(classifier.full_depth, 0, precision)
         rows = inputs.extractor(classifier).rows(tested, wanted, "Test sample")
         parts.append(classifier.head.embedding(rows[np.arange(len(tested))]))
-    return np.concatenate(parts)
+    return np.concatenate(parts), blocks
 
 
-def _regrouped(plan: Plan, index: DataIndex, links: np.ndarray) -> DataIndex:
+def _drawn_again(plan: Plan, index: DataIndex) -> DataIndex:
+    """Draw the validation split again, now that shots of one object are in one group."""
     config, pool = plan.config, [*index.splits["train"], *index.splits["val"]]
-    sides = read_sides(previous, pool) if (previous := previous_run(config)) else None
+    sides = read_sides(source, pool) if (source := split_source(config)) else None
     try:
-        train, val = hold_out(pool, config.data.val_fraction, config.train.seed, sides, links)
+        train, val = hold_out(pool, config.data.val_fraction, config.train.seed, sides)
     except InputError:  # Each class is one object.
         return index
-    if not (moved := len({e.id for e in index.splits["val"]} - {e.id for e in val})):
+    if not (moved := len({*index.splits["val"]} - {*val})):
         return index
     _log.info(
-        "Keeping shots of one object together moves %s to training. The validation split now "
-        "has %d.",
+        "Some images look like shots of one object. Keeping those together moves %s to training, "
+        "and the validation split now has %d.",
         counted(moved, "validation image"),
         len(val),
     )
     return dataclasses.replace(index, splits={**index.splits, "train": train, "val": val})
 
 
-def with_shots_together(plan: Plan, index: DataIndex, measured: Measured) -> DataIndex:
-    """Draw our validation split again if it parts near shots, and warn of any that stay apart.
+def _parted_shots(index: DataIndex, tested: set[str]) -> Iterator[Finding]:
+    """Yield a finding for each held-out split that has many shots of trained objects.
 
-    It returns `index` itself if nothing changes.
+    Of the test images, just those with a hash in `tested` were searched in every way.
     """
-    pool, test = [*index.splits["train"], *index.splits["val"]], index.splits.get("test", ())
-    if len(pool) > MOST_IMAGES:
-        return index
-    tested = [test[at] for at in spread(len(test), _TEST_IMAGES)]
-    examples = [*pool, *tested]
-    kinds = label_kinds(example.labels for example in examples)
-    found = near_pairs(_embeddings(plan, index, tested, measured), kinds).tolist()
-    # Unlike CPUs may round their way to different pairs.
-    pairs = np.array(current_group().from_chief(found), int).reshape(-1, 2)
-    if index.val_drawn:
-        index = _regrouped(plan, index, pairs[pairs[:, 1] < len(pool)])
+    examples = index.select("all")
+    splits = [name for name, members in index.splits.items() for _ in members]
+    trained = held_out.seen_in("train", examples, splits, related_groups(examples))
+    for split in ("val", "test"):
+        whole = index.splits.get(split, ())
+        searched = [e for e in whole if split == "val" or content_hash(e) in tested]
+        count = sum(content_hash(example) in trained for example in searched)
+        if not count or count < _NOTABLE_SHARE * len(searched):
+            continue
+        objects = len(related_groups(whole))
+        rests_on_them = held_out.too_little_left(objects * (1 - count / len(searched)), objects)
+        kind = f"{'sampled ' * (len(searched) < len(whole))}{SPLIT_WORDS[split]} image"
+        yield Finding.of(
+            "score_rests_on_copies" if rests_on_them else "near_shots_in_training",
+            f"{count:,} of {counted(len(searched), kind)} are unusually like a training image. If "
+            "they show the same object or batch, the figures are flattered.",
+            "Keep each object in one split; `estimator-cls audit` shows them.",
+        )
 
-    trained = {example.digest for example in index.splits["train"]}
-    # Identical files were warned of when the data was loaded.
-    leaked = {
-        examples[other].digest
-        for one, other in (*pairs, *pairs[:, ::-1])
-        if examples[one].digest in trained and examples[other].digest not in trained
-    }
-    sample = "sampled test" if len(tested) < len(test) else "test"
-    for word, own in (("validation", index.splits["val"]), (sample, tested)):
-        if ids := [example.id for example in own if example.digest in leaked]:
-            _log.warning(
-                "%d of %d %s images are unusually like a training image: %s. If they show the same "
-                "object or batch, the score is flattered. `estimator-cls audit` shows them.",
-                len(ids),
-                len(own),
-                word,
-                some(ids, 3),
-            )
-    return index
+
+def _unfound_shots(plan: Plan, index: DataIndex) -> Iterator[Finding]:
+    """Say that shots which differ more are not found, if no test split would show the harm.
+
+    It is a finding where the data has many shots, or a promise depends on it.
+    """
+    pool = [*index.splits["train"], *index.splits["val"]]
+    if "test" in index.splits or any(example.group for example in pool):
+        return
+    shots = sum(example.near_group is not None for example in pool)
+    limit = (
+        "Shots that differ by more than a small shift may not be found, and then flatter the "
+        "validation figures. There is no test split to show that."
+    )
+    if shots >= _NOTABLE_SHARE * len(pool):
+        fact = f"{shots:,} of {len(pool):,} images look like repeated shots of an object."
+    elif plan.model.rate_targets:
+        fact = "The target's promise takes images that look different for different objects."
+    else:
+        _log.info("%s %s", limit, _NAME_THE_OBJECT)
+        return
+    yield Finding.of("objects_not_named", f"{fact} {limit}", _NAME_THE_OBJECT)

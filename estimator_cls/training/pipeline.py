@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -27,10 +28,12 @@ from estimator_cls.estimator.interrupts import terminating_as_interrupt
 from estimator_cls.models.recipe import RidgeStage
 from estimator_cls.outputs import reading, writing
 from estimator_cls.plugins import load_plugin, plugin_errors
+from estimator_cls.runs.findings import blocking
 from estimator_cls.runs.folder import RunFolder, Summary
 from estimator_cls.runs.remote import fetch_model
 from estimator_cls.storage.staging import fetch
 from estimator_cls.training import cluster_checks, completion, resume, students
+from estimator_cls.training.data_record import data_fingerprint
 from estimator_cls.training.data_source import is_demo, load_index, run_name
 from estimator_cls.training.plan import Plan, total_steps
 from estimator_cls.training.plan_builder import PlanBuilder, needs_convolutions
@@ -113,19 +116,26 @@ def train_run(
                 _check_folds(index, config.train.folds)
 
             def decided() -> tuple[Plan, DataIndex, _Blocks]:
-                if not plan.trial_sizes:
-                    return plan, index, ()
                 from estimator_cls.training.measuring import measure
-                from estimator_cls.training.near_shots import with_shots_together
+                from estimator_cls.training.near_shots import with_fair_splits
 
+                if task.is_evaluator:  # It follows what the chief has recorded.
+                    return plan, index, ()
                 with _before_first_checkpoint(plan, run):
-                    evidence = (found := measure(plan, index)).evidence
-                    measured = PlanBuilder(config, stats, devices, run, evidence).build()
-                    regrouped = index if trial_data else with_shots_together(measured, index, found)
-                if regrouped is not index:
-                    counts = dataset_stats(regrouped)
-                    measured = PlanBuilder(config, counts, devices, run, evidence).build()
-                return measured, regrouped, found.blocks
+                    measured = measure(plan, index) if plan.trial_sizes else None
+                    evidence = measured.evidence if measured else None
+                    builder = functools.partial(
+                        PlanBuilder, config, device=devices, run=run, evidence=evidence
+                    )
+                    chosen = builder(stats).build() if measured else plan
+                    if trial_data:
+                        return chosen, index, measured.blocks if measured else ()
+                    fair, blocks = with_fair_splits(chosen, index, run, measured)
+                if data_fingerprint(fair) != data_fingerprint(index) or fair.left_out:
+                    counts = dataset_stats(fair)
+                    counts = dataclasses.replace(counts, unlabelled_count=len(unlabelled))
+                    chosen = builder(counts).build()
+                return chosen, fair, blocks
 
             if not task.is_chief:
                 _log.info("This is %s %d; the chief reports the progress.", task.kind, task.index)
@@ -145,6 +155,8 @@ def train_run(
                 plan, index, blocks = decided()
                 if changes or not lacks:
                     _announce(plan, run, changes)
+                for finding in blocking(index.findings):
+                    _log.warning("The gate will refuse this run's model. %s", finding)
                 resume.begin_run(run, plan, index)
                 results = run_estimator(
                     plan, index, run, hooks, started_at, blocks, unlabelled, not trial_data
@@ -231,6 +243,8 @@ def _finished_before(run: RunFolder, changes: Mapping[str, str]) -> Summary:
     )
     if changes:
         _log.warning("These were not applied: %s.", "; ".join(changes.values()))
+    for warning in summary.get("warnings", ()):
+        _log.warning("%s", warning)
     return summary
 
 

@@ -1,32 +1,35 @@
 """What a finished run achieved, read from its exports."""
 
 import contextlib
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import cast
 
+import numpy as np
+
 from estimator_cls.data.index import DataIndex, Example
-from estimator_cls.data.sampling import spread
 from estimator_cls.estimator.distributed.worker_group import current_group
 from estimator_cls.exporters.verification import Verifier
 from estimator_cls.metrics.decision import DecisionRule
 from estimator_cls.metrics.registry import score
 from estimator_cls.metrics.scores import Scores
 from estimator_cls.models.decisions import read_validation_logits
+from estimator_cls.models.recipe import ModelSpec
 from estimator_cls.predictors.exported import SavedModelPredictor
 from estimator_cls.predictors.labelled import score_examples
 from estimator_cls.runs.folder import Calibration, ExportEntry, RunFolder, Summary
 from estimator_cls.runs.manifest import Manifest, read_manifest
 from estimator_cls.runs.model_paths import find_export
-from estimator_cls.training.cautions import cautions
+from estimator_cls.training.assessing import assess_exports
 from estimator_cls.training.stored_answers import SplitAnswers, write_split_answers
+from estimator_cls.urls import public_path
 
 __all__ = ["collect_results", "score_splits"]
 
 _PIXELS_PER_BATCH = 8 * 224 * 224
-# The most validation images that a run's end scores again, as it must on a cluster.
-_RESCORED = 1000
+_SOLVED_STEP = 1
 
 
 def score_splits(
@@ -54,7 +57,8 @@ def score_splits(
 
 def _entry(export: Path) -> ExportEntry:
     manifest = read_manifest(export)
-    return {"step": manifest.step, "metrics": manifest.metrics, "export": str(export.absolute())}
+    place = public_path(export.absolute())
+    return {"step": manifest.step, "metrics": manifest.metrics, "export": str(place)}
 
 
 def _per_class(scores: Scores, names: Sequence[str]) -> dict[str, dict[str, float | None]]:
@@ -67,31 +71,54 @@ def _per_class(scores: Scores, names: Sequence[str]) -> dict[str, dict[str, floa
 
 
 def _kept_answers(
-    run: RunFolder, manifest: Manifest, val: Sequence[Example]
+    run: RunFolder, manifest: Manifest, val: Sequence[Example], held_out: np.ndarray | None
 ) -> SplitAnswers | None:
-    """Read the validation answers from the export's checkpoint, if it has kept them."""
-    if manifest.step not in run.checkpoints.steps():
+    """Give the validation answers of the export's step, unless the export must score them again.
+
+    A checkpoint keeps only a sample of very many. That has to do for a model that has learnt from
+    the images, if their `held_out` logits are not at hand either.
+    """
+    learnt, positions = manifest.info.get("learnt_validation"), np.arange(len(val))
+    if held_out is not None and manifest.step == _SOLVED_STEP:
+        logits = held_out
+    elif manifest.step in run.checkpoints.steps():
+        positions, logits = read_validation_logits(run.checkpoints.prefix(manifest.step))
+    else:
         return None
-    positions, logits = read_validation_logits(run.checkpoints.prefix(manifest.step))
-    if not len(positions) or positions[-1] >= len(val):
+    if (
+        not len(positions)
+        or positions[-1] >= len(val)
+        or (len(positions) < len(val) and not learnt)
+    ):
         return None
     probabilities = DecisionRule.stored_in(manifest.info).probabilities(logits)
-    return SplitAnswers.of([val[at] for at in positions], probabilities, manifest.info)
+    return SplitAnswers.of([val[at] for at in positions.tolist()], probabilities, manifest.info)
 
 
 def collect_results(
-    run: RunFolder, index: DataIndex, verifier: Verifier, scores_test: bool = True
+    run: RunFolder,
+    model: ModelSpec,
+    index: DataIndex,
+    verifier: Verifier,
+    held_out: np.ndarray | None,
+    scores_test: bool = True,
 ) -> Summary:
-    """Gather the best and final exports' figures. The chief stores the answers for the report."""
+    """Gather the exports' figures. The chief stores the answers, and completes the manifests.
+
+    `held_out` has the validation images' logits, if the head was solved on those too.
+    """
     best, final, val = find_export(run.path), run.newest_export("final"), index.splits["val"]
     manifest, is_chief = read_manifest(best), current_group().is_chief
-    kept = _kept_answers(run, manifest, val)
+    kept = _kept_answers(run, manifest, val, held_out)
     unscored = {
-        "val": [] if kept else [val[at] for at in spread(len(val), _RESCORED)],
+        "val": [] if kept else val,
         "test": index.splits.get("test", ()) if is_chief and scores_test else (),
     }
     answers = {"val": kept} if kept else {}
     answers |= score_splits(best, {name: own for name, own in unscored.items() if own}, verifier)
+    if is_chief:
+        write_split_answers(run, manifest, answers)
+        manifest = assess_exports(run, model)
     errors = {split: own.scores.calibration_errors() for split, own in answers.items()}
     results = Summary(
         status="finished",
@@ -101,13 +128,12 @@ def collect_results(
         per_class={
             split: _per_class(own.scores, index.class_names) for split, own in answers.items()
         },
-        warnings=list(cautions(index, answers, manifest.info)),
+        findings=[dataclasses.asdict(finding) for finding in manifest.findings],
+        warnings=[str(finding) for finding in manifest.findings],
         calibration=cast(Calibration, {"temperature": manifest.info["temperature"], **errors}),
     )
     if "test" in answers and index.multi_label:
         precisions = answers["test"].scores.average_precisions.tolist()
         by_class = zip(index.class_names, precisions, strict=True)
         results["test_ap"] = {name: ap for name, ap in by_class if not math.isnan(ap)}
-    if is_chief:
-        write_split_answers(run, manifest.step, answers)
     return results

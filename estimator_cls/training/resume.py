@@ -8,7 +8,7 @@ from pathlib import Path
 from estimator_cls import atomic
 from estimator_cls.config import Config, load_config, save_config
 from estimator_cls.config.loading import Settings, flatten, shown_setting
-from estimator_cls.data.image_records import content_hash, has_records, trained_on, write_hashes
+from estimator_cls.data.image_records import content_hash, has_records, seen_by, write_hashes
 from estimator_cls.data.index import DataIndex
 from estimator_cls.data.layout import some
 from estimator_cls.errors import InputError
@@ -17,6 +17,7 @@ from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import installed_versions, labels_text, read_labels
 from estimator_cls.runs.model_paths import StoredModel
 from estimator_cls.training.data_record import data_changes, in_recorded_order, write_data_record
+from estimator_cls.training.held_out import write_record
 from estimator_cls.training.model_files import with_copies, without_originals
 from estimator_cls.training.plan import Plan, plan_stages, total_steps
 
@@ -174,11 +175,16 @@ def is_finished(run: RunFolder, config: Config, count: int, changes: Collection[
 
 def _record_images(run: RunFolder, plan: Plan, index: DataIndex) -> None:
     sides = {split: set(map(content_hash, index.splits[split])) for split in ("train", "val")}
-    learnt = sides["train"] | (sides["val"] if plan.model.learns_validation else set())
+    validated = set(sides["val"])
+    learnt = sides["train"] | (validated if plan.model.learns_validation else set())
+    # What was left out is as good as seen, and a gate could not tell that from its bytes.
+    learnt |= {content_hash(e) for out in index.left_out.values() for e in out} - validated
     for source in filter(None, (plan.config.train.warm_start.path, plan.config.train.teacher)):
         earlier = StoredModel("checkpoint", source, RunFolder.containing(source))
-        learnt |= trained_on(earlier, index.select("all")) or set()
-    write_hashes(run.trained_on_file, {"images": learnt})
+        if seen := seen_by(earlier, index.select("all")):
+            learnt |= seen.trained
+            validated |= seen.validated
+    write_hashes(run.trained_on_file, {"images": learnt, "validated": validated})
     write_hashes(run.split_file, sides)
 
 
@@ -190,6 +196,7 @@ def begin_run(run: RunFolder, plan: Plan, index: DataIndex) -> None:
     atomic.write_text(run.labels_file, labels_text(index.class_names))
     index.write_skipped(run.skipped_file)
     write_data_record(run.examples_file, index)
+    write_record(run, index, validates_all=not plan.config.train.eval_max_batches)
     if not (run.started and has_records(run)):
         _record_images(run, plan, index)
     save_network(plan.model.network, run)

@@ -9,14 +9,21 @@ import numpy as np
 from estimator_cls import atomic
 from estimator_cls.data.index import DataIndex, Example
 from estimator_cls.data.sampling import targets_of
+from estimator_cls.data.splits import object_numbers
 from estimator_cls.metrics.decision import DecisionRule
 from estimator_cls.metrics.scores import Scores
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import Manifest, ModelInfo
 
-__all__ = ["SplitAnswers", "known_probabilities", "read_split_answers", "write_split_answers"]
+__all__ = [
+    "SplitAnswers",
+    "known_probabilities",
+    "read_scores",
+    "read_split_answers",
+    "write_split_answers",
+]
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 
 
 class SplitAnswers(NamedTuple):
@@ -34,17 +41,31 @@ class SplitAnswers(NamedTuple):
         novelty: np.ndarray | None = None,
     ) -> Self:
         """Score the probabilities of the model that `info` describes against the labels."""
-        targets, rule = targets_of(examples, probabilities.shape[1]), DecisionRule.stored_in(info)
-        ap_method = info.get("ap_method", "exact")
-        return cls(examples, Scores(probabilities, targets, rule, ap_method, novelty=novelty))
+        targets, objects = targets_of(examples, probabilities.shape[1]), object_numbers(examples)
+        return cls(examples, _scores(info, probabilities, targets, objects, novelty))
 
 
-def write_split_answers(run: RunFolder, step: int, splits: Mapping[str, SplitAnswers]) -> None:
-    """Store the answers of the export of `step`."""
-    arrays: dict[str, Any] = {"format_version": _FORMAT_VERSION, "step": step}
+def _scores(
+    info: ModelInfo,
+    probabilities: np.ndarray,
+    targets: np.ndarray,
+    objects: np.ndarray,
+    novelty: np.ndarray | None,
+) -> Scores:
+    rule, ap_method = DecisionRule.stored_in(info), info.get("ap_method", "exact")
+    return Scores(probabilities, targets, rule, ap_method, novelty=novelty, objects=objects)
+
+
+def write_split_answers(
+    run: RunFolder, manifest: Manifest, splits: Mapping[str, SplitAnswers]
+) -> None:
+    """Store the answers of the export that has this manifest."""
+    arrays: dict[str, Any] = {"format_version": _FORMAT_VERSION, "step": manifest.step}
+    arrays["unknown_rate"] = manifest.info.get("unknown_rate", 0)
     for split, (examples, scores) in splits.items():
         arrays[f"{split}_digests"] = np.array([example.digest for example in examples], "S")
         arrays[f"{split}_probabilities"] = scores.probabilities.astype(np.float32)
+        arrays[f"{split}_targets"], arrays[f"{split}_objects"] = scores.targets, scores.objects
         if scores.novelty is not None:
             arrays[f"{split}_novelty"] = scores.novelty
     with atomic.replacing(run.answers_file, durable=False) as temporary:
@@ -58,15 +79,34 @@ def _arrays(run: RunFolder, step: int) -> dict[str, np.ndarray]:
             arrays = dict(file)
     except (OSError, ValueError, EOFError, zipfile.BadZipFile):
         return {}
-    is_ours = arrays.get("format_version") == _FORMAT_VERSION and arrays.get("step") == step
-    return arrays if is_ours else {}
+    is_known = arrays.get("format_version") in (1, _FORMAT_VERSION)
+    return arrays if is_known and arrays.get("step") == step else {}
+
+
+def read_scores(run: RunFolder, manifest: Manifest) -> dict[str, tuple[list[str], Scores]]:
+    """Read each split's digests and scores, under the thresholds of an export of the same step.
+
+    This needs no data. A file of format 1 has no labels, and so gives nothing.
+    """
+    arrays, info, found = _arrays(run, manifest.step), manifest.info, {}
+    same_novelty = arrays.get("unknown_rate") == info.get("unknown_rate")
+    for split in ("val", "test"):
+        if f"{split}_targets" in arrays:
+            columns = (
+                arrays[f"{split}_{name}"] for name in ("probabilities", "targets", "objects")
+            )
+            probabilities, targets, objects = columns
+            novelty = arrays.get(f"{split}_novelty") if same_novelty else None
+            digests = [digest.decode() for digest in arrays[f"{split}_digests"]]
+            found[split] = digests, _scores(info, probabilities, targets, objects, novelty)
+    return found
 
 
 def known_probabilities(run: RunFolder, step: int) -> dict[str, np.ndarray]:
     """Read what the export of `step` gave the test images, by their digests."""
     arrays = _arrays(run, step)
-    pairs = zip(arrays.get("test_digests", ()), arrays.get("test_probabilities", ()), strict=True)
-    return {digest.decode(): row for digest, row in pairs}
+    digests, rows = (arrays.get(f"test_{name}", ()) for name in ("digests", "probabilities"))
+    return {digest.decode(): row for digest, row in zip(digests, rows, strict=True)}
 
 
 def read_split_answers(

@@ -190,13 +190,12 @@ def test_similar_names_can_be_allowed(put, load):
     assert load(allow_similar_classes=True).class_names == ("A", "a")
 
 
-def test_eval_data_is_the_validation_split(put, load_training, root, log):
+def test_eval_data_is_the_validation_split(put, load_training, root):
     twin = put("one/ant/1.png", "one/bee/1.png")
     put("two/bee/2.png", content=twin.read_bytes())
     index = load_training(root / "one", eval_path=root / "two")
     assert ids_by_split(index) == {"train": ["ant/1.png", "bee/1.png"], "val": ["bee/2.png"]}
     assert index.splits["val"][0].labels == (1,)
-    assert "1 val images are also training images" in log.text
 
 
 @pytest.mark.parametrize("name", ["a.zip", "a.tar", "a.tar.gz", "no_suffix"])

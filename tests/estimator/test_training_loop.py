@@ -157,7 +157,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(toy, damaged, caplog):
 def test_a_checkpoint_from_a_later_release_is_left_alone(toy):
     toy.run(toy.estimator(), 1)
     state = toy.folder / "run/checkpoints/1/state.json"
-    state.write_text(json.dumps({"format_version": 2}))
+    state.write_text(json.dumps({"format_version": 3}))
     with pytest.raises(ec.InputError, match="Upgrade"):
         toy.run(toy.estimator(), 2)
     assert state.exists()

@@ -107,10 +107,19 @@ def test_a_lower_loss_breaks_a_tie(toy):
 
 def test_within_the_margin_the_loss_decides(toy):
     exporter, steps = BestExporter("best", toy.receiver, metric="accuracy", margin=0.01), []
-    for step, (accuracy, loss) in enumerate([(0.9, 0.3), (0.907, 0.4), (0.893, 0.2), (0.92, 0.5)]):
+    for step, (accuracy, loss) in enumerate([(0.9, 0.3), (0.907, 0.4), (0.899, 0.2), (0.92, 0.5)]):
         exporter.after_evaluation({"accuracy": accuracy, "loss": loss, "global_step": step})
         steps.append(exporter.best_step)
     assert steps == [0, 0, 2, 3]
+
+
+def test_ties_do_not_drift_down_and_a_resumed_run_knows_the_top(toy):
+    exporter = BestExporter("best", toy.receiver, metric="accuracy", margin=0.015)
+    for step in range(10):  # Each evaluation loses one image in a hundred, and has a lower loss.
+        metrics = {"accuracy": 0.9 - 0.01 * step, "loss": 1 - 0.01 * step, "global_step": step}
+        exporter.after_evaluation(metrics)
+        exporter.set_state(exporter.get_state())
+    assert exporter.best_step == 1
 
 
 def test_latest_keeps_the_newest_and_stores_no_real_inputs(toy):

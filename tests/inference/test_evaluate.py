@@ -35,7 +35,12 @@ def test_metrics_are_scikit_learns_at_every_batch_size(trained_run, ten_images):
         ours = [(c.precision, c.recall, c.f1, c.examples) for c in result.per_class.values()]
         np.testing.assert_allclose(ours, np.transpose(per_class))
         assert result.f1 == pytest.approx(metrics.f1_score(truth, said, average="macro"))
-        assert result.interval == pytest.approx(binomtest(7, 10).proportion_ci(method="wilson"))
+        # Some images are copies, so the ten are worth fewer trials.
+        low, high = binomtest(7, 10).proportion_ci(method="wilson")
+        assert result.interval[0] < low < high < result.interval[1]
+    whole = api.evaluate(trained_run)
+    wilson = binomtest(round(9 * whole.accuracy), 9).proportion_ci(method="wilson")
+    assert whole.interval == pytest.approx(tuple(wilson))
 
 
 def test_top_k_from_python_is_a_number_or_a_list(trained_run):

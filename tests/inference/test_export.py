@@ -69,12 +69,13 @@ def test_every_command_takes_the_file(kind, float_files, trained_run, ten_images
     assert [row.class_name for row in ours] == [row.class_name for row in theirs]
 
     flags = [f"--model={file}", f"--data={ten_images}", f"--push_to={tmp_path}"]
+    flags.append("--min_images=8")
     assert validate.main([*flags, "--min_metric=accuracy=0.8"]) == 1
     assert "min_metric: accuracy 0.7000" in capsys.readouterr().err
     assert validate.main([*flags, f"--baseline={trained_run}"]) == 0
     (pushed,) = tmp_path.glob(f"*/model.{kind}")
     assert pushed.read_bytes() == file.read_bytes()
-    assert validate.main([f"--model={tmp_path}", f"--baseline={file}"]) == 0
+    assert validate.main([f"--model={tmp_path}", f"--baseline={file}", "--min_images=9"]) == 0
 
 
 @pytest.mark.parametrize("kind", FORMATS)

@@ -7,9 +7,9 @@ from PIL import Image, ImageDraw
 from estimator_cls.config import Config, DataConfig
 from estimator_cls.data.index import DataIndex
 from estimator_cls.data.loading import load_data
-from estimator_cls.insight import duplicates
 from estimator_cls.insight.findings import Findings, find_copies, with_feature_findings
 from estimator_cls.insight.label_errors import _Ridge, second_opinions
+from estimator_cls.models.features import copies as duplicates
 from tests.insight.scenes import example, scene
 
 

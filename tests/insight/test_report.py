@@ -55,7 +55,13 @@ def made_up_report(run, names, answers):
     )
     config, export = load_config(run / "config.yaml"), find_export(run)
     return RunReport(
-        RunFolder(run), config, export, read_manifest(export), {"val": answers}, Findings(index)
+        RunFolder(run),
+        config,
+        index,
+        export,
+        read_manifest(export),
+        {"val": answers},
+        Findings(index),
     ).html()
 
 
@@ -109,10 +115,10 @@ def test_the_command_adds_the_audit_and_the_checks(full_report):
     assert "The export passes" in text
 
 
-def test_training_warns_of_a_resized_copy(flawed_run):
+def test_training_does_not_score_a_resized_copy(flawed_run):
     log = (flawed_run / "output.log").read_text("utf-8")
-    assert "1 val images are resized or re-encoded copies" in log
-    assert f"val/{FORMULA}/leak.jpg" in log
+    assert "1 of 13 validation images are copies of training images" in log
+    assert f"val/{FORMULA}/leak.jpg" in (flawed_run / "skipped.csv").read_text("utf-8")
 
 
 def test_a_large_set_is_not_searched_and_the_report_does_not_call_it_clean(
@@ -120,7 +126,7 @@ def test_a_large_set_is_not_searched_and_the_report_does_not_call_it_clean(
 ):
     run = shutil.copytree(flawed_run, tmp_path / "run")
     config = load_config(run / "config.yaml", overrides={"project.cache_dir": tmp_path / "cache"})
-    monkeypatch.setattr(quick_report, "_QUICK_PIXELS", 1000)
+    monkeypatch.setattr(quick_report, "MOST_IMAGES", 10)
     quick_report.write_run_report(RunFolder(run), config, load_index(config))
     text = Page((run / "report.html").read_text("utf-8")).text
     assert "more than one split" not in text
@@ -137,13 +143,13 @@ def test_moved_and_changed_data_with_damaged_answers(flawed_run, flawed_data, tm
     run = shutil.copytree(flawed_run, tmp_path / "run")
     data = shutil.copytree(flawed_data, tmp_path / "data")
     (run / "answers.npz").write_bytes(b"PK\3\4 cut short")
-    (data / "val" / FORMULA / "leak.jpg").unlink()
+    (data / "val" / FORMULA / "0.png").unlink()
     assert report.main([f"--model={run}", f"--data={tmp_path}/nowhere"]) == 2
     assert "Give its new place" in capsys.readouterr().err
     assert report.main([f"--model={run}", f"--data={data}", "--noaudit"]) == 0
     text = Page((run / "report.html").read_text("utf-8")).text
     assert "The data has changed since training" in text
-    assert "12 images" in text
+    assert "11 images" in text
 
 
 def test_two_hundred_classes_show_the_confused_ones(flawed_run):

@@ -19,6 +19,7 @@ from estimator_cls.metrics.calibration import (
 )
 from estimator_cls.metrics.decision import DecisionRule
 from estimator_cls.models.decisions import DecisionVariables
+from estimator_cls.models.saved_run import open_run
 from estimator_cls.predictors.graph_model import GraphModel
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import read_manifest
@@ -79,7 +80,7 @@ def test_multi_label_decisions_are_those_of_the_uncalibrated_model():
     logits, targets = honest(multi_label=True, count=300)
     logits = (3 * logits).astype(np.float32)
     decisions = DecisionVariables(4, multi_label=True)
-    decisions.fit(logits, targets)
+    decisions.fit(logits, targets, np.arange(len(logits)))
     assert decisions.temperature.numpy() > 2
     cooler = DecisionRule.fitted(logits / 3, targets, multi_label=True)
     expected = cooler.predicted(cooler.probabilities(logits / 3))
@@ -88,7 +89,8 @@ def test_multi_label_decisions_are_those_of_the_uncalibrated_model():
 
 def test_the_export_is_calibrated_and_the_stored_answers_are_its_own(flawed_run):
     export = find_export(flawed_run)
-    manifest, index = read_manifest(export), load_index(load_config(flawed_run / "config.yaml"))
+    manifest = read_manifest(export)
+    index = load_index(load_config(flawed_run / "config.yaml"), RunFolder(flawed_run))
     temperature = manifest.model["temperature"]
     assert abs(temperature - 1) > 0.02
     summary = json.loads((flawed_run / "summary.json").read_bytes())
@@ -117,13 +119,14 @@ def test_a_clusters_logits_are_not_kept_and_the_export_is_scored_instead(
     flawed_run, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("estimator_cls.models.decisions.current_group", lambda: Mock(size=2))
-    (decisions := DecisionVariables(4, multi_label=False)).fit(*honest(multi_label=False, count=50))
+    decisions = DecisionVariables(4, multi_label=False)
+    decisions.fit(*honest(multi_label=False, count=50), np.arange(50))
     assert decisions.variables[-1].numpy() == 0
     run = shutil.copytree(flawed_run, tmp_path / "run")
     monkeypatch.setattr(results, "read_validation_logits", lambda _: ([], []))
-    index = load_index(load_config(run / "config.yaml"))
+    index = load_index(load_config(run / "config.yaml"), RunFolder(run))
     with contextlib.closing(Verifier(1e-3)) as verifier:
-        found = results.collect_results(RunFolder(run), index, verifier)
+        found = results.collect_results(RunFolder(run), open_run(run).model, index, verifier, None)
     kept = json.loads((run / "summary.json").read_bytes())["calibration"]["val"]
     assert found["calibration"]["val"] == pytest.approx(kept, abs=1e-4)
 

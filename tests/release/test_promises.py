@@ -15,6 +15,9 @@ from tests.release.surface import public_surface
 from tests.release.write_fixtures import ROOT, TWO_STAGES
 
 HERE = Path(__file__).parent
+# Defaults that have changed since the release. CHANGELOG.md has the upgrade step.
+CHANGED = {"min_images=30": "min_images=None"}
+CHANGED_FLAGS = {"command validate --min_images": ["None"]}
 
 
 @pytest.fixture
@@ -39,6 +42,8 @@ def test_no_name_parameter_flag_or_setting_has_gone_or_changed():
     now = public_surface()
     for name, released in json.loads((HERE / "surface_1.json").read_text()).items():
         assert name in now
+        for old, new in CHANGED.items():
+            released = CHANGED_FLAGS.get(name, [entry.replace(old, new) for entry in released])
         kept = [parameter for parameter in now[name] if parameter in released]
         assert kept == released, name
         # A new parameter has a default, and takes no earlier one's position.
@@ -52,6 +57,15 @@ def test_exports_checkpoints_and_tflite_files_give_the_same_answers(stored):
         np.testing.assert_allclose(answers(stored, model), probabilities, atol=1e-4, err_msg=model)
     for model in ("finished", "finished/export/tflite", "multi_label"):
         assert validate.main([f"--model={stored / model}"]) == 0
+
+
+def test_the_gate_judges_an_earlier_export_by_its_runs_test_figures(stored):
+    report = api.validate(
+        stored / "finished", min_metrics={"accuracy": 0}, min_images=6, config=Config()
+    )
+    tested = json.loads((stored / "finished/summary.json").read_text())["test"]["accuracy"]
+    assert report.passed and not report.findings
+    assert f"accuracy {tested:.4f} (floor 0), on 6 test images" in report.checks[-1].detail
 
 
 @pytest.mark.parametrize("run", ["finished", "multi_label"])

@@ -19,7 +19,7 @@ def test_manifest(tmp_path):
     assert manifest.read_manifest(tmp_path) == written
     assert written.versions["tensorflow"] == tf.__version__
     for text, message in (
-        ('{"format_version": 2, "step": "x"}', "Upgrade estimator-cls"),
+        ('{"format_version": 3, "step": "x"}', "Upgrade estimator-cls"),
         ('{"step": "x"}', "step"),
         ("[]", "top level"),
         ("{", "not JSON"),

@@ -102,7 +102,12 @@ BROKEN = [
     ("layout", "named with a number", lambda p: p.rename(p.with_name("v1")), set()),
     ("serve_tag", "[['gpu', 'serve']]", graph(lambda g: g.meta_info_def.tags.append("gpu")), set()),
     ("serve_tag", "cannot read", written("saved_model.pb", lambda data: data[:999]), set()),
-    ("manifest", "Upgrade", written(MANIFEST_FILE, lambda _: b'{"format_version": 2}'), set()),
+    (
+        "manifest",
+        "Upgrade",
+        written(MANIFEST_FILE, lambda _: b'{"format_version": 3}'),
+        {"findings"},
+    ),
     ("default_signature", "found: other", function(lambda x: {"y": x + 1}, name="other"), set()),
     ("variable_files", "index is missing", lambda p: shutil.rmtree(p / "variables"), UNLOADABLE),
     ("variable_files", "for _CHECKPOINTABLE", lambda p: (p / DATA_FILE).unlink(), UNLOADABLE),

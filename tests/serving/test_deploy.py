@@ -55,12 +55,16 @@ def test_one_serving_version_everywhere():
     assert read_op_list(f"{DEFAULT_SERVING_VERSION}-gpu").tensorflow == DEFAULT_SERVING_VERSION
 
 
-def test_compose_serves_what_it_trains_and_only_on_loopback():
+def test_compose_serves_only_what_the_gate_has_pushed_and_only_on_loopback():
     services = yaml.safe_load((ROOT / "compose.yaml").read_text())["services"]
     (model,) = config_files.read_model_config(ROOT / "deploy" / "compose.models.config")
     model_dir = re.search(r"--model_dir (\S+)", services["train"]["command"])[1]
-    assert model.base_path == Path(model_dir, "export", "best")
-    assert "runs:/runs" in services["train"]["volumes"]
+    gate = services["gate"]
+    assert gate["entrypoint"][-1] == "estimator_cls.validate"
+    assert gate["command"].startswith(f"--model {model_dir} --push_to {model.base_path} ")
+    assert gate["depends_on"]["train"]["condition"] == "service_completed_successfully"
+    assert not model.base_path.is_relative_to(model_dir)
+    assert all("runs:/runs" in services[name]["volumes"] for name in ("train", "gate"))
     assert "runs:/runs:ro" in services["serve"]["volumes"]
     assert [port.partition(":")[0] for port in services["serve"]["ports"]] == ["127.0.0.1"] * 2
 

@@ -64,6 +64,7 @@ def test_a_refusal_names_the_check_and_remedy_in_every_format(run, classifier_co
 
 def test_data_and_metrics(run, classifier, tmp_path):
     flags = ["--model", classifier, "--data", write_colour_folders(tmp_path / "data")]
+    flags.append("--min_images=1")
     status, out, _ = run(*flags, "--min_metric", "accuracy=0.9", "--json")
     assert (status, json.loads(out)["metrics"]["accuracy"]) == (0, 1)
     for extra, message in (
@@ -112,7 +113,7 @@ def test_a_trained_run_passes_every_check(run, trained_run, image_folder, serve)
     server = serve(ModelSource.from_model("model", trained_run))
     status, out, err = run(
         *("--model", trained_run, "--data", image_folder, "--baseline", trained_run, "--json"),
-        *("--server", server.rest_url, "--grpc_server", server.grpc_address),
+        *("--server", server.rest_url, "--grpc_server", server.grpc_address, "--min_images=9"),
     )
     assert status == 0, err
     assert {check["status"] for check in json.loads(out)["checks"]} == {"passed"}

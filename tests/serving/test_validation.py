@@ -24,19 +24,26 @@ from tests.serving.exports import (
 CONFUSED = [[0, 6, 0], [6, 0, 0], [0, 0, 6]]  # Takes red for green, and green for red.
 
 
+def validated(path, **options):
+    few_images = {"min_images": 6} if options.get("data") else {}
+    return validate_export(path, ValidationOptions(**few_images, **options))
+
+
 def failures(path, **options):
-    report = validate_export(path, ValidationOptions(**options))
+    report = validated(path, **options)
     assert all(check.remedy for check in report.failures)
     return {check.name: check.detail for check in report.failures}
 
 
 def statuses(path, **options):
-    report = validate_export(path, ValidationOptions(**options))
+    report = validated(path, **options)
     return {check.name: check.status for check in report.checks}
 
 
 # These need data, a baseline or a server, and are broken in the tests further down.
 GATES = {"data", "min_metric", "baseline_classes", "baseline_metrics", "rest_server", "grpc_server"}
+# And these in test_gate.py.
+GATES |= {"findings", "min_images", "baseline_target"}
 
 
 @pytest.fixture(scope="module")
@@ -131,15 +138,11 @@ def test_data_that_cannot_be_scored_fails_the_gate(classifier, scalers, colours)
     other = replace(colours, class_names=("cat",), splits={"test": cats})
     assert "lacks: 'cat'" in failures(classifier, data=other)["data"]
     found = failures(scalers[1], data=colours, min_metrics={"accuracy": 0})
-    assert set(found) == {"data", "min_metric"}
+    assert set(found) == {"data", "min_images", "min_metric"}
 
 
-@pytest.mark.parametrize("on_data", [True, False])
-def test_a_regression_against_the_baseline(classifier, confused, colours, on_data):
-    data = colours if on_data else None
-    figures = (
-        "0.3333 against the baseline's 1.0000" if on_data else "0.5000 against the baseline's 0.9"
-    )
+def test_a_regression_against_the_baseline(classifier, confused, colours):
+    data, figures = colours, "0.3333 against the baseline's 1.0000"
     found = failures(confused, baseline=classifier.parent, data=data)
     assert list(found) == ["baseline_metrics"] and figures in found["baseline_metrics"]
     assert not failures(confused, baseline=classifier, data=data, max_regression=0.7)

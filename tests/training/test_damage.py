@@ -14,7 +14,7 @@ from estimator_cls.data import load_data, probe, read_encoded
 from estimator_cls.data.demo import write_digits
 from estimator_cls.errors import InputError, RunError
 from estimator_cls.insight import quick_report
-from estimator_cls.insight.duplicates import Fingerprints
+from estimator_cls.models.features.copies import Fingerprints
 from estimator_cls.models.features.shards import FeatureStore
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.training import completion, pipeline

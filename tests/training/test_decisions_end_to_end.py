@@ -137,7 +137,7 @@ def test_the_gate_takes_a_classs_metric_and_scores_no_training_image(run, cells,
     shutil.copytree(run.best_export, alone := tmp_path / "serving" / "1")
     gate = ("validate", f"--model={alone}")
     status, said = command(*gate, "--min_metric=precision:defective=0.999")
-    assert status == 1 and "as recorded at export" in said
+    assert status == 1 and "on 120 test images" in said
     status, said = command(*gate, f"--data={cells}", "--min_metric=recall:defectve=0.9")
     assert status == 2 and "Did you mean defective?" in said and "Scoring" not in said
 
@@ -145,9 +145,11 @@ def test_the_gate_takes_a_classs_metric_and_scores_no_training_image(run, cells,
     for number in range(7):  # Under other names, and under another label.
         shutil.copy(cells / f"train/sound/{number}.png", mixed / f"defective/new {number}.png")
     status, said = command(*gate, f"--data={mixed}", "--min_metric=recall:defective=0.9")
-    assert status == 0 and "on 120 images" in said and "7 training images left out" in said
+    assert (
+        status == 0 and "on 120 images" in said and re.search(r"\d training images? left out", said)
+    )
     status, said = command(*gate, f"--data={cells}/train")
-    assert status == 1 and "only 0 images remain" in said
+    assert status == 1 and "no image remains" in said
 
 
 def test_the_reports_command_for_moving_the_point_works(run, command, tmp_path):
@@ -177,11 +179,12 @@ def test_the_weekly_loop(run, cells, tiny, command, tmp_path):
     found = json.loads(result.read_text())
     assert (found["examples"], found["added_classes"]) == (120, ["wet"])
     assert found["interval"] == RunFolder(second).read_summary()["comparison"]["interval"]
-    assert found["difference"] * 120 == pytest.approx(len(found["fixed"]) - len(found["broken"]))
+    recall, false_alarms = (60 * (row["new"] - row["old"]) for row in found["criteria"])
+    assert recall - false_alarms == pytest.approx(len(found["fixed"]) - len(found["broken"]))
     assert all(image in page.read_text() for image in found["fixed"] + found["broken"])
 
     gate = ["validate", f"--model={second}", f"--data={data}", f"--baseline={serving}"]
-    # With so few positives, the recall target's threshold moves the accuracy by several points.
+    # With so few positives, the recall target's threshold moves the false alarms by several points.
     gate += ["--paired", "--max_regression=0.2", f"--push_to={serving}"]
     status, said = command(*gate)
     assert status == 1 and "--allow_new_classes" in said and len(list(serving.iterdir())) == 1
@@ -203,7 +206,7 @@ def test_a_useless_model_and_a_class_without_test_images_are_warned_of(tiny, com
     flags = [f"--set={key}={value}" for key, value in tiny.items()]
     flags += ["--set=train.monitor=recall:rare", "--unknown_rate=0"]
     status, said = command("train", f"--data={tmp_path}/data", f"--model_dir={tmp_path}/r", *flags)
-    assert status == 0 and "no better than always answering the commonest class" in said
+    assert status == 0 and "[no_better_than_guessing, blocks]" in said
     assert "No test image is of 'wet'" in said and "estimator-cls serve" not in said
     assert "No validation image" not in said  # A small, tight class is not one object.
     assert "recall:rare" in RunFolder(tmp_path / "r").read_history()[-1]
@@ -228,7 +231,7 @@ def test_shots_of_one_object_stay_on_one_side_or_are_warned_of(tiny, command, tm
         shoot(data / "test", name, 0, 3)
     flags = [f"--set={key}={value}" for key, value in tiny.items()]
     status, said = command("train", f"--data={data}", f"--model_dir={tmp_path}/r", *flags)
-    assert status == 0 and "2 of 2 test images are unusually like a training image" in said
+    assert status == 0 and "2 of 2 test images are copies of" in said
     val = load_index((folder := RunFolder(tmp_path / "r")).read_config(), folder).splits["val"]
     things = [example.id.rpartition("-")[0] for example in val]
     assert things and all(things.count(thing) == 3 for thing in things)

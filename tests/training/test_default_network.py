@@ -68,7 +68,7 @@ def test_each_format_and_quantisation_passes_the_gate(run, image_folder, tmp_pat
     # The weights are about 460 kB as float32, and the statistics behind `unknown` 20 kB.
     assert file.stat().st_size < {None: 600, "float16": 350}.get(quantize, 300) * 1000
     gate = [f"--model={file}", f"--data={image_folder}", "--min_metric=accuracy=1"]
-    assert main(["validate", *gate]) == 0
+    assert main(["validate", *gate, "--min_images=9"]) == 0
     if kind == "onnx":
         onnx.checker.check_model(file)
         ops = [node.op_type for node in onnx.load(file).graph.node]

@@ -90,7 +90,8 @@ def test_auto_then_tunes_the_top_from_the_cache_and_resumes_exactly(
     settings = {"model.dropout": 0.2, "export.exporters": "best,final"}
     whole = train("whole", settings=settings, **options)
     # The plain images went through the frozen blocks once, for both stages.
-    assert extracted == [(36, 0, (2, 3)), (9, 0, (2, 3)), (36, 1, (2,)), (36, 2, (2,))]
+    plain, test_sample = [(36, 0, (2, 3)), (9, 0, (2, 3))], (9, 0, (3,))
+    assert extracted == [*plain, test_sample, (36, 1, (2,)), (36, 2, (2,))]
     first, head, tuned = (weights(whole.model_dir, step) for step in (2, 12, 20))
     assert changed_layers(first, head) == {"head"}
     top = {name for name in changed_layers(head, tuned) if name != "head"}

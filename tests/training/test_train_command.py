@@ -146,7 +146,7 @@ def test_the_run_folder(trained_run):
     names |= {"report.html", "answers.npz"}
     assert {path.name for path in trained_run.iterdir()} == names
     summary = json.loads((trained_run / "summary.json").read_text())
-    assert (summary["format_version"], summary["status"], summary["steps"]) == (1, "finished", 60)
+    assert (summary["format_version"], summary["status"], summary["steps"]) == (2, "finished", 60)
     assert summary["examples"] == {"train": 36, "val": 9, "test": 9}
     assert summary["best"]["export"] == str(find_export(trained_run))
     assert summary["best"]["metrics"]["accuracy"] == summary["test"]["accuracy"] == 1

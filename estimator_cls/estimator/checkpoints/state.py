@@ -10,7 +10,7 @@ from estimator_cls.errors import InputError, check_format_version
 
 __all__ = ["PendingEvaluation", "TrainingState"]
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 # The file's keys, where they differ from the fields' names.
 _KEYS = {"callbacks": "memories", "pending": "unsettled", "requested_step": "awaited"}
 

@@ -17,15 +17,19 @@ from estimator_cls.estimator.interrupts import terminating_as_interrupt
 from estimator_cls.estimator.versions import publish_version
 from estimator_cls.inference.export_model import SAVED_MODEL, check_versions_folder, chosen_format
 from estimator_cls.inference.labelled_data import run_config, training_data
+from estimator_cls.metrics.assessment import tested
 from estimator_cls.metrics.registry import headline_metric, measure
 from estimator_cls.models.networks.lookup import find_network
 from estimator_cls.outputs import reading
 from estimator_cls.plugins import plugin_errors
+from estimator_cls.predictors.comparison import size_bytes
 from estimator_cls.predictors.labelled import score_examples
 from estimator_cls.predictors.opening import open_predictor
 from estimator_cls.results import Record, Result
-from estimator_cls.runs.edge_files import require_packages
+from estimator_cls.runs.edge_files import Description, described, format_of, require_packages
+from estimator_cls.runs.findings import blocking
 from estimator_cls.runs.frontier import Budget, Frontier
+from estimator_cls.runs.manifest import Manifest, write_manifest
 from estimator_cls.runs.model_paths import StoredModel, find_checkpoint, find_export, find_model
 from estimator_cls.training.students import unlabelled_images
 
@@ -127,23 +131,37 @@ def shrink_model(
         if search.cut_short:
             _log.warning("The time ran out before the search did. The same command goes on.")
         frontier.chosen, source = best.candidate, best.path
-        if file_format == SAVED_MODEL:
-            output = publish_version(
-                output, lambda to: shutil.copytree(source, to, dirs_exist_ok=True)
-            )
-        else:
-            atomic.write_bytes(output, source.read_bytes())
+        manifest, scores = find_model(source).manifest(), None
+        if test := index.splits.get("test"):
+            with open_predictor(find_model(source), config.session) as predictor:
+                scores = score_examples(predictor, test, "Scoring the test split")
+            manifest = tested(manifest, [e.digest for e in test], scores, index.class_names)
+        output = _write(source, manifest, output)
+        best.candidate.size_mb = size_bytes(output) / 1e6  # With its test figures.
         frontier.write(run.frontier_file)
 
-    if not (test := index.splits.get("test")):
+    for finding in blocking(manifest.findings):
+        _log.warning("The gate will refuse this model. %s", finding)
+    if scores is None:
         return ShrinkResult(output, frontier)
-    with open_predictor(find_model(source), config.session) as predictor:
-        scores = score_examples(predictor, test, "Scoring the test split")
     summary = run.read_summary()
     same_model = (best_entry := summary.get("best")) and best_entry["step"] == frontier.step
     recorded = (summary.get("test") or {}).get(metric) if same_model else None
     value = measure(scores, [metric])[metric]
     return ShrinkResult(output, frontier, value, scores.headline_interval(), recorded)
+
+
+def _write(source: Path, manifest: Manifest, output: Path) -> Path:
+    """Copy a file, or a SavedModel as a new version, with this manifest. Return where it is."""
+    if isinstance(manifest, Description):
+        atomic.write_bytes(output, described(source.read_bytes(), format_of(source), manifest))
+        return output
+
+    def copy(folder: Path) -> None:
+        shutil.copytree(source, folder, dirs_exist_ok=True)
+        write_manifest(folder, manifest)
+
+    return publish_version(output, copy)
 
 
 def _nothing_fits(frontier: Frontier, cut_short: bool) -> str:

@@ -143,7 +143,7 @@ class Workshop:
             scores, latency = None, _quietest(EdgePredictor.open(path).latency_ms)
         else:
             converter = self._converter(*self._trained(design, seconds))
-            content, scores, comparison = converter.convert(file_format, precision)
+            content, scores, comparison, _ = converter.convert(file_format, precision)
             atomic.write_bytes(path := record.with_suffix(""), content)
             checksum = checksum_of(path)
             latency = min(comparison.converted.latency_ms, EdgePredictor.open(path).latency_ms())

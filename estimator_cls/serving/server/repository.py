@@ -17,7 +17,8 @@ from estimator_cls.predictors.edge_model import EdgeModel
 from estimator_cls.predictors.graph_model import GraphModel
 from estimator_cls.predictors.served_model import ServedModel
 from estimator_cls.predictors.status import ServingError, StatusCode, invalid
-from estimator_cls.runs.model_paths import edge_file_in
+from estimator_cls.runs.findings import Finding, blocking
+from estimator_cls.runs.model_paths import edge_file_in, find_model
 from estimator_cls.serving.server.metrics import Metrics
 from estimator_cls.serving.server.options import ModelSource, ServerOptions
 from estimator_cls.serving.transport import ModelAddress
@@ -196,6 +197,8 @@ class Repository:
         else:
             self._set(name, number, Version("AVAILABLE", model))
             _log.info("%s version %d is available", name, number)
+            for finding in blocking(_findings(path)):
+                _log.warning("The gate refuses %s version %d. %s", name, number, finding)
 
     def _retire(self, name: str, selected: dict[int, Path]) -> None:
         loaded = set(self._loaded(name))
@@ -211,6 +214,13 @@ class Repository:
                 self._set(name, number, replace(entry, failures=0))
         if leaving:
             gc.collect()  # A graph is full of reference cycles, and may hold folded weights.
+
+
+def _findings(version: Path) -> list[Finding]:
+    try:
+        return find_model(version).manifest().findings
+    except InputError:  # Another program's SavedModel has no manifest.
+        return []
 
 
 def _is_one_version(path: Path) -> bool:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from estimator_cls.serving.validation import (
     answer_checks,
+    baseline_checks,
     classifier_checks,
     edge_file,
     file_checks,
@@ -37,6 +38,39 @@ _MATCH_SERVER = (
 _LIVE = (
     "Check the address and --model_name, and that the server has finished loading this export "
     "as its highest version; then read its log."
+)
+
+# These are the same for a SavedModel and for a TFLite or ONNX file.
+_QUALITY_CHECKS = (
+    Check(
+        quality_checks.data,
+        "Give --data with the export's classes, and remove or convert any file named above.",
+        "data",
+    ),
+    Check(quality_checks.findings, "Mend what is named, or accept it with --waive CODE."),
+    Check(
+        quality_checks.min_images,
+        "Give --data with more images that no model here has seen, or lower --min_images.",
+        "judges_figures",
+    ),
+    Check(quality_checks.min_metric, "Train a better model, or relax --min_metric.", "min_metrics"),
+    Check(
+        baseline_checks.baseline_classes,
+        "Train on the baseline's classes. If its clients are ready for the change, pass "
+        "--allow_new_classes where it only adds some, or else --skip baseline_classes.",
+        "baseline",
+    ),
+    Check(
+        baseline_checks.baseline_target,
+        "Give the export the baseline's target: `estimator-cls export` takes it without training. "
+        "To give the target up, pass --skip baseline_target.",
+        "baseline",
+    ),
+    Check(
+        baseline_checks.baseline_metrics,
+        "Keep the baseline in production, or allow the loss with --max_regression.",
+        "baseline",
+    ),
 )
 
 CHECKS = (
@@ -113,23 +147,7 @@ CHECKS = (
         answer_checks.recorded_answers,
         f"The graph or its weights are not those that the trainer checked. {_COPY_AGAIN}",
     ),
-    Check(
-        quality_checks.data,
-        "Give --data with the export's classes, and remove or convert any file named above.",
-        "data",
-    ),
-    Check(quality_checks.min_metric, "Train a better model, or relax --min_metric.", "min_metrics"),
-    Check(
-        quality_checks.baseline_classes,
-        "Train on the baseline's classes. If its clients are ready for the change, pass "
-        "--allow_new_classes where it only adds some, or else --skip baseline_classes.",
-        "baseline",
-    ),
-    Check(
-        quality_checks.baseline_metrics,
-        "Keep the baseline in production, or allow the loss with --max_regression.",
-        "baseline",
-    ),
+    *_QUALITY_CHECKS,
     Check(server_checks.rest_server, _LIVE, "server"),
     Check(server_checks.grpc_server, _LIVE, "grpc_server"),
 )
@@ -144,5 +162,5 @@ EDGE_CHECKS = (
     Check(edge_file.finite, "Export an earlier checkpoint, or without float16 quantisation."),
     Check(edge_file.labels, _WRITE_AGAIN),
     Check(edge_file.recorded_answers, _WRITE_AGAIN),
-    *(check for check in CHECKS if check.option in ("data", "min_metrics", "baseline")),
+    *_QUALITY_CHECKS,
 )

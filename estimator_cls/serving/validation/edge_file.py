@@ -13,6 +13,8 @@ from estimator_cls.metrics.scores import Scores
 from estimator_cls.predictors.exported import RUNTIME_NAMES, EdgePredictor
 from estimator_cls.predictors.interface import Answers
 from estimator_cls.runs.edge_files import OUTPUT, Description, format_of, read_description
+from estimator_cls.runs.findings import Finding
+from estimator_cls.runs.manifest import Figures
 from estimator_cls.serving.validation.options import ValidationOptions
 from estimator_cls.serving.validation.outcomes import Failed, Skipped
 
@@ -28,7 +30,8 @@ class EdgeFile:
     def __init__(self, path: Path, options: ValidationOptions) -> None:
         self.path = path
         self.options = options
-        self.metrics: dict[str, float] = {}
+        self.findings: Sequence[Finding] = ()
+        self.figures: Figures | None = None
         self.scored: tuple[Sequence[Example], Scores] | None = None
         self.pattern_answers: Answers = {}  # Set by the `requests` check.
         self._predictor: EdgePredictor | None = None
@@ -74,9 +77,9 @@ class EdgeFile:
         """Read the class names from the file."""
         return read_description(self.path).labels
 
-    def recorded_metrics(self) -> dict[str, float]:
-        """Read the metrics that were measured when the file was written."""
-        return read_description(self.path).metrics
+    def recorded(self) -> Description:
+        """Read the manifest, with the figures that were measured when the file was written."""
+        return read_description(self.path)
 
 
 def manifest(file: EdgeFile) -> str:

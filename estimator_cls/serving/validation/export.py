@@ -17,7 +17,8 @@ from estimator_cls.predictors.graph_model import GraphModel
 from estimator_cls.predictors.served_model import callable_signatures
 from estimator_cls.predictors.status import ServingError, StatusCode
 from estimator_cls.runs import manifest
-from estimator_cls.runs.manifest import ModelInfo
+from estimator_cls.runs.findings import Finding
+from estimator_cls.runs.manifest import Figures, Manifest, ModelInfo
 from estimator_cls.serving import answers
 from estimator_cls.serving.answers import Tensors
 from estimator_cls.serving.tensor_protos import from_protos
@@ -53,7 +54,8 @@ class Export:
     def __init__(self, path: Path, options: ValidationOptions) -> None:
         self.path = path
         self.options = options
-        self.metrics: dict[str, float] = {}  # On the user's data, once they are measured.
+        self.findings: Sequence[Finding] = ()
+        self.figures: Figures | None = None  # On the user's data, once they are measured.
         self.scored: tuple[Sequence[Example], Scores] | None = None
         self._model: GraphModel | None = None
 
@@ -106,10 +108,10 @@ class Export:
         labelled = (self.path / manifest.LABELS_FILE).exists()
         return manifest.read_labels(self.path) if labelled else None
 
-    def recorded_metrics(self) -> dict[str, float]:
-        """Read the metrics in the manifest; empty if there is no manifest."""
+    def recorded(self) -> Manifest:
+        """Read the manifest. An export that has none gets an empty one."""
         ours = (self.path / manifest.MANIFEST_FILE).exists()
-        return manifest.read_manifest(self.path).metrics if ours else {}
+        return manifest.read_manifest(self.path) if ours else Manifest()
 
     @property
     def multi_label(self) -> bool:
@@ -122,7 +124,7 @@ class Export:
         """The loaded export, as a classifier of image files."""
         model = self.model
         info = self.info | {"multi_label": self.multi_label, "input_name": self.image_input}
-        return SavedModelPredictor(model, manifest.Manifest(model=dict(info)))
+        return SavedModelPredictor(model, Manifest(model=dict(info)))
 
     def require_if_ours(self, missing: Path) -> None:
         """Fail over a missing file if this project wrote the export.

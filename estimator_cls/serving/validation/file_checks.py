@@ -22,7 +22,7 @@ def layout(export: Export) -> str:
     if not _has_graph(path):
         raise Failed(f"{path} holds no saved_model.pb")
     if push_to := export.options.push_to:  # Pushing gives it a number and a base path.
-        return _how_to_serve(push_to.absolute())
+        return f"once it is published, {_how_to_serve(push_to.absolute())}"
     if not (re.fullmatch("[0-9]+", path.name) and int(path.name) < 2**63):
         raise Failed(
             f"saved_model.pb lies directly in {path}, and the server finds versions only in "

@@ -28,10 +28,11 @@ class ValidationOptions:
         model_name: The model's name on that server.
         push_to: A folder in which to publish a passing export as the next version.
         skip: The names of checks to waive.
-        min_images: How many images must remain, if training images were left out of `data`.
+        min_images: On how many objects the figures must rest. By default 30, if any are judged.
         allow_new_classes: Let the export have more classes than the baseline.
         paired: Count a loss against the baseline only if a paired test shows it.
         max_doubt: With `paired`, the further loss in the main metric that must be ruled out.
+        waive: The codes of blocking findings to accept.
     """
 
     serving_version: str = DEFAULT_SERVING_VERSION
@@ -46,7 +47,13 @@ class ValidationOptions:
     model_name: str = "model"
     push_to: Path | None = None
     skip: frozenset[str] = frozenset()
-    min_images: int = 30
+    min_images: int | None = None
     allow_new_classes: bool = False
     paired: bool = False
     max_doubt: float = 0.05
+    waive: frozenset[str] = frozenset()
+
+    @property
+    def judges_figures(self) -> bool:
+        """Whether a check looks at the export's figures, which must then rest on enough images."""
+        return bool(self.data or self.min_metrics or self.baseline or self.min_images)

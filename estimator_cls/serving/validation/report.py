@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from estimator_cls.results import Record, Result
+from estimator_cls.runs.findings import Finding
 from estimator_cls.urls import with_urls
 
 __all__ = ["CheckResult", "Report"]
@@ -51,6 +52,7 @@ class Report(Result):
         checks: Each check's result, in the order that they ran.
         metrics: The export's scores on the data, if any was given.
         pushed_to: The folder that it was published as, if it was.
+        findings: What its run and the data say against it, waived or not.
     """
 
     model: Path
@@ -58,6 +60,7 @@ class Report(Result):
     checks: list[CheckResult] = field(default_factory=list)
     metrics: dict[str, float] = field(default_factory=dict)
     pushed_to: Path | None = None
+    findings: list[Finding] = field(default_factory=list)
 
     @property
     def failures(self) -> list[CheckResult]:
@@ -109,11 +112,12 @@ class Report(Result):
             A JSON document, in which a metric that is not finite is null.
         """
         document = {
-            "format_version": 1,
+            "format_version": 2,
             "model": str(self.model),
             "serving_version": self.serving_version,
             "passed": self.passed,
             "checks": [asdict(check) for check in self.checks],
+            "findings": [asdict(finding) for finding in self.findings],
             "metrics": {k: v if math.isfinite(v) else None for k, v in self.metrics.items()},
             "pushed_to": str(self.pushed_to) if self.pushed_to else None,
         }

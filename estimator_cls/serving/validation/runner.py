@@ -13,6 +13,7 @@ from estimator_cls.estimator.versions import latest_version, publish_version
 from estimator_cls.metrics.registry import is_share
 from estimator_cls.predictors.status import ServingError
 from estimator_cls.runs.edge_files import FORMATS, format_of, require_packages
+from estimator_cls.runs.findings import BLOCKING_CODES
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.model_paths import find_export, find_model
 from estimator_cls.serving.op_lists import read_op_list
@@ -60,7 +61,8 @@ def validate_export(model: str | Path, options: ValidationOptions | None = None)
                 result = _run(check, export)
                 seconds = round(time.perf_counter() - started, 3)
                 report.checks.append(replace(result, seconds=seconds))
-        report.metrics = export.metrics
+        report.metrics = export.figures.metrics if export.figures else {}
+        report.findings = list(export.findings)
     if options.push_to and report.passed:
         report.pushed_to = publish_version(options.push_to, lambda folder: _copy(path, folder))
     return report
@@ -98,8 +100,15 @@ def _check_options(options: ValidationOptions, path: Path) -> None:
     for name in sorted(options.skip):
         if name not in CHECK_NAMES:
             raise InputError(f"--skip: there is no check {name}.{did_you_mean(name, CHECK_NAMES)}")
+        if name == "findings":
+            raise InputError("--skip: waive each finding by its code, with --waive CODE.")
         if name in _ESSENTIAL:
             raise InputError(f"--skip: {name} cannot be waived, as other checks depend on it.")
+    for code in sorted(options.waive - {*BLOCKING_CODES}):
+        raise InputError(
+            f"--waive: no blocking finding is called {code}.{did_you_mean(code, BLOCKING_CODES)} "
+            f"The codes are {', '.join(BLOCKING_CODES)}."
+        )
     if options.paired and not (options.baseline and options.data):
         raise InputError("--paired needs --baseline, and --data to score both models on.")
     if (data := options.data) is not None and not data.select(options.split):

@@ -23,7 +23,7 @@ from estimator_cls.data.sources import digest_of, opened
 from estimator_cls.meter import metered
 from estimator_cls.models.features.shards import FeatureStore, Rows
 
-__all__ = ["Fingerprints", "duplicate_groups"]
+__all__ = ["Fingerprints", "duplicate_groups", "thumbnails"]
 
 _SIDE, _COARSE_SIDE, _COLOUR_SIDE = 24, 6, 3
 _GREY = _SIDE**2
@@ -77,6 +77,11 @@ class Fingerprints:
             for chunk in metered(chunks, len(missing), "Looking for copies"):
                 add([e.digest for e in chunk], np.stack(list(threads.map(_fingerprint, chunk))))
         return self._store.rows([example.digest for example in examples])
+
+
+def thumbnails(fingerprints: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Split fingerprints into their grey squares, as [N, side, side], and their colour."""
+    return fingerprints[:, :_GREY].reshape(-1, _SIDE, _SIDE), fingerprints[:, _GREY:]
 
 
 def _cells(prints: np.ndarray) -> np.ndarray:

@@ -1,0 +1,99 @@
+"""Gathers all that a run knows about one of its models, for that model's manifest."""
+
+from collections.abc import Sequence
+
+from estimator_cls import atomic
+from estimator_cls.errors import InputError
+from estimator_cls.metrics.assessment import figures_of, score_findings
+from estimator_cls.metrics.decision import DecisionRule
+from estimator_cls.metrics.scores import Scores
+from estimator_cls.models.decisions import read_validation_answers
+from estimator_cls.models.recipe import ModelSpec
+from estimator_cls.runs.edge_files import Description, described, format_of, read_description
+from estimator_cls.runs.findings import Finding, merged
+from estimator_cls.runs.folder import RunFolder
+from estimator_cls.runs.manifest import (
+    Figures,
+    Manifest,
+    read_manifest,
+    write_manifest,
+)
+from estimator_cls.runs.model_paths import edge_file_in, find_export
+from estimator_cls.training.held_out import read_record
+from estimator_cls.training.stored_answers import read_scores
+
+__all__ = ["assess_exports", "assessed"]
+
+
+def assessed(
+    run: RunFolder, model: ModelSpec, checkpoint: str | None, manifest: Manifest
+) -> Manifest:
+    """Complete the manifest of a `checkpoint`'s export with its findings and its figures.
+
+    They come from the answers that the run stored at its end, if it is of that step, and else from
+    the checkpoint's own validation answers.
+    """
+    record, names, info = read_record(run), model.class_names, manifest.info
+    stored, figures = read_scores(run, manifest), None
+    answers = {split: scores for split, (_, scores) in stored.items()}
+    if stored:
+        split = "test" if "test" in stored else "val"
+        figures = figures_of(split, *stored[split], names)
+    elif manifest.metrics:
+        if record and record.validation:
+            figures = Figures(sample=record.validation, metrics=manifest.metrics)
+        if checkpoint and model.keeps_answers:
+            logits, targets, objects = read_validation_answers(checkpoint)
+            rule = DecisionRule.stored_in(info)
+            answers["val"] = Scores(rule.probabilities(logits), targets, rule, objects=objects)
+    findings = [*score_findings(answers, names, info), *(record.findings if record else ())]
+    findings = merged(findings, _of_the_best(run, manifest))
+    return manifest.assessed(findings, figures)
+
+
+def _of_the_best(run: RunFolder, manifest: Manifest) -> list[Finding]:
+    """Give another step of a finished run what the test split says against the run's best one.
+
+    Only the best is scored there, and a step that validates worse is not known to do better.
+    """
+    summary = run.read_summary()
+    if not (best := summary.get("best")) or best["step"] == manifest.step:
+        return []
+    return _inherited([Finding(**found) for found in summary.get("findings", ())], best["step"])
+
+
+def _inherited(findings: Sequence[Finding], step: int) -> list[Finding]:
+    codes = ("no_better_than_guessing", "target_contradicted", "validation_contradicted")
+    opening = f"Only the run's best model, of step {step}, was tested."
+    return [
+        Finding.of(finding.code, f"{opening} {finding.message}", finding.remedy)
+        for finding in findings
+        if finding.code in codes
+    ]
+
+
+def assess_exports(run: RunFolder, model: ModelSpec) -> Manifest:
+    """Put what the run's end has shown into the newest version of each exporter.
+
+    An export appears before the test split is scored, so that it can be served sooner. This
+    returns the best export's new manifest.
+    """
+    best = assessed(run, model, None, read_manifest(find_export(run.path)))
+    for version in filter(None, (run.newest_export(path.name) for path in run.exports.iterdir())):
+        file = edge_file_in(version)
+        try:
+            old = read_description(file) if file else read_manifest(version)
+        except InputError:  # A plug-in's exporter writes what it likes.
+            continue
+        if old.step != best.step:
+            findings = merged(old.findings, _inherited(best.findings, best.step))
+        elif old.model == best.model:
+            findings = merged(best.findings, old.findings if file else ())
+        else:  # The user has exported it with another target.
+            continue
+        new = old.assessed(findings, old.figures if file or old.step != best.step else best.figures)
+        if new != old and file and isinstance(new, Description):
+            atomic.write_bytes(file, described(file.read_bytes(), format_of(file), new))
+        elif new != old:
+            write_manifest(version, new)
+    return best
