@@ -145,7 +145,7 @@ def audit(
     Raises:
         InputError: The data, the model or an output cannot be used.
     """
-    from estimator_cls.insight.corrections import check_listable, manifest_text
+    from estimator_cls.insight.corrections import check_listable, check_unedited, write_manifest
     from estimator_cls.insight.data_audit import audit_data, audit_with_run, load_audited
 
     config = layered(config, settings, data)
@@ -158,10 +158,13 @@ def audit(
     for own in outputs:
         check_ending(own, (".html", ".htm", ".json", ".csv"))
     endings = [Path(own).suffix.lower() for own in outputs]
+    tables = [name for name, ending in zip(outputs, endings, strict=True) if ending == ".csv"]
     with writing(*outputs):
         audited = _chosen_split(index := load_audited(config), split)
-        if ".csv" in endings:
+        if tables:
             check_listable(audited)
+            for table in tables:
+                check_unedited(table, audited, config)
             if (path := config.data.path) and (
                 as_url(path) or (path.is_file() and is_archive(path))
             ):
@@ -178,10 +181,11 @@ def audit(
         with delivering(own, cache_dir) as file:
             if ending == ".json":
                 atomic.write_json(file, result.to_dict())
+            elif ending == ".csv":
+                check_unedited(own, audited, config)  # It may have been edited during the audit.
+                write_manifest(file, findings, config)
             else:
-                atomic.write_text(
-                    file, manifest_text(findings) if ending == ".csv" else result.html()
-                )
+                atomic.write_text(file, result.html())
     cache.trim(cache_dir, config.project.cache_size_gb * 2**30)
     return result
 

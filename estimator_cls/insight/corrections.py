@@ -6,14 +6,24 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 
+from estimator_cls import atomic
+from estimator_cls.config import Config
 from estimator_cls.data.index import DataIndex, inert_cell
+from estimator_cls.data.memo import Memo
+from estimator_cls.data.readers.table import decode_text, parse_delimited
+from estimator_cls.data.sources import digest_of
 from estimator_cls.errors import InputError
 from estimator_cls.insight.findings import Findings
+from estimator_cls.storage.staging import fetch
+from estimator_cls.urls import as_path
 
-__all__ = ["check_listable", "manifest_text"]
+__all__ = ["check_listable", "check_unedited", "manifest_text", "write_manifest"]
 
 _INSTEAD = "Write the findings as .json or .html instead."
+# The columns that each audit fills anew. The others are the user's to correct.
+_ADVICE = ("suggested", "score", "findings")
 
 
 def _quoted(name: str) -> str:
@@ -71,7 +81,7 @@ def manifest_text(findings: Findings) -> str:
     text.write("\ufeff")  # Without it, Excel does not take the file for UTF-8.
     writer = csv.writer(text, quoting=csv.QUOTE_ALL, lineterminator="\n")
     label = "labels" if multi_label else "label"
-    header = ["path", label, "suggested", "score", "findings", "split"]
+    header = ["path", label, *_ADVICE, "split"]
     writer.writerow(header + ["group"] * grouped + ["xmin", "ymin", "xmax", "ymax"] * boxed)
     for at in dict.fromkeys([*notes, *range(len(examples))]):
         example, issue = examples[at], issues.get(at)
@@ -88,3 +98,46 @@ def manifest_text(findings: Findings) -> str:
             ]
         )
     return text.getvalue()
+
+
+def _rows_digest(content: bytes) -> str:
+    """Sum up what a manifest says, whatever encoding, quoting and order a spreadsheet gave it."""
+    try:
+        text, _ = decode_text(content, "", None)
+        table = parse_delimited(text, "", lambda name: name == "path")
+    except InputError:
+        return digest_of(content)
+    rows = [
+        sorted(pair for pair in zip(table.header, row.cells, strict=True) if pair[0] not in _ADVICE)
+        for row in table.rows
+    ]
+    return digest_of(ascii(sorted(rows, key=ascii)).encode())
+
+
+def _record(content: bytes, config: Config) -> Memo:
+    """Find the cache's note that an audit of this data has written a manifest with these rows."""
+    # The data is part of it, as an audit of a corrected manifest has the corrections in its own.
+    data = config.data.path and config.data.path.absolute()
+    return Memo(config.project.cache_dir, "audits", str(data), _rows_digest(content))
+
+
+def check_unedited(output: str | Path, index: DataIndex, config: Config) -> None:
+    """Refuse to replace a CSV file unless its rows are an audit's own, or those of the data."""
+    file = fetch(output, config.project.cache_dir)
+    content = file.read_bytes() if file.is_file() else b""
+    if not content or _record(content, config).read():
+        return
+    if _rows_digest(content) != _rows_digest(manifest_text(Findings(index)).encode()):
+        path = as_path(output)
+        raise InputError(
+            f"{path} has rows that differ from the data's, and writing it again would lose any "
+            "corrections in it. Choose another --output, or delete it. To audit the corrected "
+            f"labels, pass --data {path} with another --output."
+        )
+
+
+def write_manifest(file: Path, findings: Findings, config: Config) -> None:
+    """Write the manifest, and note its rows so that a later audit knows whether it was edited."""
+    content = manifest_text(findings).encode()
+    atomic.write_bytes(file, content)
+    _record(content, config).write(True)

@@ -1,4 +1,5 @@
 import csv
+import io
 import json
 import shutil
 
@@ -8,6 +9,7 @@ from estimator_cls import api, audit, records
 from estimator_cls.config import Config, DataConfig
 from estimator_cls.data.index import inert_cell
 from estimator_cls.data.loading import load_data
+from estimator_cls.errors import InputError
 from estimator_cls.insight.corrections import check_listable, manifest_text
 from estimator_cls.insight.findings import Findings
 from estimator_cls.models.features.extractor import Extractor
@@ -122,3 +124,111 @@ def test_records_cannot_become_a_manifest(flawed_data, tmp_path, capsys):
     assert records.main([f"--data={tmp_path}/images", f"--output={tmp_path}/records"]) == 0
     assert audit.main([f"--data={tmp_path}/records", f"--output={tmp_path}/a.csv"]) == 2
     assert "holds records" in capsys.readouterr().err
+
+
+@pytest.fixture
+def audits(image_folder, tmp_path, monkeypatch):
+    """Work beside some `photos`, with an audit that finds nothing. Lists the audits made."""
+    made = []
+
+    def find_nothing(config, index, audited):
+        made.append(audited)
+        return Findings(audited)
+
+    monkeypatch.setattr("estimator_cls.insight.data_audit.audit_data", find_nothing)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(image_folder / "val", "photos")
+    (tmp_path / "photos/red").rename("photos/r\u00f6d")
+    return made
+
+
+def run_audit(data="photos", output="findings.csv"):
+    return audit.main([f"--data={data}", f"--output={output}"])
+
+
+def as_excel_saves(content, edit=None, encoding="utf-8-sig", delimiter=","):
+    """Sort the rows anew, quote only where needed, and end the lines as Windows does."""
+    header, *rows = csv.reader(io.StringIO(content.decode("utf-8-sig")))
+    table = [header, *reversed(rows)]
+    if edit:
+        edit(table)
+    csv.writer(text := io.StringIO(), delimiter=delimiter).writerows(table)
+    return text.getvalue().encode(encoding)
+
+
+def correct_a_label(table):
+    table[1][1] = "blue"
+
+
+def change_a_split(table):
+    table[1][-1] = "test"
+
+
+def add_notes(table):
+    for row in table:
+        row.append("notes" if row is table[0] else "blurred")
+
+
+def add_a_note_outside_the_table(table):
+    table[1].append("ask Anna")
+
+
+SAVED_AS = [("utf-8-sig", ","), ("utf-8", ";"), ("cp1252", ";"), ("utf-16", "\t")]
+
+
+@pytest.mark.parametrize("saved_as", SAVED_AS)
+@pytest.mark.parametrize(
+    "edit", [correct_a_label, list.pop, change_a_split, add_notes, add_a_note_outside_the_table]
+)
+def test_an_edited_csv_is_refused_before_the_slow_work(audits, tmp_path, capsys, edit, saved_as):
+    assert run_audit() == 0
+    file = tmp_path / "findings.csv"
+    file.write_bytes(edited := as_excel_saves(file.read_bytes(), edit, *saved_as))
+    assert run_audit() == 2
+    assert "--data findings.csv with another --output" in capsys.readouterr().err
+    assert file.read_bytes() == edited and len(audits) == 1
+
+
+@pytest.mark.parametrize("saved_as", SAVED_AS)
+def test_an_unedited_csv_is_replaced(audits, tmp_path, saved_as):
+    assert run_audit() == 0
+    file = tmp_path / "findings.csv"
+    file.write_bytes(as_excel_saves(file.read_bytes(), None, *saved_as))
+    (tmp_path / "photos/blue/0.png").rename("photos/green/moved.png")
+    assert run_audit() == 0
+    assert "moved.png" in file.read_text("utf-8")
+    shutil.rmtree(tmp_path / "cache")
+    assert run_audit() == 0
+
+
+def test_corrections_are_audited_into_another_file_and_stay_protected(audits, tmp_path):
+    assert run_audit() == 0
+    file = tmp_path / "findings.csv"
+    file.write_bytes(edited := as_excel_saves(file.read_bytes(), correct_a_label))
+    assert run_audit(data="findings.csv") == 2 and file.read_bytes() == edited
+    assert run_audit(data="findings.csv", output="second.csv") == 0
+    assert content(tmp_path / "second.csv") == content(file)
+    assert run_audit(output="second.csv") == 2
+
+
+def test_a_correction_saved_during_the_audit_is_kept(audits, tmp_path, monkeypatch):
+    assert run_audit() == 0
+    file = tmp_path / "findings.csv"
+    edited = as_excel_saves(file.read_bytes(), correct_a_label)
+
+    def save_meanwhile(config, index, audited):
+        file.write_bytes(edited)
+        return Findings(audited)
+
+    monkeypatch.setattr("estimator_cls.insight.data_audit.audit_data", save_meanwhile)
+    assert run_audit() == 2 and file.read_bytes() == edited
+
+
+def test_corrections_in_a_bucket_are_kept(s3, audits):
+    url = f"{s3.url}/findings.csv"
+    assert run_audit(output=url) == run_audit(output=url) == 0
+    s3.files.pipe(url, edited := as_excel_saves(s3.files.cat(url), correct_a_label))
+    with pytest.raises(InputError, match=f"{url} has rows that differ"):
+        api.audit("photos", url)
+    assert s3.files.cat(url) == edited
