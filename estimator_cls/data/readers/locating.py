@@ -130,7 +130,10 @@ class Finder:
             return located
         prefix = printable(folder.relative_to(self.root).as_posix())
         return [
-            own._replace(id=posixpath.normpath(posixpath.join(prefix, own.id))) for own in located
+            image
+            if "://" in image.id
+            else image._replace(id=posixpath.normpath(posixpath.join(prefix, image.id)))
+            for image in located
         ]
 
     def _search(

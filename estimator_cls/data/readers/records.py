@@ -15,6 +15,7 @@ from estimator_cls.data.readers.record_labels import Pending, name_labels
 from estimator_cls.data.readers.shard import Record, read_shard
 from estimator_cls.data.tfrecord.metadata import read_metadata, read_tfds_names
 from estimator_cls.errors import counted
+from estimator_cls.urls import without_secrets
 
 __all__ = ["is_records_name", "read_records"]
 
@@ -55,7 +56,7 @@ def read_records(
             source = Source(shard.path, record.offset, record.length, config.records.raw_shape)
             if not record.offset:
                 source = locate(record.filename, image_root).source
-            record_id = record.id or record.filename or place
+            record_id = without_secrets(record.id or record.filename or place)
             entry = Entry(record_id, source, (), split, record.group or None)
             pending += _examples_in(record, entry, config, listing, len(pending))
         expected = metadata.shards.get(name, 0) if metadata else 0

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from estimator_cls.data.readers.files import IMAGE_SUFFIXES, is_image_name
 from estimator_cls.errors import InputError
+from estimator_cls.urls import without_secrets
 
 __all__ = ["Cell", "Row", "Table", "decode_text", "parse_delimited"]
 
@@ -50,6 +51,15 @@ class Table:
     """Whether the file names its columns."""
     class_names: list[str] = field(default_factory=list)
     """The classes in their order, if the file declares them."""
+
+    def __post_init__(self) -> None:
+        # Any cell may end up in an id, a class name or a message, so none keeps a URL's secret.
+        self.header = [without_secrets(name) for name in self.header]
+        for row in self.rows:
+            row.cells[:] = [
+                without_secrets(cell) if isinstance(cell, str) else (*map(without_secrets, cell),)
+                for cell in row.cells
+            ]
 
     def error(self, row: Row, message: str) -> InputError:
         """Build an error whose message starts with the file's name and the row's line."""
