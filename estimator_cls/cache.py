@@ -1,10 +1,12 @@
 """The cache folder that runs share: scans, unpacked archives, converted images, features.
 
-An entry is a file or folder at `<cache>/<layout>/<kind>/<name>`. Any entry can be made again, so
-`trim` may delete those that have gone unused the longest.
+An entry is a file or folder at `<cache>/<layout>/<kind>/<name>`. Entries can be made again, so
+`trim` may delete those that have gone unused the longest. The exception is a run folder with work
+that its bucket lacks, which a file in it marks, and which nothing here deletes.
 """
 
 import contextlib
+import logging
 import os
 import sys
 import time
@@ -12,9 +14,13 @@ from pathlib import Path
 
 from estimator_cls import atomic
 from estimator_cls.errors import InputError
+from estimator_cls.urls import origin_of
 
-__all__ = ["clear", "default_cache_dir", "entry", "trim"]
+__all__ = ["UNSENT_MARK", "clear", "default_cache_dir", "entry", "trim"]
 
+_log = logging.getLogger(__name__)
+# A run's copy has this file from when training begins until all of it has been uploaded.
+UNSENT_MARK = "trainer.txt"
 # Also keeps `trim` and `clear` away from the user's own files in a --cache_dir.
 _LAYOUT = "estimator-cls-v1"
 # Another process may be reading an entry that was asked for this recently.
@@ -61,6 +67,30 @@ def _remove_leftovers(root: Path, idle_since: float) -> None:
                     atomic.remove(path)
 
 
+def _unsent_runs(root: Path) -> list[Path]:
+    marks = (mark for kind in ("working", "set-aside") for mark in (root / kind).rglob(UNSENT_MARK))
+    return sorted(mark.parent for mark in marks)
+
+
+def _to_keep(root: Path) -> set[Path]:
+    """Find what must outlast a trim or a clearing. A lock shows that a trainer is still alive."""
+    kept = set(root.glob("locks/*"))
+    for run in _unsent_runs(root):
+        bucket = root.joinpath(*run.relative_to(root).parts[:2])
+        # The ledger beside a bucket's folder says which of its files have been uploaded.
+        kept |= {run, Path(f"{bucket}.json"), Path(f"{bucket}.lock")}
+    return kept
+
+
+def _discard_around(path: Path, kept: set[Path]) -> None:
+    """Delete a file or a folder, except for the `kept` paths in it."""
+    if not any(other.is_relative_to(path) for other in kept):
+        atomic.discard(path)
+    elif path not in kept:
+        for child in list(path.iterdir()):
+            _discard_around(child, kept)
+
+
 def trim(cache_dir: Path | None, max_bytes: float) -> None:
     """Delete the least recently used entries until the cache fits, sparing those in use."""
     idle_since = time.time() - _IN_USE_SECONDS
@@ -71,14 +101,22 @@ def trim(cache_dir: Path | None, max_bytes: float) -> None:
             entries.append((path.lstat().st_mtime, path))
     if all(used > idle_since for used, _ in entries):
         return
-    kept = 0
+    total, kept = 0, _to_keep(_root(cache_dir))
     for used, path in sorted(entries, reverse=True):
         with contextlib.suppress(OSError):
-            kept += _size(path)
-            if kept > max_bytes and used <= idle_since:
-                atomic.discard(path)
+            total += _size(path)
+            if total > max_bytes and used <= idle_since:
+                _discard_around(path, kept)
 
 
 def clear(cache_dir: Path | None) -> None:
-    """Delete every entry."""
-    atomic.discard(_root(cache_dir))
+    """Delete all that can be made again, and say what was kept."""
+    root = _root(cache_dir)
+    _discard_around(root, _to_keep(root))
+    for run in _unsent_runs(root):
+        if url := origin_of(run):
+            reason = f"it may hold checkpoints that {url} lacks. Resume that run to upload them"
+        else:
+            reason = "it holds checkpoints that never reached their bucket. Move it elsewhere"
+        # In two parts, since a message shows the whole path of a copy as its URL.
+        _log.warning("Kept %s in %s: %s, or delete it.", run.relative_to(root), root, reason)

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 
 from estimator_cls.estimator.callbacks import SessionRunContext, SessionRunHook
-from estimator_cls.storage.store import StoreError
+from estimator_cls.storage.store import DeniedError, StoreError
 
 __all__ = ["UploadHook"]
 
@@ -36,7 +36,7 @@ class UploadHook(SessionRunHook):
     def _tried(self) -> bool:
         try:
             self._upload()
-        except StoreError as error:
+        except (StoreError, DeniedError) as error:  # Credentials may expire and be renewed.
             _log.warning("Training goes on, and the next checkpoint tries again. %s", error)
             return False
         return True

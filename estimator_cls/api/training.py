@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from estimator_cls import cache
 from estimator_cls.api.arguments import Data, Settings, layered
 from estimator_cls.config import Config
+from estimator_cls.data.loading import BadDataError
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.callbacks import SessionRunHook
 from estimator_cls.estimator.contract import EstimatorSpec
@@ -20,7 +22,7 @@ from estimator_cls.results import Record, Result, framed
 from estimator_cls.runs.edge_files import FORMATS
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.model_paths import find_export, find_model
-from estimator_cls.runs.remote import working_copy
+from estimator_cls.runs.working_copy import working_copy
 from estimator_cls.urls import as_url
 
 if TYPE_CHECKING:
@@ -81,6 +83,18 @@ class TrainResult(Result):
         return framed(page.read_text("utf-8", "replace")) if page.is_file() else ""
 
 
+@contextlib.contextmanager
+def _listing_bad_files_here(run: RunFolder, cache_dir: Path | None) -> Iterator[None]:
+    """A run that is refused uploads nothing, so its list of bad files needs a local place."""
+    try:
+        yield
+    except BadDataError as error:
+        listed = cache.entry(cache_dir, "skipped", f"{run.path.name}.csv")
+        error.index.write_skipped(listed)
+        message = str(error).replace(str(run.skipped_file), str(listed))
+        raise BadDataError(message, error.index) from None
+
+
 def train(
     data: Data | None = None,
     model_dir: str | Path | None = None,
@@ -138,5 +152,8 @@ def train(
             with writing(url):
                 reading("the data", config.data.path, config.data.eval_path)
             copy = stack.enter_context(working_copy(url, config.project.cache_dir, trains=True))
+            stack.enter_context(
+                _listing_bad_files_here(RunFolder(copy.path), config.project.cache_dir)
+            )
             config.project.model_dir, hooks = copy.path, [*hooks, UploadHook(copy.upload)]
         return TrainResult(*train_run(config, hooks, finish_run))

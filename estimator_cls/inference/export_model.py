@@ -23,6 +23,7 @@ from estimator_cls.runs.findings import Finding
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import TargetInfo, read_manifest
 from estimator_cls.runs.model_paths import StoredModel, find_checkpoint, find_model
+from estimator_cls.runs.remote import is_best_exports
 
 if TYPE_CHECKING:
     from estimator_cls.models.saved_run import SavedRun
@@ -144,7 +145,9 @@ def check_versions_folder(output: Path) -> None:
     if output.is_file() or (output / "saved_model.pb").exists() or RunFolder(output).is_run:
         raise InputError(f"--output {output} must be a folder of numbered versions, or a new one.")
     output, run = output.absolute(), RunFolder.containing(output)
-    if run and (output == run.exports / "best" or output.is_relative_to(run.checkpoints.folder)):
+    if is_best_exports(output) or (
+        run and (output == run.exports / "best" or output.is_relative_to(run.checkpoints.folder))
+    ):
         raise InputError(f"{output} belongs to the run's training. Choose another --output.")
 
 

@@ -103,6 +103,7 @@ class RunFolder:
         self.packages_file = self.model_files / "packages.txt"
         self.teacher_file = self.model_files / "teacher.npz"
         self.checksums_file = self.model_files / "checksums.json"
+        self.uploads_file = self.model_files / "uploads.json"
         # What other commands read or must leave alone. The pages and curves they may write.
         self.parts = (
             *(self.config_file, self.labels_file, self.summary_file, self.metrics_file),

@@ -5,8 +5,9 @@ import fcntl
 import itertools
 import json
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Literal
 
 from estimator_cls import atomic, cache
 from estimator_cls.meter import metered
@@ -28,15 +29,25 @@ def _stamp(file: Path) -> str:
     return ""
 
 
+def _remove_if_empty(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        folder.rmdir()
+
+
 class Mirror:
     """The copy of a file or a folder, at `local`.
 
-    One that is `written` to lies apart from those that are only read, so that no reader's update
-    undoes a writer's work.
+    Each `kind` has its own area: what is only read, run folders that are worked in, and outputs.
+    So bringing one up to date never undoes the work in another.
     """
 
-    def __init__(self, url: str, cache_dir: Path | None, written: bool = False) -> None:
-        self.store, kind = Store(url), "working" if written else "remote"
+    def __init__(
+        self,
+        url: str,
+        cache_dir: Path | None,
+        kind: Literal["remote", "working", "outputs"] = "remote",
+    ) -> None:
+        self.store = Store(url)
         area = cache.entry(cache_dir, kind, "any").parent
         self.local = copy_in(area, url)
         self._bucket = cache.entry(cache_dir, kind, self.local.relative_to(area).parts[0])
@@ -93,7 +104,8 @@ class Mirror:
                     self._remove(key)
 
             def fetch(key: str) -> list[str]:
-                self.store.download(key, listing[key], self.local / key)
+                _remove_if_empty(self.local / key)  # A stand-in for a folder that has gone.
+                self.store.download(listing[key], self.local / key)
                 ledger[self._name(key)] = [listing[key].stamp, _stamp(self.local / key)]
                 return [key]
 
@@ -107,15 +119,45 @@ class Mirror:
                 with contextlib.closing(in_parallel(fetch, missing)) as fetched:
                     list(metered(fetched, len(missing), title))
 
-    def changed(self) -> list[str]:
-        """List the local files that were written since they were last fetched or uploaded."""
-        with self._ledger() as ledger:
-            known = {key: ledger.get(self._name(key), [])[1:] for key in self.files()}
-        return [key for key, stamp in known.items() if stamp != [_stamp(self.local / key)]]
+    def show_folders(self, keys: Iterable[str]) -> None:
+        """Make an empty stand-in for each top folder of some keys that was not fetched.
 
-    def push(self, keys: Collection[str], turn: Callable[[str], int] = lambda _: 0) -> None:
-        """Upload some files, those of a lower `turn` first. A SavedModel goes as a whole."""
-        stamps, done = {key: _stamp(self.local / key) for key in keys}, list[str]()
+        The checks that refuse a folder in use then find here what they would find on a disk.
+        """
+        for folder, _, _ in os.walk(self.local, topdown=False):
+            if atomic.PARTIAL not in folder:
+                _remove_if_empty(Path(folder))  # An earlier stand-in.
+        for name in {key.partition("/")[0] for key in keys if "/" in key}:
+            (self.local / name).mkdir(parents=True, exist_ok=True)
+
+    def changed(self) -> dict[str, str]:
+        """Find the files written here since their last fetch or upload, with their stamps."""
+        stamps = {key: _stamp(self.local / key) for key in self.files()}
+        with self._ledger() as ledger:
+            known = {key: ledger.get(self._name(key), [])[1:] for key in stamps}
+        return {key: stamp for key, stamp in stamps.items() if known[key] != [stamp]}
+
+    def unseen(self, listing: Mapping[str, Stored]) -> set[str]:
+        """Find the store's files that, as they now are, were not fetched to or sent from here."""
+        with self._ledger() as ledger:
+            known = {key: ledger.get(self._name(key), [])[:1] for key in listing}
+        # An upload has an empty stamp until the store has been listed again.
+        return {key for key, stamp in known.items() if stamp not in ([listing[key].stamp], [""])}
+
+    def note_alike(self, stored_stamps: Mapping[str, str]) -> None:
+        """Note that some local files are now the same as the store's files with these stamps."""
+        with self._ledger() as ledger:
+            for key, stamp in stored_stamps.items():
+                ledger[self._name(key)] = [stamp, _stamp(self.local / key)]
+
+    def push(
+        self, keys: Collection[str], turn: Callable[[str], int] = lambda _: 0
+    ) -> dict[str, Stored]:
+        """Upload some files, those of a lower `turn` first, and return the store's new listing.
+
+        A SavedModel goes as a whole.
+        """
+        stamps = {key: _stamp(self.local / key) for key in keys}
 
         def upload(key: str) -> None:
             self.store.upload(self.local / key, key)
@@ -126,19 +168,16 @@ class Mirror:
                 return turn(key), folder, False
             return turn(key), "", versions.is_last(key)
 
-        try:
-            for (_, version, _), group in itertools.groupby(sorted(keys, key=order), order):
-                own = list(group)
-                if version:
-                    versions.publish(self.store, self.local / version, version)
-                else:
-                    list(in_parallel(upload, own))
-                done += own
-        finally:
+        for (_, version, _), group in itertools.groupby(sorted(keys, key=order), order):
+            batch = list(group)
+            if version:
+                versions.publish(self.store, self.local / version, version)
+            else:
+                list(in_parallel(upload, batch))
             with self._ledger() as ledger:
-                ledger |= {self._name(key): ["", stamps[key]] for key in done}
-        if done:  # With the store's stamps, they need not be fetched back.
-            listing = self.store.listing()
-            with self._ledger() as ledger:
-                arrived = listing.keys() & done
-                ledger |= {self._name(key): [listing[key].stamp, stamps[key]] for key in arrived}
+                ledger |= {self._name(key): ["", stamps[key]] for key in batch}
+        listing = self.store.listing()
+        with self._ledger() as ledger:  # With the store's stamps, they need not be fetched back.
+            arrived = listing.keys() & keys
+            ledger |= {self._name(key): [listing[key].stamp, stamps[key]] for key in arrived}
+        return listing

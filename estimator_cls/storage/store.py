@@ -11,15 +11,20 @@ from typing import NamedTuple, TypeVar
 from estimator_cls import atomic
 from estimator_cls.errors import InputError, RunError, one_line
 
-__all__ = ["Store", "StoreError", "Stored", "in_parallel"]
+__all__ = ["DeniedError", "Store", "StoreError", "Stored", "in_parallel", "local_key"]
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _PAUSES = (0.5, 2.0, 6.0)
 _THREADS = 16
+# How long a store may take to finish a copy that it has accepted, and how often we look.
+_COPY_SECONDS, _COPY_PAUSE = 120.0, 0.5
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "az": "azure", "abfs": "azure"}
 # What the drivers call the facts that change with a file's content.
-_STAMPS = ("ETag", "etag", "generation", "blob_id", "LastModified", "mtime", "modify", "created")
+_STAMPS = (
+    *("ETag", "etag", "generation", "blob_id"),
+    *("LastModified", "Last-Modified", "mtime", "modify", "created"),
+)
 _SECRET_NAME = re.compile("KEY|SECRET|TOKEN|PASSWORD|CONNECTION_STRING")
 
 
@@ -27,11 +32,22 @@ class StoreError(RunError):
     """A request to a store has failed several times."""
 
 
+class DeniedError(InputError):
+    """A store has refused a request for lack of credentials or permissions."""
+
+
 class Stored(NamedTuple):
     """A file in a store. Its `stamp` changes whenever it does."""
 
     size: int | None
     stamp: str
+    # As the store spells it, which may be in a way that no local path can, such as `a//b`.
+    key: str
+
+
+def local_key(key: str) -> str:
+    """Spell a key as the path of its local copy, in which `a//b` and `a/./b` are both `a/b`."""
+    return "/".join(part for part in key.split("/") if part not in ("", "."))
 
 
 def in_parallel(
@@ -45,11 +61,26 @@ def in_parallel(
         pool.shutdown(cancel_futures=True)
 
 
-def _stored(info: Mapping[str, object]) -> Stored:
+def _stored(key: str, info: Mapping[str, object]) -> Stored:
     size = info.get("size")
     # Where a store gives no sign of a change, every file has to be fetched each time.
     stamp = next((str(info[name]) for name in _STAMPS if info.get(name)), str(time.time_ns()))
-    return Stored(size if isinstance(size, int) else None, f"{size}:{stamp}")
+    return Stored(size if isinstance(size, int) else None, f"{size}:{stamp}", key)
+
+
+def _status(error: BaseException | None) -> int | None:
+    """Find the HTTP status of a driver's error, as aiohttp, gcsfs and adlfs each give it."""
+    values = (getattr(error, name, None) for name in ("status", "code", "status_code"))
+    return next((value for value in values if isinstance(value, int)), None)
+
+
+def _is_denial(error: Exception) -> bool:
+    return (
+        isinstance(error, PermissionError)
+        or _status(error) in (401, 403)
+        or "Credentials" in type(error).__name__
+        or str(error).startswith("Forbidden")  # The 403 of gcsfs is a plain OSError.
+    )
 
 
 def _without_secrets(error: Exception) -> str:
@@ -88,9 +119,9 @@ class Store:
                 return request()
             except Exception as error:  # Each driver has types of its own.
                 problem = f"Cannot {verb} {place} ({_without_secrets(error)})."
-                if isinstance(error, PermissionError) or "Credentials" in type(error).__name__:
+                if _is_denial(error):
                     remedy = "Check the credentials in the environment, and what they may do."
-                    raise InputError(f"{problem} {remedy}") from None
+                    raise DeniedError(f"{problem} {remedy}") from None
                 if not pauses or isinstance(error, FileNotFoundError):
                     remedy = "Check the URL and the connection, and run the same command again."
                     raise StoreError(f"{problem} {remedy}") from None
@@ -101,7 +132,11 @@ class Store:
             self._files.invalidate_cache()
             try:
                 return request()
-            except (FileNotFoundError, NotADirectoryError):
+            except (FileNotFoundError, NotADirectoryError) as error:
+                # The HTTP driver calls every failure "not found", and has the real one as cause.
+                cause = error.__cause__ if self.url.startswith("http") else None
+                if cause and _status(cause) not in (400, 404, 410):
+                    raise cause from None
                 return None
 
         return self._tried(verb, if_there, key)
@@ -109,42 +144,76 @@ class Store:
     def file(self, key: str = "") -> Stored | None:
         """Look one file up. A folder is none."""
         info = self._or_none("read", lambda: self._files.info(self._path(key)), key)
-        return _stored(info) if info and info["type"] != "directory" else None
+        return _stored(key, info) if info and info["type"] != "directory" else None
 
-    def listing(self, depth: int | None = None) -> dict[str, Stored]:
-        """List the files below the URL, down to a `depth`, or else the one that it names."""
-        if (lone := self.file()) and not self.url.startswith(("s3", "gs")):
+    def listing(
+        self, depth: int | None = None, needed: Callable[[str], bool] = lambda key: False
+    ) -> dict[str, Stored]:
+        """List the files below the URL, down to a `depth`, or else the one that it names.
+
+        They are listed by `local_key`. A file that can have no local copy is left out, unless it
+        is `needed`, which is an error.
+        """
+        lone = self.file()
+        # Only in S3 and GCS can a file and a folder share a name.
+        if lone and not self.url.startswith(("s3", "gs", "gcs")):
             return {"": lone}
-        found = self._or_none("list", lambda: self._files.find(self._root, depth, detail=True))
+        try:
+            # By keyword: the second argument of gcsfs and adlfs is `withdirs`.
+            found = self._or_none(
+                "list", lambda: self._files.find(self._root, maxdepth=depth, detail=True)
+            )
+        except DeniedError:
+            if lone:  # Reading a file takes no permission to list.
+                return {"": lone}
+            raise
         start = f"{self._root.lstrip('/')}/"
-        below = {
-            name.lstrip("/").removeprefix(start): _stored(info)
+        files = [
+            _stored(name.lstrip("/").removeprefix(start), info)
             for name, info in (found or {}).items()
             if name.lstrip("/").startswith(start) and info["type"] != "directory"
-        }
-        # A console marks a folder with an empty file, and a key may be one that no path can be.
-        folders = {key.rpartition("/")[0] for key in below}
-        usable = {
-            key: stored
-            for key, stored in below.items()
-            if key not in folders and not {"", ".", ".."} & {*key.split("/")}
-        }
-        return usable or ({"": lone} if lone else {})
+        ]
+        # adlfs takes no notice of `maxdepth`.
+        files = [file for file in files if depth is None or file.key.count("/") < depth]
+        return self._by_local_key(files, needed) or ({"": lone} if lone else {})
+
+    def _by_local_key(
+        self, files: Sequence[Stored], needed: Callable[[str], bool]
+    ) -> dict[str, Stored]:
+        folders = {""}
+        for file in files:
+            folder = local_key(file.key)
+            while (folder := folder.rpartition("/")[0]) not in folders:
+                folders.add(folder)
+        usable: dict[str, Stored] = {}
+        # The shortest first, so that `a/b` has its own name and `a//b` does not take it.
+        for file in sorted(files, key=lambda file: len(file.key)):
+            key = local_key(file.key)
+            if file.key.endswith("/") or (key in folders and not file.size):
+                continue  # A console marks a folder with an empty file.
+            if key not in folders and key not in usable and ".." not in key.split("/"):
+                usable[key] = file
+            elif needed(key):
+                raise InputError(
+                    f"{self.url}/{file.key} cannot be copied to a disk, where its name would lead "
+                    "to another file or folder. Rename or delete it."
+                )
+        return dict(sorted(usable.items()))
 
     def read(self, key: str) -> bytes | None:
         """Read a small file, if it is there."""
         return self._or_none("read", lambda: self._files.cat_file(self._path(key)), key)
 
-    def download(self, key: str, stored: Stored, file: Path) -> None:
+    def download(self, stored: Stored, file: Path) -> None:
         """Copy a file to the local disk, where it appears whole or not at all."""
 
         def request() -> None:
             with atomic.replacing(file, durable=False) as temporary:
-                self._files.get_file(self._path(key), str(temporary))
+                self._files.get_file(self._path(stored.key), str(temporary))
                 if stored.size not in (None, size := temporary.stat().st_size):
                     raise OSError(f"{size:,} of its {stored.size:,} bytes came")
 
-        self._tried("read", request, key)
+        self._tried("read", request, stored.key)
 
     def _with_folder(self, key: str) -> str:
         path = self._path(key)
@@ -156,16 +225,29 @@ class Store:
         """Copy a local file to the store."""
         self._tried("write", lambda: self._files.put_file(str(file), self._with_folder(key)), key)
 
-    def copy(self, source: str, key: str, original: Path) -> None:
-        """Copy a file within the store. If it cannot do so, the `original` is uploaded again."""
+    def write(self, key: str, content: bytes) -> None:
+        """Write a small file."""
+        self._tried("write", lambda: self._files.pipe_file(self._with_folder(key), content), key)
+
+    def copy(self, source: str, key: str, size: int | None) -> None:
+        """Copy a file within the store, and wait until all of its `size` bytes are there."""
 
         def request() -> None:
             try:
                 self._files.cp_file(self._path(source), self._with_folder(key))
             except NotImplementedError:
-                self._files.put_file(str(original), self._path(key))
+                self._files.pipe_file(self._path(key), self._files.cat_file(self._path(source)))
 
         self._tried("write", request, key)
+        # adlfs only starts the copy, and Azure shows an empty file until it is done.
+        deadline = time.monotonic() + _COPY_SECONDS
+        while not (copied := self.file(key)) or copied.size != size:
+            if time.monotonic() > deadline:
+                raise StoreError(
+                    f"The store has not finished its copy to {self.url}/{key}. "
+                    "Run the same command again."
+                )
+            time.sleep(_COPY_PAUSE)
 
     def delete(self, keys: Sequence[str]) -> None:
         """Delete files. Those that are gone already are no fault."""

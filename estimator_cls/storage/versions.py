@@ -8,21 +8,33 @@ place within seconds, and `saved_model.pb` comes last.
 """
 
 import contextlib
+import json
 import posixpath
 import re
 import time
-from collections.abc import Collection, Iterable
+import uuid
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
-from estimator_cls.errors import InputError
-from estimator_cls.storage.store import Store, StoreError, in_parallel
+from estimator_cls.storage.store import DeniedError, Store, Stored, StoreError, in_parallel
 
-__all__ = ["GRAPH", "abandoned", "is_last", "numbered_folder", "publish", "whole_folders"]
+__all__ = [
+    "GRAPH",
+    "clear_killed_uploads",
+    "is_last",
+    "is_staged",
+    "numbered_folder",
+    "publish",
+    "whole_folders",
+]
 
 GRAPH = "saved_model.pb"
 # Each is written last in its folder and deleted first, and so shows that the folder is whole.
 _LAST = (GRAPH, "saved_model.pbtxt", "model.tflite", "model.onnx", "state.json")
-_STAGING = "uploading-"
+_FORMAT_VERSION = 1
+# The first file of a staging folder. It lists the others, and so shows that they are ours.
+_PLAN = "estimator-cls-upload.json"
+_PLAN_KEY = re.compile(rf"(.*/|)uploading-([0-9]+)-[0-9a-f]+/{re.escape(_PLAN)}")
 _ABANDONED_SECONDS = 24 * 3600
 
 
@@ -45,34 +57,72 @@ def whole_folders(keys: Iterable[str], parent: str) -> dict[int, str]:
     return {number: posixpath.join(parent, name) for number, name in own}
 
 
+def is_staged(key: str) -> bool:
+    """Whether a key lies in a folder from which a version is copied into place."""
+    return bool(re.search(r"(^|/)uploading-[0-9]+[-/]", key))
+
+
 def publish(store: Store, local: Path, folder: str) -> None:
     """Upload the SavedModel in `local` as the version `folder`."""
-    names = [file.relative_to(local).as_posix() for file in local.rglob("*") if file.is_file()]
-    staging = posixpath.join(posixpath.dirname(folder), _STAGING + posixpath.basename(folder))
+    files = (file for file in local.rglob("*") if file.is_file() and file != local / GRAPH)
+    sizes = {file.relative_to(local).as_posix(): file.stat().st_size for file in files}
+    parent, number = posixpath.split(folder)
+    staging = posixpath.join(parent, f"uploading-{number}-{uuid.uuid4().hex[:12]}")
+
+    def stage(name: str) -> None:
+        store.upload(local / name, f"{staging}/{name}")
 
     def place(name: str) -> None:
-        store.copy(f"{staging}/{name}", f"{folder}/{name}", local / name)
+        store.copy(f"{staging}/{name}", f"{folder}/{name}", sizes[name])
 
+    is_half_placed = False
     try:
-        list(in_parallel(lambda name: store.upload(local / name, f"{staging}/{name}"), names))
-        list(in_parallel(place, [name for name in names if name != GRAPH]))
-        place(GRAPH)
-    except BaseException:
-        # A server that restarts would find nothing to load in a highest version that is not whole.
-        with contextlib.suppress(StoreError, InputError):
-            store.delete([f"{folder}/{GRAPH}"])
-            store.delete([f"{place}/{name}" for place in (folder, staging) for name in names])
-        raise
-    with contextlib.suppress(StoreError, InputError):  # A later upload clears what is left.
-        store.delete([f"{staging}/{name}" for name in names])
+        plan = {"format_version": _FORMAT_VERSION, "sizes": sizes}
+        store.write(f"{staging}/{_PLAN}", json.dumps(plan).encode())
+        list(in_parallel(stage, list(sizes)))
+        if store.file(f"{folder}/{GRAPH}"):
+            raise StoreError(
+                f"Another upload has taken the number of {store.url}/{folder}. "
+                "Run the same command again."
+            )
+        is_half_placed = True
+        list(in_parallel(place, list(sizes)))
+        # An upload appears whole in every store, which a copy does not.
+        store.upload(local / GRAPH, f"{folder}/{GRAPH}")
+        is_half_placed = False
+    finally:
+        with contextlib.suppress(StoreError, DeniedError):  # A later upload clears what is left.
+            # A server that restarts would find nothing to load in a highest version that is half.
+            if is_half_placed and not store.file(f"{folder}/{GRAPH}"):
+                store.delete([f"{folder}/{name}" for name in sizes])
+            store.delete([f"{staging}/{name}" for name in sizes])
+            store.delete([f"{staging}/{_PLAN}"])
 
 
-def abandoned(keys: Collection[str], only_writer: bool) -> list[str]:
-    """List what killed uploads have left. Unless we are the `only_writer`, it must be old."""
-    whole, left = {numbered_folder(key) for key in keys if is_last(key)}, set()
-    for key in keys:
-        found = re.match(rf"((?:[^/]+/)*?){_STAGING}([0-9]+)/", key)
-        if found and (only_writer or int(found[2]) < time.time() - _ABANDONED_SECONDS):
-            folder = found[1] + found[2]
-            left |= {found[0]} if folder in whole else {found[0], f"{folder}/"}
-    return [key for key in keys if key.startswith(tuple(left))]
+def _planned_sizes(store: Store, plan_key: str) -> dict[str, int] | None:
+    with contextlib.suppress(ValueError, LookupError, TypeError):
+        plan = json.loads(store.read(plan_key) or b"")
+        if plan["format_version"] == _FORMAT_VERSION:
+            return dict(plan["sizes"])
+    return None
+
+
+def clear_killed_uploads(
+    store: Store, listing: Mapping[str, Stored], ended: Collection[str] = ()
+) -> None:
+    """Delete the files that a killed `publish` had listed in its plan, and no others.
+
+    An upload may still be going on, unless it is a day old or its version is among the `ended`.
+    """
+    for plan_key in listing:
+        if not (found := _PLAN_KEY.fullmatch(plan_key)):
+            continue
+        staging, folder = posixpath.dirname(plan_key), found[1] + found[2]
+        # A version's number is never lower than the time at which it was made.
+        is_old = int(found[2]) < time.time() - _ABANDONED_SECONDS
+        if not (is_old or folder in ended) or (sizes := _planned_sizes(store, plan_key)) is None:
+            continue
+        places = [staging] if f"{folder}/{GRAPH}" in listing else [folder, staging]
+        planned = {f"{place}/{name}": size for place in places for name, size in sizes.items()}
+        store.delete([key for key in planned.keys() & listing if listing[key].size == planned[key]])
+        store.delete([plan_key])

@@ -37,6 +37,12 @@ class S3:
         self.files.invalidate_cache()
         return {f"s3://{name}".removeprefix(f"{url}/") for name in self.files.find(url)}
 
+    def contents(self, url):
+        return {key: self.files.cat_file(f"{url}/{key}") for key in self.keys(url)}
+
+    def writes(self):
+        return [request for request in self.requests if request[0] not in ("GET", "HEAD")]
+
     def fetched(self):
         return [path for method, path in self.requests if method == "GET" and path.count("/") > 1]
 

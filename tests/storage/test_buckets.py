@@ -3,11 +3,13 @@
 import itertools
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -54,6 +56,7 @@ def test_a_killed_run_resumes_on_an_empty_disk_and_is_pushed_and_served(
     assert trainer.wait() == -signal.SIGKILL
     assert "checkpoints/30/model.ckpt.index" in s3.keys(run)
     shutil.rmtree(tmp_path / "cache")
+    monkeypatch.setattr("estimator_cls.storage.claim._SILENT_SECONDS", 0)
     s3.reset()
     assert main(["train", *flags]) == 0
     printed = capsys.readouterr()
@@ -113,8 +116,9 @@ def test_failed_and_slow_requests_lose_nothing(s3, photos, tmp_path, monkeypatch
 
     class Outage(SessionRunHook):
         def after_run(self, run_context, run_values):
-            if run_context.step == 15:
-                s3.interfere = lambda method, path: 500
+            if run_context.step in (15, 25):  # First the credentials expire, then the store fails.
+                status = 403 if run_context.step == 15 else 500
+                s3.interfere = lambda method, path: status
 
     s3.interfere = flaky
     with pytest.raises(RunError, match="the cache keeps what was made") as raised:
@@ -122,6 +126,7 @@ def test_failed_and_slow_requests_lose_nothing(s3, photos, tmp_path, monkeypatch
     assert s3.secret not in str(raised.value)
     s3.reset()
     assert json.loads(s3.files.cat(f"{run}/summary.json"))["status"] == "running"
+    assert main(["clear_cache"]) == 0
 
     s3.interfere = flaky
     monkeypatch.setattr("estimator_cls.training.estimator_specs.run_estimator", None)
@@ -130,18 +135,53 @@ def test_failed_and_slow_requests_lose_nothing(s3, photos, tmp_path, monkeypatch
     local = {
         str(p.relative_to(result.model_dir)) for p in result.model_dir.rglob("*") if p.is_file()
     }
-    assert s3.keys(run) == local and {"report.html", "checkpoints/40/state.json"} < local
+    assert (
+        s3.keys(run) == {*local, "trainer.txt"}
+        and {"report.html", "checkpoints/40/state.json"} < local
+    )
     assert json.loads(s3.files.cat(f"{run}/summary.json"))["status"] == "finished"
 
+    before = s3.contents(run)
+    s3.reset()
+    with pytest.raises(InputError, match="holds another run"):
+        api.train(photos, run, config=Config(), settings=TINY | {"train.seed": 7})
+    with pytest.raises(InputError, match="images differ"):
+        api.train(
+            photos, run, config=Config(), settings=TINY | {"data.eval_path": f"{photos}/test"}
+        )
+    with pytest.raises(InputError, match="belongs to the run's training"):
+        api.export(run, f"{run}/export/best", config=Config())
+    api.train(photos, run, config=Config(), settings=TINY)
+    assert not s3.writes() and s3.contents(run) == before
 
-def test_a_second_trainer_takes_over_and_the_first_stops(s3, image_folder):
-    class Other(SessionRunHook):
-        def after_run(self, run_context, run_values):
-            s3.files.pipe(f"{s3.url}/run/trainer.txt", b"another\n")
 
-    with pytest.raises(RunError, match=r"has taken s3://.* over"):
-        api.train(image_folder, f"{s3.url}/run", config=Config(), settings=TINY, hooks=[Other()])
-    assert not any(key.startswith("checkpoints/") for key in s3.keys(f"{s3.url}/run"))
+@pytest.mark.parametrize(
+    "key",
+    [
+        "checkpoints/500/model.pt",
+        "export/best/2024/weights.bin",
+        "export/best/2024/saved_model.pb",
+        "model_files/uploads.json",
+        "trainer.txt",
+    ],
+)
+def test_training_refuses_another_tools_folder_until_its_files_are_moved(s3, image_folder, key):
+    s3.files.pipe(f"{(run := f'{s3.url}/proj')}/{key}", b"theirs")
+    s3.reset()
+    with pytest.raises(InputError, match="training would write there"):
+        api.train(image_folder, run, config=Config(), settings=TINY)
+    assert not s3.writes() and s3.contents(run) == {key: b"theirs"}
+    s3.files.rm(f"{run}/{key}")
+    with pytest.raises(InputError, match="nothing does not exist"):
+        api.train("nothing", run, config=Config(), settings=TINY)
+
+
+def test_a_run_with_bad_data_writes_nothing_and_lists_the_files_here(s3, image_folder, capsys):
+    shutil.copytree(image_folder, "data")
+    Path("data/train/red/0.png").write_bytes(b"damaged")
+    assert main(["train", "--data=data", f"--model_dir={s3.url}/run", "--strict"]) == 2
+    listed = re.search(r"All are listed in (.*)\.", capsys.readouterr().err)[1]
+    assert "train/red/0.png" in Path(listed).read_text() and not s3.keys(s3.url)
 
 
 def test_a_push_that_fails_leaves_no_version(s3, trained_run):

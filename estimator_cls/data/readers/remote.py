@@ -13,6 +13,7 @@ from estimator_cls.data.readers.label_tables import read_lone_table
 from estimator_cls.data.sampling import spread
 from estimator_cls.errors import InputError
 from estimator_cls.storage.staging import fetch, fetch_files
+from estimator_cls.storage.store import StoreError
 from estimator_cls.urls import as_url, origin_of
 
 __all__ = ["fetch_beside", "fetch_listed", "fetch_url_rows"]
@@ -20,14 +21,14 @@ __all__ = ["fetch_beside", "fetch_listed", "fetch_url_rows"]
 _SAMPLE = 8
 # What may name the classes of a table or a shard beside it.
 _SIDE_FILES = ("metadata.json", "features.json", "classes.txt", "labels.txt")
-# One with a query is signed, and would put its secret into every report.
+# One with a query or a password has had that hidden, and so cannot be fetched.
 _ROW_URL = re.compile(r"[A-Za-z][\w.-]+://[^?@]+")
 
 
 def fetch_beside(file: Path, cache_dir: Path | None) -> None:
     """Fetch the small files that belong with a file that was fetched alone."""
     if (folder := origin_of(file.parent)) and not folder.startswith("http"):
-        fetch_files([f"{folder}/{name}" for name in _SIDE_FILES], cache_dir)
+        fetch_files([f"{folder}/{name}" for name in _SIDE_FILES], cache_dir, guessed=True)
 
 
 def fetch_listed(table: Path, config: DataConfig, cache_dir: Path | None) -> None:
@@ -45,7 +46,8 @@ def fetch_listed(table: Path, config: DataConfig, cache_dir: Path | None) -> Non
     for base in filter(origin_of, table.parents):
         places = (origin_of(os.path.normpath(base / name)) for name in names)
         urls = [url for url in places if url]
-        sample = fetch_files([urls[at] for at in spread(len(urls), _SAMPLE)], cache_dir)
+        guesses = [urls[at] for at in spread(len(urls), _SAMPLE)]
+        sample = fetch_files(guesses, cache_dir, guessed=True)
         if 2 * sum(map(Path.is_file, sample.values())) > len(sample):
             fetch_files(urls, cache_dir)
             return
@@ -63,9 +65,9 @@ def fetch_url_rows(listing: Listing, cache_dir: Path | None) -> None:
         return
     try:
         copies = fetch_files(filter(as_url, urls.values()), cache_dir)
-    except InputError as error:
+    except (InputError, StoreError) as error:
         name = posixpath.basename(next(iter(urls.values())))
         remedy = f"If {name} and the others have local copies, pass their folder as --image_root."
-        raise InputError(f"{error} {remedy}") from None
+        raise type(error)(f"{error} {remedy}") from None
     for at, url in urls.items():
         listing.entries[at] = listing.entries[at]._replace(source=Source(str(copies[url])))
