@@ -137,10 +137,8 @@ def main() -> None:
 
 def _findings(summary: Mapping[str, Any]) -> str:
     """List the codes of the findings, which the log has just given in full."""
-    return ", ".join(
-        finding["code"] + " (the gate refuses it)" * finding["blocks"]
-        for finding in summary.get("findings", ())
-    )
+    blocks = {finding["code"]: finding["blocks"] for finding in summary.get("findings", ())}
+    return ", ".join(code + " (the gate refuses it)" * blocks[code] for code in blocks)
 
 
 def _next_command(summary: Mapping[str, Any]) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from estimator_cls import cache
 from estimator_cls.api.arguments import Data, Settings, layered, without_gpu
 from estimator_cls.config import Config
 from estimator_cls.data.layout import some
@@ -142,7 +143,10 @@ def _fetch_baseline(
     to which the gate is to push.
     """
     path, url = fetch_model(baseline, cache_dir), as_url(baseline)
-    if not url or path.is_file() or any(path.glob("[!.]*")):
+    if not url:
+        return path
+    with contextlib.suppress(InputError):
+        find_model(path)
         return path
     keys = [key for key in Store(url).listing() if not key.startswith((".", "uploading-"))]
     if keys or url != as_url(push_to):
@@ -151,8 +155,9 @@ def _fetch_baseline(
             "folder whose numbered versions are in production. Before the first release, give the "
             "same empty place as --push_to."
         )
-    path.mkdir(parents=True, exist_ok=True)
-    return path
+    empty = cache.entry(cache_dir, "baselines", "empty")
+    empty.mkdir(exist_ok=True)
+    return empty
 
 
 def validate(

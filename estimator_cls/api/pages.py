@@ -27,7 +27,7 @@ from estimator_cls.storage.staging import deliver_text, delivering
 from estimator_cls.urls import as_path, as_url, public_path
 
 if TYPE_CHECKING:
-    from estimator_cls.insight.findings import Findings
+    from estimator_cls.insight.audit_findings import AuditFindings
     from estimator_cls.insight.heat_map_pages import HeatMap
 
 __all__ = ["Audit", "HeatMaps", "ReportPage", "audit", "explain", "report"]
@@ -39,7 +39,7 @@ _log = logging.getLogger(__name__)
 class Audit(Result):
     """What an audit has found. Its table has a row for each image that needs a look."""
 
-    _findings: "Findings"
+    _findings: "AuditFindings"
 
     @property
     def counts(self) -> dict[str, int]:

@@ -15,7 +15,7 @@ from estimator_cls.data.memo import Memo
 from estimator_cls.data.readers.table import decode_text, parse_delimited
 from estimator_cls.data.sources import digest_of
 from estimator_cls.errors import InputError
-from estimator_cls.insight.findings import Findings
+from estimator_cls.insight.audit_findings import AuditFindings
 from estimator_cls.storage.staging import fetch
 from estimator_cls.urls import as_path
 
@@ -56,7 +56,7 @@ def check_listable(index: DataIndex) -> None:
             raise InputError(f"A CSV manifest cannot hold the path {path!r}. Rename the file.")
 
 
-def _notes(findings: Findings) -> dict[int, list[str]]:
+def _notes(findings: AuditFindings) -> dict[int, list[str]]:
     notes = defaultdict(list)
     for issue in findings.label_issues or ():
         notes[issue.position].append("label")
@@ -71,7 +71,7 @@ def _notes(findings: Findings) -> dict[int, list[str]]:
     return notes
 
 
-def manifest_text(findings: Findings) -> str:
+def manifest_text(findings: AuditFindings) -> str:
     """Every example with its given label, those with findings first."""
     examples, multi_label = findings.examples, findings.index.multi_label
     issues = {issue.position: issue for issue in findings.label_issues or ()}
@@ -127,7 +127,7 @@ def check_unedited(output: str | Path, index: DataIndex, config: Config) -> None
     content = file.read_bytes() if file.is_file() else b""
     if not content or _record(content, config).read():
         return
-    if _rows_digest(content) != _rows_digest(manifest_text(Findings(index)).encode()):
+    if _rows_digest(content) != _rows_digest(manifest_text(AuditFindings(index)).encode()):
         path = as_path(output)
         raise InputError(
             f"{path} has rows that differ from the data's, and writing it again would lose any "
@@ -136,7 +136,7 @@ def check_unedited(output: str | Path, index: DataIndex, config: Config) -> None
         )
 
 
-def write_manifest(file: Path, findings: Findings, config: Config) -> None:
+def write_manifest(file: Path, findings: AuditFindings, config: Config) -> None:
     """Write the manifest, and note its rows so that a later audit knows whether it was edited."""
     content = manifest_text(findings).encode()
     atomic.write_bytes(file, content)

@@ -15,7 +15,7 @@ from estimator_cls.data.loading import load_data
 from estimator_cls.data.splits import hold_out
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.devices.startup import start_tensorflow
-from estimator_cls.insight.findings import Findings, find_copies, with_feature_findings
+from estimator_cls.insight.audit_findings import AuditFindings, find_copies, with_feature_findings
 from estimator_cls.insight.label_errors import Features
 from estimator_cls.models.features.copies import Fingerprints
 from estimator_cls.models.networks.catalogue import has_convolutions
@@ -101,7 +101,7 @@ def _cached_features(
 
 def audit_data(
     config: Config, index: DataIndex, audited: DataIndex, run: RunFolder | None = None
-) -> Findings:
+) -> AuditFindings:
     """Audit a part of `index` on the network that `train` would start with, or that `run` did."""
     if not (config.model.network or config.plugins.architecture):
         config = load_config(overrides={"model.network": _DEFAULT_NETWORK}, base=config)
@@ -129,7 +129,7 @@ def audit_data(
 
 def audit_with_run(
     run: "SavedRun", config: Config, index: DataIndex, audited: DataIndex
-) -> Findings:
+) -> AuditFindings:
     """Audit on the run's own network, which needs no download. `config` names the cache."""
     config = run.config.model_copy(update={"project": config.project})
     with run.restored() as (classifier, *_):

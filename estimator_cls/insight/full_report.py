@@ -6,8 +6,8 @@ from estimator_cls.config import Config
 from estimator_cls.data.index import DataIndex
 from estimator_cls.data.layout import some
 from estimator_cls.errors import InputError, RunError
+from estimator_cls.insight.audit_findings import AuditFindings
 from estimator_cls.insight.data_audit import audit_data, audit_with_run
-from estimator_cls.insight.findings import Findings
 from estimator_cls.insight.report_page import RunReport
 from estimator_cls.models.saved_run import SavedRun
 from estimator_cls.runs.manifest import read_manifest
@@ -38,7 +38,7 @@ def _load_index(run: SavedRun, config: Config) -> DataIndex:
     return index
 
 
-def _audit(run: SavedRun, config: Config, index: DataIndex) -> Findings:
+def _audit(run: SavedRun, config: Config, index: DataIndex) -> AuditFindings:
     """Audit on the published weights if the run began with them, and else on its own.
 
     A network that has learnt the labels would vouch for the wrong ones too.
@@ -66,7 +66,7 @@ def full_report(run: SavedRun, config: Config, audit: bool) -> RunReport:
     held_out = {split: own for split, own in index.splits.items() if split != "train"}
     unscored = {split: own for split, own in held_out.items() if kept.get(split) != len(own)}
     answers |= score_splits(export, unscored)
-    findings = _audit(run, config, index.as_given()) if audit else Findings(index.as_given())
+    findings = _audit(run, config, index.as_given()) if audit else AuditFindings(index.as_given())
     _log.info("Checking the export.")
     checks = validate_export(export).checks
     folder = run.folder

@@ -6,7 +6,7 @@ from estimator_cls import atomic
 from estimator_cls.config import Config
 from estimator_cls.data.index import DataIndex
 from estimator_cls.errors import InputError, RunError
-from estimator_cls.insight.findings import Findings, find_copies
+from estimator_cls.insight.audit_findings import AuditFindings, find_copies
 from estimator_cls.insight.model_comparison import compare_models
 from estimator_cls.insight.report_page import RunReport
 from estimator_cls.metrics.neighbours import MOST_IMAGES
@@ -21,10 +21,10 @@ __all__ = ["finish_run", "write_run_report"]
 _log = logging.getLogger(__name__)
 
 
-def _quick_findings(config: Config, index: DataIndex) -> Findings:
+def _quick_findings(config: Config, index: DataIndex) -> AuditFindings:
     """Find the copies, if the run's start has made the fingerprints that this takes."""
     if len(index.select("all")) > MOST_IMAGES:
-        return Findings(index)
+        return AuditFindings(index)
     return find_copies(index, Fingerprints(config))
 
 

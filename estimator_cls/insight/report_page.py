@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from estimator_cls.config import Config
 from estimator_cls.data.index import DataIndex
+from estimator_cls.insight.audit_findings import AuditFindings
 from estimator_cls.insight.breakdown import class_rows, confident_mistakes, confusion_of
 from estimator_cls.insight.charts import Chart, learning_curves, reliability_chart, trade_off_chart
-from estimator_cls.insight.findings import Findings
 from estimator_cls.insight.frontier_section import frontier_html
 from estimator_cls.insight.pages import render
 from estimator_cls.metrics.assessment import score_findings
@@ -67,7 +67,7 @@ class RunReport:
     manifest: Manifest
     # The export's answers, by split.
     answers: Mapping[str, SplitAnswers]
-    findings: Findings
+    findings: AuditFindings
     # `validate`'s results. Only the `report` command takes the time for them.
     checks: Sequence["CheckResult"] | None = None
     # How the data differs from what the run was trained on.

@@ -131,6 +131,7 @@ class WorkingCopy:
         unsent, listing = self._unsent(), self._store.listing()
         recorded_folders = _folders_of(record.keys)
         record.settle(listing)
+        unsent -= self._drop_amendments_to_deleted_versions(unsent, listing)
         # A checkpoint that the bucket has lost must not get its new state alone.
         touched = _folders_of(unsent)
         unsent |= {key for key in self._files() - listing.keys() if numbered_folder(key) in touched}
@@ -146,6 +147,14 @@ class WorkingCopy:
         except (StoreError, DeniedError) as error:
             _log.warning("Old checkpoints and versions stay in the bucket for now. %s", error)
         self._push({_RECORD} & self._unsent(), listing)
+
+    def _drop_amendments_to_deleted_versions(self, unsent: set[str], listing: _Listing) -> set[str]:
+        """Count new manifests as sent if the user has deleted their versions, and return them."""
+        deleted = _folders_of(unsent) - _whole_folders(unsent) - _whole_folders(listing)
+        deleted = {folder for folder in deleted if folder.startswith(f"{_RUN.exports}/")}
+        dropped = {key for key in unsent if numbered_folder(key) in deleted}
+        self._mirror.note_alike(dict.fromkeys(dropped, ""))
+        return dropped
 
     def _make_room(self, unsent: set[str], listing: _Listing, ours: Collection[str]) -> set[str]:
         """See that no upload into a numbered folder destroys another's file. Return the uploads."""

@@ -155,7 +155,7 @@ class Mirror:
     ) -> dict[str, Stored]:
         """Upload some files, those of a lower `turn` first, and return the store's new listing.
 
-        A SavedModel goes as a whole.
+        A new SavedModel goes as a whole.
         """
         stamps = {key: _stamp(self.local / key) for key in keys}
 
@@ -164,7 +164,7 @@ class Mirror:
 
         def order(key: str) -> tuple[int, str, bool]:
             folder = versions.numbered_folder(key)
-            if folder and (self.local / folder / versions.GRAPH).exists():
+            if f"{folder}/{versions.GRAPH}" in stamps:
                 return turn(key), folder, False
             return turn(key), "", versions.is_last(key)
 

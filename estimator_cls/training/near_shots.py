@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import keras
@@ -88,8 +89,8 @@ def with_fair_splits(
     fair, findings = held_out.without_copies(fair, copies, keeps_validation)
     if not any(finding.blocks for finding in findings):
         findings += _parted_shots(fair, {content_hash(examples[at]) for at in tested})
-    findings += [*_unfound_shots(plan, fair), *held_out.unscored_classes(fair)]
-    findings += reading_findings(fair)
+        findings += _unfound_shots(plan, fair)
+    findings += [*held_out.unscored_classes(fair), *reading_findings(fair)]
     return dataclasses.replace(fair, findings=findings), blocks
 
 
@@ -171,7 +172,8 @@ def _unfound_shots(plan: Plan, index: DataIndex) -> Iterator[Finding]:
     pool = [*index.splits["train"], *index.splits["val"]]
     if "test" in index.splits or any(example.group for example in pool):
         return
-    shots = sum(example.near_group is not None for example in pool)
+    sizes = Counter(example.near_group for example in pool if example.near_group)
+    shots = sum(size for size in sizes.values() if size > 1)
     limit = (
         "Shots that differ by more than a small shift may not be found, and then flatter the "
         "validation figures. There is no test split to show that."

@@ -10,8 +10,8 @@ from estimator_cls.config import Config, DataConfig
 from estimator_cls.data.index import inert_cell
 from estimator_cls.data.loading import load_data
 from estimator_cls.errors import InputError
+from estimator_cls.insight.audit_findings import AuditFindings
 from estimator_cls.insight.corrections import check_listable, manifest_text
-from estimator_cls.insight.findings import Findings
 from estimator_cls.models.features.extractor import Extractor
 from tests.insight.scenes import FORMULA, MARKUP, SUNFLOWER, scene
 
@@ -80,7 +80,7 @@ def test_other_manifests_read_back_as_they_were(tmp_path, rows):
     lines = (json.dumps({"path": f"={at}, x.png", **row}) for at, row in enumerate(rows))
     (given := tmp_path / "given.jsonl").write_text("\n".join(lines))
     check_listable(index := load_data(DataConfig(path=given)))
-    (tmp_path / "written.csv").write_text(manifest_text(Findings(index)), "utf-8")
+    (tmp_path / "written.csv").write_text(manifest_text(AuditFindings(index)), "utf-8")
     assert content(tmp_path / "written.csv") == content(given)
 
 
@@ -133,7 +133,7 @@ def audits(image_folder, tmp_path, monkeypatch):
 
     def find_nothing(config, index, audited):
         made.append(audited)
-        return Findings(audited)
+        return AuditFindings(audited)
 
     monkeypatch.setattr("estimator_cls.insight.data_audit.audit_data", find_nothing)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
@@ -219,7 +219,7 @@ def test_a_correction_saved_during_the_audit_is_kept(audits, tmp_path, monkeypat
 
     def save_meanwhile(config, index, audited):
         file.write_bytes(edited)
-        return Findings(audited)
+        return AuditFindings(audited)
 
     monkeypatch.setattr("estimator_cls.insight.data_audit.audit_data", save_meanwhile)
     assert run_audit() == 2 and file.read_bytes() == edited

@@ -11,9 +11,9 @@ from estimator_cls import report
 from estimator_cls.config import load_config
 from estimator_cls.data.index import DataIndex
 from estimator_cls.insight import quick_report
+from estimator_cls.insight.audit_findings import AuditFindings
 from estimator_cls.insight.breakdown import class_rows, confident_mistakes, confusion_of
 from estimator_cls.insight.charts import learning_curves
-from estimator_cls.insight.findings import Findings
 from estimator_cls.insight.report_page import RunReport
 from estimator_cls.metrics.intervals import wilson_interval
 from estimator_cls.runs.folder import RunFolder
@@ -61,7 +61,7 @@ def made_up_report(run, names, answers):
         export,
         read_manifest(export),
         {"val": answers},
-        Findings(index),
+        AuditFindings(index),
     ).html()
 
 

@@ -60,9 +60,8 @@ def test_counting_files_would_break_that_promise():
     assert share_of_promises_kept("recall", "10", 0.99, counts_objects=False) < 0.75
 
 
-def test_a_promised_precision_holds_as_often_with_many_shots_as_with_one():
-    alone = share_of_promises_kept("precision", "1", 0.99)
-    assert share_of_promises_kept("precision", "1 to 10", 0.99) >= alone > 0.85
+def test_a_promised_precision_holds_on_new_objects_too():
+    assert share_of_promises_kept("precision", "1 to 10", 0.99) >= 0.9
     assert share_of_promises_kept("precision", "1 to 10", 0.99, counts_objects=False) < 0.8
 
 

@@ -139,7 +139,9 @@ def test_failed_and_slow_requests_lose_nothing(s3, photos, tmp_path, monkeypatch
         s3.keys(run) == {*local, "trainer.txt"}
         and {"report.html", "checkpoints/40/state.json"} < local
     )
-    assert json.loads(s3.files.cat(f"{run}/summary.json"))["status"] == "finished"
+    summary = json.loads(s3.files.cat(f"{run}/summary.json"))
+    assert summary["status"] == "finished"
+    assert summary["best"]["export"] == f"{run}/export/best/{result.best_export.name}"
 
     before = s3.contents(run)
     s3.reset()

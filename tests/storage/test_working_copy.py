@@ -126,6 +126,16 @@ def test_a_version_deleted_to_roll_back_stays_deleted(s3, run):
     assert numbers(resume(run), "export/best") == numbers(s3.keys(run), "export/best") == [1]
 
 
+def test_a_new_manifest_reaches_its_version_and_brings_no_deleted_one_back(s3, run):
+    manifests = [f"export/best/{number}/assets.extra/manifest.json" for number in (1, 2)]
+    first = checkpoint(10) | version(1) | version(2) | dict.fromkeys(manifests, b"early")
+    with training(run, first) as copy:
+        s3.files.rm(f"{run}/export/best/2", recursive=True)
+        save(copy.path, dict.fromkeys(manifests, b"tested"))
+    assert s3.contents(run)[manifests[0]] == b"tested"
+    assert numbers(resume(run), "export/best") == numbers(s3.keys(run), "export/best") == [1]
+
+
 def test_a_checkpoint_that_the_user_put_there_is_not_replaced(s3, run):
     with pytest.raises(StoreError, match="Move that one"), training(run, checkpoint(10)) as copy:
         s3.files.pipe({f"{run}/{key}": value for key, value in checkpoint(20, b"mine").items()})

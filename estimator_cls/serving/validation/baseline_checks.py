@@ -172,6 +172,6 @@ def _paired(export: ModelUnderTest, baseline: ModelUnderTest) -> Paired:
 @contextmanager
 def _baseline(export: ModelUnderTest) -> Iterator[ModelUnderTest]:
     if (model := baseline_model(export.options)) is None:
-        raise Skipped(f"{export.options.baseline} is empty, so this is the first version")
+        raise Skipped("the baseline is empty, so this is the first version")
     with closing(model_under_test(model.path, export.options)) as baseline:
         yield baseline

@@ -14,7 +14,7 @@ from estimator_cls.insight.outliers import OUTLYING, strangeness
 from estimator_cls.metrics.neighbours import MOST_IMAGES, label_kinds, near_groups
 from estimator_cls.models.features.copies import Fingerprints, duplicate_groups
 
-__all__ = ["Findings", "LabelIssue", "Outlier", "find_copies", "with_feature_findings"]
+__all__ = ["AuditFindings", "LabelIssue", "Outlier", "find_copies", "with_feature_findings"]
 
 _FORMAT_VERSION = 1
 # With fewer images, a class can be neither learnt nor measured.
@@ -37,7 +37,7 @@ class Outlier(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Findings:
+class AuditFindings:
     """An audit's results, as positions in `examples`. None marks a check that was not made."""
 
     index: DataIndex
@@ -130,12 +130,12 @@ class Findings:
         }
 
 
-def find_copies(index: DataIndex, fingerprints: Fingerprints) -> Findings:
+def find_copies(index: DataIndex, fingerprints: Fingerprints) -> AuditFindings:
     """The findings that need no network."""
-    return Findings(index, duplicate_groups(index.select("all"), fingerprints))
+    return AuditFindings(index, duplicate_groups(index.select("all"), fingerprints))
 
 
-def _near_leaks(findings: Findings, features: Features) -> list[Sequence[int]] | None:
+def _near_leaks(findings: AuditFindings, features: Features) -> list[Sequence[int]] | None:
     examples, splits = findings.examples, findings.splits
     if len(set(splits)) < 2 or len(examples) > MOST_IMAGES:
         return None
@@ -148,8 +148,8 @@ def _near_leaks(findings: Findings, features: Features) -> list[Sequence[int]] |
 
 
 def with_feature_findings(
-    findings: Findings, readouts: Sequence[Features], source: str
-) -> Findings:
+    findings: AuditFindings, readouts: Sequence[Features], source: str
+) -> AuditFindings:
     """Add the label issues and the outliers, the most suspect first, and the near shots.
 
     The first of the `readouts` gives the embeddings. Any others may judge the labels instead.

@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw
 from estimator_cls.config import Config, DataConfig
 from estimator_cls.data.index import DataIndex
 from estimator_cls.data.loading import load_data
-from estimator_cls.insight.findings import Findings, find_copies, with_feature_findings
+from estimator_cls.insight.audit_findings import AuditFindings, find_copies, with_feature_findings
 from estimator_cls.insight.label_errors import _Ridge, second_opinions
 from estimator_cls.models.features import copies as duplicates
 from tests.insight.scenes import example, scene
@@ -25,7 +25,7 @@ def audited(features, labels, classes, copies=(), multi_label=False):
     rows = [np.atleast_1d(own).tolist() for own in labels]
     examples = [example(at, own, [names[c] for c in own]) for at, own in enumerate(rows)]
     index = DataIndex("made up", names, multi_label, {"train": examples})
-    return with_feature_findings(Findings(index, copies), [features.__getitem__], "made up")
+    return with_feature_findings(AuditFindings(index, copies), [features.__getitem__], "made up")
 
 
 def copies_in(folder):
@@ -40,7 +40,9 @@ def test_shots_that_are_no_copies_are_found_across_a_split():
     examples = [example(at, [label], [f"c{label}"]) for at, label in enumerate(labels.tolist())]
     splits = {"train": examples[:80], "test": examples[80:]}
     index = DataIndex("made up", ("c0", "c1", "c2"), False, splits)
-    found = with_feature_findings(Findings(index, [[0, 87]]), [features.__getitem__], "made up")
+    found = with_feature_findings(
+        AuditFindings(index, [[0, 87]]), [features.__getitem__], "made up"
+    )
     assert (found.leaks, found.near_leaks) == ([[0, 87]], [[1, 88], [2, 89]])
 
 
