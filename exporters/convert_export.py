@@ -112,7 +112,14 @@ class Converter:
             to_logits(own, multi_label) for own in (self._held_out, before, scores.probabilities)
         )
         moved = to_probabilities(held + new - old, multi_label).astype(np.float32)
-        return Scores(moved, scores.targets, scores.rule, scores.ap_method, novelty=scores.novelty)
+        return Scores(
+            moved,
+            scores.targets,
+            scores.rule,
+            scores.ap_method,
+            novelty=scores.novelty,
+            objects=scores.objects,
+        )
 
     def convert(self, file_format: str, precision: str | None) -> Converted:
         """Make a file. `precision` is what `--quantize` takes, or one of ONNX's own."""

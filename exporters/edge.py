@@ -15,6 +15,7 @@ from estimator_cls.estimator.estimator import Estimator
 from estimator_cls.estimator.versions import latest_version, prune_versions, publish_version
 from estimator_cls.exporters.convert_export import convert_export
 from estimator_cls.exporters.frozen_graph import FrozenGraph
+from estimator_cls.metrics.assessment import sample_of
 from estimator_cls.runs.edge_files import Description, require_packages
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import read_manifest
@@ -85,9 +86,15 @@ class _EdgeExporter(Exporter):
     def _is_converted(self, source: Path, export_path: Path) -> bool:
         with contextlib.suppress(InputError):
             made, wanted = find_model(export_path).manifest(), read_manifest(source).step
-            if isinstance(made, Description):
+            if isinstance(made, Description) and self._has_present_figures(made):
                 return (made.step, made.quantize) == (wanted, self._config.quantize)
         return False
+
+    def _has_present_figures(self, file: Description) -> bool:
+        if not (file.figures and (test := self._data.splits.get("test"))):
+            return True
+        present = sample_of("test", test, self._data.class_names)
+        return present.fingerprint == file.figures.sample.fingerprint
 
 
 class TFLiteExporter(_EdgeExporter):

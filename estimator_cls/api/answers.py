@@ -15,7 +15,7 @@ from estimator_cls.errors import InputError, require_positive
 from estimator_cls.estimator.devices.startup import start_tensorflow
 from estimator_cls.inference.evaluation_result import Evaluation
 from estimator_cls.inference.label_images import Labelling, PredictionFile
-from estimator_cls.inference.labelled_data import labelled_data
+from estimator_cls.inference.labelled_data import labelled_data, with_copies_traced
 from estimator_cls.inference.loaded_model import Model, predictor_of
 from estimator_cls.inference.prediction_rows import Predictions
 from estimator_cls.inference.score_model import EvaluationOptions, evaluate_model, watch_run
@@ -247,6 +247,7 @@ def compare(
             find_model(fetch_model(own, config.project.cache_dir)) for own in (old, new)
         )
         index = labelled_data(after if after.run or not before.run else before, config)
+        index = with_copies_traced(index, split, [before, after], config)
         comparison = compare_models(before, after, index, split, metric, config)
     if output is not None:
         deliver_text(output, comparison.html(), config.project.cache_dir)

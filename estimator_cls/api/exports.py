@@ -13,6 +13,7 @@ from estimator_cls.data.layout import some
 from estimator_cls.errors import InputError, require_positive
 from estimator_cls.estimator.devices.startup import start_tensorflow
 from estimator_cls.inference.export_model import ExportResult, export_model
+from estimator_cls.inference.labelled_data import with_copies_traced
 from estimator_cls.inference.shrinking.shrink_model import ShrinkResult, shrink_model
 from estimator_cls.runs.frontier import Budget
 from estimator_cls.runs.model_paths import find_checkpoint, find_model
@@ -225,8 +226,9 @@ def validate(
     with _delivering(push_to, config) as target:
         path, index = fetch_model(model, cache_dir), None
         if config.data.path:
-            classes = find_model(path).class_names()
-            index = load_data(config.data, cache_dir=cache_dir, model_classes=classes)
+            found = find_model(path)
+            index = load_data(config.data, cache_dir=cache_dir, model_classes=found.class_names())
+            index = with_copies_traced(index, split, [found], config)
             index = with_shots_found(index, split, config)
         served = _fetch_baseline(baseline, push_to, cache_dir) if baseline else None
         options = ValidationOptions(

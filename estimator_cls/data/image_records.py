@@ -41,8 +41,8 @@ class Seen(NamedTuple):
 
 
 def content_hash(example: Example) -> str:
-    """Identify the whole image, whatever its path, label or box."""
-    return (example.image_digest or example.digest)[:12]
+    """Identify the whole image, whatever its path, label or box. A copy has its original's."""
+    return (example.copy_of or example.image_digest or example.digest)[:12]
 
 
 def example_mark(split: str, digest: str, labels: tuple[int, ...], copy: int = 1) -> str:

@@ -74,6 +74,8 @@ class Example:
     """The data set's own, for when no model says how to read a scientific image."""
     near_group: str | None = None
     """The same for images that were found to be copies, or near shots of one object."""
+    copy_of: str = ""
+    """If it is one of a model's own images, resized or encoded again, that one's `image_digest`."""
 
 
 @dataclass(frozen=True, slots=True)

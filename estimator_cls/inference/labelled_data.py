@@ -1,19 +1,24 @@
 """The labelled images to score a model on: `--data`, or else those of the model's own run."""
 
 import logging
+from collections.abc import Sequence
+from dataclasses import replace
 
 from estimator_cls.config import Config, load_config
 from estimator_cls.data.index import DataIndex
 from estimator_cls.data.loading import load_data
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.devices.startup import start_tensorflow
+from estimator_cls.metrics.neighbours import MOST_IMAGES
+from estimator_cls.models.features.copies import Fingerprints, duplicate_groups
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.model_paths import StoredModel
+from estimator_cls.terminal import quietly
 from estimator_cls.training.data_record import data_changes
 from estimator_cls.training.data_source import load_index
 from estimator_cls.training.resume import carried_settings, stated_settings
 
-__all__ = ["labelled_data", "run_config", "training_data"]
+__all__ = ["labelled_data", "run_config", "training_data", "with_copies_traced"]
 
 _log = logging.getLogger(__name__)
 
@@ -38,6 +43,36 @@ def labelled_data(model: StoredModel, config: Config) -> DataIndex:
     if model.manifest().info.get("multi_label"):  # Or images of no class could count as unlabelled.
         data = data.with_fallbacks(multi_label=True)
     return load_data(data, cache_dir=config.project.cache_dir, model_classes=model.class_names())
+
+
+def with_copies_traced(
+    index: DataIndex, split: str | None, models: Sequence[StoredModel], config: Config
+) -> DataIndex:
+    """Give each resized or re-encoded copy of a model's own images the hash of its original.
+
+    A model lists the images that it has seen by their hashes, which saving one again would change.
+    This needs the originals, so it does nothing for a run whose data is not on this disk.
+    """
+    for run in {model.run.path: model.run for model in models if model.run}.values():
+        try:
+            theirs = run_config(run, Config(project=config.project))
+            path = theirs.data.path
+            if theirs.plugins.input or not (path and path.exists()) or not config.data.path:
+                continue
+            with quietly(logging.WARNING):
+                splits = load_index(theirs, run).splits
+        except InputError:
+            continue
+        originals, given = [*splits["train"], *splits["val"]], index.select(split)
+        if len(originals) > MOST_IMAGES:
+            continue
+        examples, traced = [*originals, *given], {}
+        for first, *copies in duplicate_groups(examples, Fingerprints(theirs)):
+            for copy in (examples[at] for at in copies if first < len(originals) <= at):
+                traced[copy] = replace(copy, copy_of=examples[first].image_digest)
+        members = {name: [traced.get(e, e) for e in given] for name, given in index.splits.items()}
+        index = replace(index, splits=members)
+    return index
 
 
 def training_data(model: StoredModel, config: Config) -> DataIndex:

@@ -93,8 +93,15 @@ class ModelComparison(Result):
     broken: Sequence[ChangedImage] = field(repr=False)
 
     @property
+    def _gives_up_a_target(self) -> bool:
+        """Whether targets decide, and the new model has lost one. No gain makes up for that."""
+        return bool(self.lost_targets and self.criteria[0].positives)
+
+    @property
     def _deciding(self) -> Criterion:
         """The first criterion that got worse, else the first that got better, else the first."""
+        if self._gives_up_a_target:
+            return self.criteria[0]
         rank = {"worse": 0, "better": 1, "cannot tell": 2}
         return min(self.criteria, key=lambda one: (one.is_price, rank[one.difference.verdict]))
 
@@ -106,7 +113,7 @@ class ModelComparison(Result):
     @property
     def verdict(self) -> str:
         """Whether the new model is "better" or "worse", or else "cannot tell"."""
-        return self.difference.verdict
+        return "worse" if self._gives_up_a_target else self.difference.verdict
 
     def sentence(self) -> str:
         """Put the verdict in words, with its figures and what would settle it."""
@@ -114,6 +121,8 @@ class ModelComparison(Result):
         opening = {"cannot tell": "Cannot tell which is better"}.get(
             self.verdict, f"The new model is {self.verdict}"
         )
+        if self._gives_up_a_target:
+            opening += f", because it {self.lost_targets[0]}"
         kind = "unseen image" if self.unseen else "validation image"
         images = f" on {counted(self.difference.images, kind)}"
         others = [one for one in self.criteria if one is not deciding]

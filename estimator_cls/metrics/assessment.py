@@ -10,6 +10,9 @@ from typing import TypeVar
 import numpy as np
 from scipy import special
 
+from estimator_cls.data.index import Example
+from estimator_cls.data.sampling import targets_of
+from estimator_cls.data.splits import object_numbers
 from estimator_cls.errors import counted
 from estimator_cls.metrics.intervals import share_interval, shots_per_object
 from estimator_cls.metrics.operating_points import target_in_words, target_name
@@ -34,14 +37,20 @@ __all__ = [
     "tested",
 ]
 
-# A model must beat guessing by this many standard errors, as one guesser in a hundred does.
-_BEATS_GUESSING = 2.33
+# The share of guessers that may be lucky enough to pass for better.
+_LUCKY_GUESSERS = 0.01
 # Images contradict a target if a model that just meets it would do as badly less often than this.
 _CONTRADICTS = 0.05
 _Manifest = TypeVar("_Manifest", bound=Manifest)
 
 
-def sample_of(
+def sample_of(split: str, examples: Sequence[Example], class_names: Sequence[str]) -> Sample:
+    """Describe the examples of a split, whose labels are numbers of these classes."""
+    digests, targets = [e.digest for e in examples], targets_of(examples, len(class_names))
+    return _sample(split, digests, targets, object_numbers(examples), class_names)
+
+
+def _sample(
     split: str,
     digests: Sequence[str],
     targets: np.ndarray,
@@ -66,18 +75,18 @@ def figures_of(
     split: str, digests: Sequence[str], scores: Scores, class_names: Sequence[str]
 ) -> Figures:
     """Compute every metric that a gate can name, and say which images they come from."""
-    sample = sample_of(split, digests, scores.targets, scores.objects, class_names)
+    sample = _sample(split, digests, scores.targets, scores.objects, class_names)
     return Figures(sample=sample, metrics=all_metrics(scores, class_names))
 
 
 def score_findings(
-    answers: Mapping[str, Scores], class_names: Sequence[str], info: ModelInfo
+    answers: Mapping[str, Scores], class_names: Sequence[str], info: ModelInfo, evaluations: int = 1
 ) -> list[Finding]:
     """List what a model's answers on the splits `val` and `test` say against it.
 
-    `info` describes the model.
+    `info` describes the model, which was the best of some `evaluations` on the validation images.
     """
-    findings = [*_guessing(answers, class_names, info)]
+    findings = [*_guessing(answers, class_names, info, evaluations)]
     for target in info.get("rate_targets", ()):
         if not target["promised"]:
             remedy = (
@@ -164,7 +173,7 @@ def _tells_classes_apart(scores: Scores) -> bool:
 
 
 def _guessing(
-    answers: Mapping[str, Scores], class_names: Sequence[str], info: ModelInfo
+    answers: Mapping[str, Scores], class_names: Sequence[str], info: ModelInfo, evaluations: int = 1
 ) -> Iterator[Finding]:
     test = answers.get("test")
     if test and test.object_count >= FEWEST_OBJECTS and _tells_classes_apart(test):
@@ -172,9 +181,15 @@ def _guessing(
     if not answers:
         return
     scores, failures = _pooled(list(answers.values())), []
+    # Each evaluation gave a guesser another try on the validation images.
+    needed = -special.ndtri(_LUCKY_GUESSERS / (evaluations if "val" in answers else 1))
+
+    def is_shown(value: float, blind: float, error: float) -> bool:
+        return bool(value - blind > needed * error)
+
     for target in info.get("rate_targets", ()):
         alarms = scores.alarms([class_names.index(name) for name in target["classes"]])
-        if _tells_classes_apart(alarms) and not _is_shown(*_recall_lead(alarms)):
+        if _tells_classes_apart(alarms) and not is_shown(*_recall_lead(alarms)):
             passed, caught = alarms.precision_recall_f1[1]
             failures.append(
                 f"for {target_name(target)}, it flags {caught:.1%} of the positives and "
@@ -183,7 +198,7 @@ def _guessing(
     if _tells_classes_apart(scores) and not scores.rule.positives:
         multi_label = scores.rule.multi_label
         value, blind, error = _ranking_lead(scores) if multi_label else _recall_lead(scores)
-        if not _is_shown(value, blind, error):
+        if not is_shown(value, blind, error):
             figure = "area under the ROC curve" if multi_label else "recall"
             failures.append(
                 f"its mean {figure} over the classes is {value:.1%}, and a guess gets {blind:.1%}"
@@ -202,12 +217,9 @@ def _guessing(
         "no_better_than_guessing",
         f"On {images} the model is not shown to be better than guessing: "
         f"{'; '.join(failures[:3])}.",
-        "Look for wrong labels with `estimator-cls audit`, add images, or train for longer.",
+        "Look for wrong labels with `estimator-cls audit`, and add images. If the classes differ "
+        "in fine detail, raise --image_size.",
     )
-
-
-def _is_shown(value: float, blind: float, error: float) -> bool:
-    return value - blind > _BEATS_GUESSING * error
 
 
 def target_outcomes(

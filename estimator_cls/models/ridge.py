@@ -58,8 +58,9 @@ class RidgeFit:
     bias: np.ndarray
     # Each image's logits from the fit without its group.
     held_out: np.ndarray
-    # Of the judged images: each one's weighted cross-entropy, and the share of wrong answers.
+    # Of the judged images: each one's weighted cross-entropy and group, and the error rate.
     losses: np.ndarray
+    groups: np.ndarray
     error: float
 
     @property
@@ -116,6 +117,7 @@ class Ridge:
             dual.sum(axis=0) + gain * (self._mean - 0.5) + offsets,
             logits,
             _cross_entropy(logits[judged], targets, labels.multi_label)[0] * weights,
+            labels.groups[judged],
             float(wrong),
         )
 

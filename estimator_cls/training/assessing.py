@@ -46,7 +46,9 @@ def assessed(
             logits, targets, objects = read_validation_answers(checkpoint)
             rule = DecisionRule.stored_in(info)
             answers["val"] = Scores(rule.probabilities(logits), targets, rule, objects=objects)
-    findings = [*score_findings(answers, names, info), *(record.findings if record else ())]
+    evaluations = len({row["step"] for row in run.read_history() if row["split"] == "val"})
+    findings = score_findings(answers, names, info, max(evaluations, 1))
+    findings += record.findings if record else ()
     findings = merged(findings, _of_the_best(run, manifest))
     return manifest.assessed(findings, figures)
 
@@ -72,13 +74,19 @@ def _inherited(findings: Sequence[Finding], step: int) -> list[Finding]:
     ]
 
 
+def _its_own(file: Manifest, source: Manifest) -> list[Finding]:
+    """Pick the findings that a converted file did not take from the export that it came from."""
+    return [finding for finding in file.findings if finding not in source.findings]
+
+
 def assess_exports(run: RunFolder, model: ModelSpec) -> Manifest:
     """Put what the run's end has shown into the newest version of each exporter.
 
     An export appears before the test split is scored, so that it can be served sooner. This
     returns the best export's new manifest.
     """
-    best = assessed(run, model, None, read_manifest(find_export(run.path)))
+    before = read_manifest(find_export(run.path))
+    best = assessed(run, model, None, before)
     for version in filter(None, (run.newest_export(path.name) for path in run.exports.iterdir())):
         file = edge_file_in(version)
         try:
@@ -86,9 +94,11 @@ def assess_exports(run: RunFolder, model: ModelSpec) -> Manifest:
         except InputError:  # A plug-in's exporter writes what it likes.
             continue
         if old.step != best.step:
-            findings = merged(old.findings, _inherited(best.findings, best.step))
+            outdated = _inherited(before.findings, best.step)
+            kept = [finding for finding in old.findings if finding not in outdated]
+            findings = merged(kept, _inherited(best.findings, best.step))
         elif old.model == best.model:
-            findings = merged(best.findings, old.findings if file else ())
+            findings = merged(best.findings, _its_own(old, before) if file else ())
         else:  # The user has exported it with another target.
             continue
         new = old.assessed(findings, old.figures if file or old.step != best.step else best.figures)

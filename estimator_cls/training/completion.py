@@ -10,11 +10,13 @@ from pathlib import Path
 from estimator_cls import atomic
 from estimator_cls.checksums import checksum_of
 from estimator_cls.config import Config
+from estimator_cls.data.index import DataIndex
 from estimator_cls.data.layout import some
+from estimator_cls.metrics.assessment import sample_of
 from estimator_cls.runs.folder import RunFolder
-from estimator_cls.runs.manifest import LABELS_FILE, MANIFEST_FILE
+from estimator_cls.runs.manifest import LABELS_FILE, MANIFEST_FILE, read_manifest
 
-__all__ = ["lacking", "reopen", "write_checksums"]
+__all__ = ["has_new_test_images", "lacking", "reopen", "write_checksums"]
 
 _log = logging.getLogger(__name__)
 _FORMAT_VERSION = 1
@@ -73,7 +75,15 @@ def lacking(run: RunFolder, config: Config) -> list[Path]:
     return list(dict.fromkeys(found))
 
 
-def reopen(run: RunFolder, lacks: list[Path]) -> None:
+def has_new_test_images(run: RunFolder, index: DataIndex) -> bool:
+    """Whether the best export was scored on other test images, or other labels, than these."""
+    test, export = index.splits.get("test"), run.newest_export()
+    if not (test and export and (figures := read_manifest(export).figures)):
+        return False
+    return sample_of("test", test, index.class_names).fingerprint != figures.sample.fingerprint
+
+
+def reopen(run: RunFolder, lacks: list[Path], retests: bool = False) -> None:
     """Get a run that has ended ready to write its files again. Nothing damaged is deleted."""
     if lacks:
         names = dict.fromkeys("/".join(file.relative_to(run.path).parts[:2]) for file in lacks)
@@ -87,7 +97,7 @@ def reopen(run: RunFolder, lacks: list[Path]) -> None:
         if version.exists():
             aside = version.rename(version.with_name(f"damaged-{version.name}-{time.time_ns()}"))
             _log.warning("%s is damaged, and is exported again. It is now %s.", version, aside.name)
-    if (state := run.checkpoints.newest_state()) and state.stop_reason and lacks:
+    if (state := run.checkpoints.newest_state()) and state.stop_reason and (lacks or retests):
         state.exports_due = True  # Each exporter then writes what its folder lacks.
         run.checkpoints.update_state(state)
     atomic.remove(run.checksums_file)

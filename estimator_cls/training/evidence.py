@@ -149,9 +149,13 @@ def _fits(
 
 
 def _beats(fit: RidgeFit, other: RidgeFit) -> bool:
-    """Whether a fit's loss is lower by more than the standard error of the difference."""
-    gains = other.losses - fit.losses
-    return len(gains) > 1 and gains.mean() > gains.std(ddof=1) / math.sqrt(len(gains))
+    """Whether a fit's loss is lower by more than the difference's standard error over groups."""
+    gains, groups = other.losses - fit.losses, np.unique(fit.groups, return_inverse=True)[1]
+    if (count := len(set(groups))) < 2:
+        return False
+    deviations = np.bincount(groups, gains - gains.mean())
+    error = math.sqrt(deviations @ deviations * count / (count - 1)) / len(gains)
+    return bool(gains.mean() > error)
 
 
 def _best(fits: Mapping[Readout, RidgeFit]) -> Readout:

@@ -13,8 +13,7 @@ from estimator_cls import atomic
 from estimator_cls.data.image_records import content_hash
 from estimator_cls.data.index import DataIndex, Example
 from estimator_cls.data.layout import some
-from estimator_cls.data.sampling import targets_of
-from estimator_cls.data.splits import object_numbers, related_groups
+from estimator_cls.data.splits import related_groups
 from estimator_cls.errors import check_format_version, counted
 from estimator_cls.metrics.assessment import sample_of
 from estimator_cls.runs.findings import Finding
@@ -52,13 +51,11 @@ def write_record(run: RunFolder, index: DataIndex, validates_all: bool) -> None:
     for example in index.as_given().select("all"):
         if example.near_group:
             groups[example.near_group].add(content_hash(example))
-    digests, targets = [example.digest for example in val], targets_of(val, len(names))
-    sample = sample_of("val", digests, targets, object_numbers(val), names)
     record = HeldOutRecord(
         near_groups={name: sorted(hashes) for name, hashes in sorted(groups.items())},
         left_out={split: sorted(map(content_hash, out)) for split, out in index.left_out.items()},
         findings=list(index.findings),
-        validation=sample if validates_all else None,
+        validation=sample_of("val", val, names) if validates_all else None,
     )
     atomic.write_text(run.held_out_file, record.model_dump_json())
 
@@ -144,6 +141,7 @@ def without_copies(
         )
         remedy = (
             "Keep each picture and each group in one split; `estimator-cls audit` shows the copies."
+            + " Then train into a new --model_dir." * (split == "val")
         )
         is_too_little = too_little_left(len(related_groups(left)), len(related_groups(given)))
         if is_too_little and source == "train":

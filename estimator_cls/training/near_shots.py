@@ -13,7 +13,7 @@ from estimator_cls.data.image_records import content_hash, read_sides
 from estimator_cls.data.index import DataIndex, Example
 from estimator_cls.data.sampling import spread
 from estimator_cls.data.splits import firm_links, hold_out, related_groups, with_near_groups
-from estimator_cls.errors import InputError, counted
+from estimator_cls.errors import InputError, RunError, counted
 from estimator_cls.estimator.distributed.worker_group import current_group
 from estimator_cls.metrics.neighbours import MOST_IMAGES, label_kinds, near_pairs
 from estimator_cls.models.classifier import Classifier
@@ -22,7 +22,7 @@ from estimator_cls.models.features.extractor import Pass
 from estimator_cls.models.features.shots import copy_pairs, shot_pairs
 from estimator_cls.runs.findings import Finding
 from estimator_cls.runs.folder import RunFolder
-from estimator_cls.runs.manifest import SPLIT_WORDS
+from estimator_cls.runs.manifest import FEWEST_OBJECTS, SPLIT_WORDS
 from estimator_cls.terminal import quietly
 from estimator_cls.training import held_out
 from estimator_cls.training.data_source import reading_findings, split_source
@@ -63,8 +63,7 @@ def with_fair_splits(
         _log.info("So many images are not searched for resized copies or near shots.")
     else:
         if current_group().is_chief:
-            fingerprints = Fingerprints(plan.config)
-            copies, shots = copy_pairs(examples, fingerprints), shot_pairs(examples, fingerprints)
+            copies, shots = _pixel_pairs(plan, examples)
         embeds = plan.config.model.pretrained and not plan.model.plugins.model_fn
         if embeds:
             tested = [tested[at] for at in spread(len(tested), _TEST_IMAGES)]
@@ -92,6 +91,16 @@ def with_fair_splits(
         findings += _unfound_shots(plan, fair)
     findings += [*held_out.unscored_classes(fair), *reading_findings(fair)]
     return dataclasses.replace(fair, findings=findings), blocks
+
+
+def _pixel_pairs(
+    plan: Plan, examples: Sequence[Example]
+) -> tuple[list[list[int]], list[list[int]]]:
+    fingerprints = Fingerprints(plan.config)
+    try:
+        return copy_pairs(examples, fingerprints), shot_pairs(examples, fingerprints)
+    except InputError as error:  # A file has changed since the scan, so another try may succeed.
+        raise RunError(str(error)) from error
 
 
 def _embeddings(
@@ -154,7 +163,9 @@ def _parted_shots(index: DataIndex, tested: set[str]) -> Iterator[Finding]:
         if not count or count < _NOTABLE_SHARE * len(searched):
             continue
         objects = len(related_groups(whole))
-        rests_on_them = held_out.too_little_left(objects * (1 - count / len(searched)), objects)
+        too_little = held_out.too_little_left(objects * (1 - count / len(searched)), objects)
+        # In a small data set, a rare variant of a class passes for one object.
+        rests_on_them = too_little and count >= FEWEST_OBJECTS
         kind = f"{'sampled ' * (len(searched) < len(whole))}{SPLIT_WORDS[split]} image"
         yield Finding.of(
             "score_rests_on_copies" if rests_on_them else "near_shots_in_training",
@@ -175,14 +186,16 @@ def _unfound_shots(plan: Plan, index: DataIndex) -> Iterator[Finding]:
     sizes = Counter(example.near_group for example in pool if example.near_group)
     shots = sum(size for size in sizes.values() if size > 1)
     limit = (
-        "Shots that differ by more than a small shift may not be found, and then flatter the "
-        "validation figures. There is no test split to show that."
+        "Shots of one object that differ by more than a small shift may not be found. They would "
+        "flatter the validation figures, and there is no test split to show that."
     )
     if shots >= _NOTABLE_SHARE * len(pool):
         fact = f"{shots:,} of {len(pool):,} images look like repeated shots of an object."
     elif plan.model.rate_targets:
         fact = "The target's promise takes images that look different for different objects."
     else:
-        _log.info("%s %s", limit, _NAME_THE_OBJECT)
+        if current_group().is_chief:
+            assumption = "Validation takes images that look different for different objects."
+            _log.info("%s %s", assumption, _NAME_THE_OBJECT)
         return
     yield Finding.of("objects_not_named", f"{fact} {limit}", _NAME_THE_OBJECT)

@@ -95,8 +95,13 @@ def train_run(
                 load_plugin(reference)
         index = resume.resumed_data(run, trial_data or _load_index(config, run, task.is_chief))
         lacks = completion.lacking(run, config) if resume.has_ended(run) else []
-        if not lacks and resume.is_finished(run, config, len(index.splits["train"]), changes):
+        is_finished = not lacks and resume.is_finished(
+            run, config, len(index.splits["train"]), changes
+        )
+        if is_finished and (trial_data or not completion.has_new_test_images(run, index)):
             return run.path, _finished_before(run, changes)
+        if is_finished:
+            _log.info("%s has finished, but its test images have changed. Scoring those.", run.path)
 
         if config.train.teacher and not run.started:
             students.check_teacher(config.train.teacher, index)
@@ -150,10 +155,10 @@ def train_run(
             # First, because it marks the folder as ours.
             _write_summary(run, index, {"status": "running"})
             log_to(run.log_file)
-            completion.reopen(run, lacks)
+            completion.reopen(run, lacks, retests=is_finished)
             with _noting_failure(run, index):
                 plan, index, blocks = decided()
-                if changes or not lacks:
+                if changes or not (lacks or is_finished):
                     _announce(plan, run, changes)
                 for finding in blocking(index.findings):
                     _log.warning("The gate will refuse this run's model. %s", finding)

@@ -44,7 +44,8 @@ def test_the_example_trains_resumes_exports_and_passes_the_gate(image_folder, tm
     for one, other in zip(*keys, strict=True):
         np.testing.assert_array_equal(first.get_tensor(one), second.get_tensor(other))
 
-    assert api.validate(run, image_folder, min_metrics={"accuracy": 1}, config=Config()).passed
+    floors = {"min_metrics": {"accuracy": 1}, "min_images": 9}
+    assert api.validate(run, image_folder, config=Config(), **floors).passed
     target = {"decision.target_recall": 0.5, "decision.positive": "red"}
     small = api.export(run, tmp_path / "m.tflite", config=Config(), settings=target)
     (row,) = api.predict(small.path, image_folder / "test/blue/0.png", config=Config())

@@ -132,7 +132,9 @@ def test_a_student_is_distilled_when_no_part_of_the_network_fits(run, cut, tmp_p
     assert result.frontier.chosen.name.startswith("small_cnn student")
     assert list(copy.glob("shrink/*/*/model_files/teacher.npz"))
     assert read_description(result.path).info["positive_ids"] == [2]
-    assert validate_export(result.path).passed
+    # A student has no held-out training answers, and three validation positives are too few.
+    (refusal,) = validate_export(result.path).failures
+    assert "[target_not_shown]" in refusal.detail
 
 
 @pytest.mark.parametrize(

@@ -67,6 +67,12 @@ def test_a_handful_of_right_answers_is_doubted_and_not_refused():
     assert codes(val=inspected(70, 75, 5, 75), test=inspected(1, 2, 0, 2)) == []
 
 
+def test_the_best_of_many_evaluations_must_do_better_on_the_validation_images():
+    lucky = inspected(9, 12, 3, 12)
+    assert score_findings({"val": lucky}, NAMES, {}) == []
+    assert score_findings({"val": lucky}, NAMES, {}, evaluations=30)[0].blocks
+
+
 def test_a_good_validation_figure_does_not_outvote_a_test_at_chance():
     found = codes(val=inspected(70, 75, 5, 75), test=inspected(25, 50, 25, 50))
     assert found == ["no_better_than_guessing", "validation_contradicted"]

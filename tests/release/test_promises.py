@@ -8,11 +8,14 @@ import numpy as np
 import pytest
 
 from estimator_cls import api, validate
+from estimator_cls.__main__ import main
 from estimator_cls.config import Config, DataConfig, load_config
 from estimator_cls.config.loading import flatten
 from estimator_cls.data import load_data
+from estimator_cls.serving import Client
+from estimator_cls.serving.server import ServerOptions
 from tests.release.surface import public_surface
-from tests.release.write_fixtures import ROOT, TWO_STAGES
+from tests.release.write_fixtures import ROOT
 
 HERE = Path(__file__).parent
 # Defaults that have changed since the release. CHANGELOG.md has the upgrade step.
@@ -20,13 +23,24 @@ CHANGED = {"min_images=30": "min_images=None"}
 CHANGED_FLAGS = {"command validate --min_images": ["None"]}
 
 
+def unpacked(commit, folder):
+    with tarfile.open(HERE / f"{commit}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    for config in folder.rglob("config.yaml"):
+        config.write_text(config.read_text().replace(str(ROOT), str(folder)))
+    return folder
+
+
 @pytest.fixture
 def stored(tmp_path):
-    with tarfile.open(HERE / "version_1.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    for config in tmp_path.rglob("config.yaml"):
-        config.write_text(config.read_text().replace(str(ROOT), str(tmp_path)))
-    return tmp_path
+    """What the first release wrote: runs in two stages, and a multi-label plug-in's."""
+    return unpacked("e38d135", tmp_path)
+
+
+@pytest.fixture
+def measured(tmp_path):
+    """What the second release wrote under its measured recipe."""
+    return unpacked("c7b49e5", tmp_path)
 
 
 def expected(stored, kind):
@@ -40,7 +54,7 @@ def answers(stored, model):
 
 def test_no_name_parameter_flag_or_setting_has_gone_or_changed():
     now = public_surface()
-    for name, released in json.loads((HERE / "surface_1.json").read_text()).items():
+    for name, released in json.loads((HERE / "surface.json").read_text()).items():
         assert name in now
         for old, new in CHANGED.items():
             released = CHANGED_FLAGS.get(name, [entry.replace(old, new) for entry in released])
@@ -136,5 +150,61 @@ def test_records_and_a_config_read_the_same(stored):
         return {split: {(e.digest, e.label_names) for e in own} for split, own in splits.items()}
 
     assert examples("records") == examples("images")
-    settings = TWO_STAGES | {"model.weights": stored / "weights"}
+    settings = {
+        "model.weights": stored / "weights",
+        "model.image_size": 28,
+        "train.head_steps": 12,
+        "train.max_steps": 20,
+        "train.eval_every_steps": 4,
+        "train.batch_size": 6,
+        "train.precision": "float32",
+    }
     assert flatten(load_config(stored / "config.yaml")) == flatten(load_config(overrides=settings))
+
+
+@pytest.mark.slow
+def test_measured_runs_answer_and_score_the_same_and_pass_the_gate(measured):
+    for model, probabilities in expected(measured, "answers").items():
+        if model != "tuned":
+            now = answers(measured, model)
+            np.testing.assert_allclose(now, probabilities, atol=1e-4, err_msg=model)
+    for run, scores in expected(measured, "scores").items():
+        metrics = api.evaluate(measured / run, config=Config()).metrics
+        assert metrics == pytest.approx(scores["metrics"], abs=1e-4), run
+    for model in ("target", "student", "finished/export/tflite"):
+        assert validate.main([f"--model={measured / model}"]) == 0
+
+
+@pytest.mark.slow
+def test_a_run_interrupted_in_fine_tuning_ends_as_the_release_would_have(measured):
+    result = api.train(measured / "images", measured / "interrupted", config=Config())
+    released = expected(measured, "answers")["tuned"]
+    np.testing.assert_allclose(answers(measured, result.best_export), released, atol=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("commit", "name"), [("e38d135", "finished"), ("c7b49e5", "target")])
+def test_a_stored_run_opens_in_every_command(commit, name, tmp_path, monkeypatch):
+    monkeypatch.chdir(unpacked(commit, tmp_path))
+    summary = (tmp_path / name / "summary.json").read_bytes()
+    short = "--network=weights --image_size=28 --max_steps=2 --set=export.exporters=best"
+    for command in (
+        f"train --data=images --model_dir={name}",
+        f"report --model={name}",
+        f"audit --model={name} --data=images --output=audit.json",
+        f"explain --model={name} --data=images --count=1",
+        f"compare {name} finished/export/tflite",
+        f"export --model_dir={name} --output=again",
+        f"validate --model=again --baseline={name} --data=images --min_images=6 "
+        "--waive=no_better_than_guessing",
+        f"shrink --model={name} --max_size_mb=10",
+        f"train --teacher={name} --previous={name} --model_dir=next {short}",
+        f"train --data=images --warm_start={name} --model_dir=warm {short}",
+    ):
+        assert main(command.split()) == 0, command
+    assert (tmp_path / name / "summary.json").read_bytes() == summary
+    options = ServerOptions(grpc_port=0, rest_port=0)
+    with api.serve(name, options) as server, Client(server.rest_url) as client:
+        served = client.predict(sorted(tmp_path.glob("images/test/*/*.png")))
+    released = expected(tmp_path, "answers")[name]
+    np.testing.assert_allclose([row["probabilities"] for row in served], released, atol=1e-4)

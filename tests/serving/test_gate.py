@@ -113,6 +113,7 @@ def test_compare_decides_as_the_gate_does(inspectors, parts):
     assert (result.verdict, result.difference.metric) == ("worse", "positive_recall")
     assert "False alarms" in result.sentence() and "drops the target" in result.notes()[-1]
     assert [row["verdict"] for row in result.to_dict()["criteria"]] == ["worse", "better"]
+    assert "worse, because it weakens" in compared("careful 0.95", "careful 0.9").sentence()
     assert compared("lax", "careful 0.95").verdict == "better"
     assert compared("careful 0.95", "noisy 0.95").verdict == "worse"
 

@@ -77,7 +77,7 @@ def test_a_killed_run_resumes_on_an_empty_disk_and_is_pushed_and_served(
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "another"))
     s3.reset()
-    gate = [f"--model={run}", f"--baseline={served}", f"--push_to={served}"]
+    gate = [f"--model={run}", f"--baseline={served}", f"--push_to={served}", "--min_images=9"]
     assert main(["validate", *gate, f"--json={s3.url}/gate.json"]) == 0
     first = json.loads(s3.files.cat(f"{s3.url}/gate.json"))["pushed_to"]
     assert first.startswith(f"{served}/") and not any("checkpoints" in p for p in s3.fetched())

@@ -82,6 +82,7 @@ def misled(tiny, tmp_path_factory):
     return api.train(data, folder, config=Config(), settings=settings), data
 
 
+@pytest.mark.slow
 def test_the_terminal_the_summary_the_report_and_the_manifests_have_one_list(misled, command):
     result, data = misled
     findings = read_manifest(result.best_export).findings
@@ -103,6 +104,7 @@ def test_the_terminal_the_summary_the_report_and_the_manifests_have_one_list(mis
     assert "Do not serve" in first_screen and 'class="good"' not in first_screen
 
 
+@pytest.mark.slow
 def test_the_gate_refuses_every_form_of_it_unless_the_code_is_waived(misled, command, tmp_path):
     result, served = misled[0], tmp_path / "served"
     again = api.export(result.model_dir, tmp_path / "again", config=Config()).path
@@ -116,6 +118,7 @@ def test_the_gate_refuses_every_form_of_it_unless_the_code_is_waived(misled, com
     assert status == 0 and "[target_contradicted, waived]" in said and served.exists()
 
 
+@pytest.mark.slow
 def test_the_gate_judges_the_test_figures_without_the_copies(misled, command):
     result, data = misled
     assert result.summary["best"]["metrics"]["accuracy"] > 0.95
@@ -130,6 +133,33 @@ def test_the_gate_judges_the_test_figures_without_the_copies(misled, command):
     assert api.evaluate(result.model_dir, data, config=Config()).examples == 60
 
 
+@pytest.mark.slow
+def test_seen_images_that_were_saved_again_are_not_unseen(misled, command, tmp_path):
+    result, data = misled
+    for file in data.glob("train/*/?-0.png"):
+        (tmp_path / file.parent.name).mkdir(exist_ok=True)
+        with Image.open(file) as image:
+            image.save(tmp_path / file.parent.name / f"{file.stem}.jpg", quality=95)
+    status, said = command(
+        "validate", f"--model={result.edge_files['tflite']}", f"--data={tmp_path}"
+    )
+    assert status == 1 and "no image remains: 20 training images left out" in said
+
+
+@pytest.mark.slow
+def test_a_finished_run_scores_test_images_that_have_changed(misled, tmp_path):
+    run = shutil.copytree(misled[0].model_dir, tmp_path / "run")
+    data = shutil.copytree(misled[1], tmp_path / "data")
+    for file in data.glob("test/defect/2??-0.png"):  # They had the wrong label.
+        file.rename(data / "test/good" / file.name)
+    result = api.train(data, run, config=Config())
+    assert result.summary["test"]["accuracy"] == 1
+    for model in (result.best_export, result.final_export, result.edge_files["tflite"]):
+        assert codes(model) == ["copies_left_out", "bad_files"]
+        assert find_model(model).manifest().figures.metrics["accuracy"] == 1
+
+
+@pytest.mark.slow
 def test_another_target_is_assessed_afresh(misled, tmp_path):
     settings = {"decision.target_precision": 0.9}
     moved = api.export(misled[0].model_dir, tmp_path, config=Config(), settings=settings)
@@ -137,6 +167,7 @@ def test_another_target_is_assessed_afresh(misled, tmp_path):
     assert read_manifest(moved.path).figures.metrics["positive_precision"] > 0.9
 
 
+@pytest.mark.slow
 def test_the_server_says_that_the_gate_refuses_it(misled, caplog):
     source = ModelSource.from_model("model", misled[0].model_dir)
     with Server([source], ServerOptions(grpc_port=0, rest_port=0)):
@@ -145,6 +176,7 @@ def test_the_server_says_that_the_gate_refuses_it(misled, caplog):
     assert "target_contradicted" in warning.message
 
 
+@pytest.mark.slow
 def test_onnx_chooses_its_int8_fallback_on_held_out_validation_answers(
     misled, tmp_path, monkeypatch
 ):
@@ -161,6 +193,7 @@ def test_onnx_chooses_its_int8_fallback_on_held_out_validation_answers(
     assert convert_export.WEIGHTS_ONLY in name
 
 
+@pytest.mark.slow
 def test_a_coin_flip_with_a_target_is_refused(tiny, command, tmp_path):
     alike = dict.fromkeys(TINTS, TINTS["good"])
     data, run = photograph(tmp_path / "data", range(80), tints=alike), tmp_path / "run"
@@ -174,6 +207,7 @@ def test_a_coin_flip_with_a_target_is_refused(tiny, command, tmp_path):
 
 
 @pytest.mark.parametrize("recipe", [{}, {"train.max_steps": 4, "train.trainable": "all"}])
+@pytest.mark.slow
 def test_a_promise_counts_objects(tiny, tmp_path, recipe):
     data, run = photograph(tmp_path / "data", range(12), shots=5), tmp_path / "run"
     options = {"config": Config(), "settings": tiny | TARGET | recipe}
@@ -216,7 +250,7 @@ def test_shots_stay_together_under_any_recipe(network, request, tmp_path):
 def test_a_run_that_finds_no_shots_does_not_claim_to_have_handled_them(tmp_path, caplog):
     caplog.set_level(logging.INFO, "estimator_cls")
     index = fair_splits(photograph(tmp_path / "data", range(30)), tmp_path, SCRATCH)
-    assert found(index) == [] and "may not be found, and then flatter" in caplog.text
+    assert found(index) == [] and "name it in a group column" in caplog.text
     assert found(fair_splits(tmp_path / "data", tmp_path, SCRATCH | TARGET)) == [
         "objects_not_named"
     ]
@@ -274,6 +308,7 @@ def test_a_group_that_the_data_names_is_left_out_and_look_alikes_do_not_chain_gr
     assert len(set(object_numbers(index.select("all")))) == 4
 
 
+@pytest.mark.slow
 def test_each_classs_figures_cover_every_validation_image(tiny, tmp_path, monkeypatch):
     # A checkpoint then keeps 8 answers, as it keeps 262 where there are 2,000 classes.
     monkeypatch.setattr("estimator_cls.models.decisions._KEPT_CELLS", 16)

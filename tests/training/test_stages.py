@@ -63,24 +63,28 @@ def test_features_follow_image_content_and_preprocessing(train, image_folder, tm
             train(name, trainable="head", hooks=[KillAt(1)], **options)
         return [count for count, *_ in extracted]
 
-    assert attempt("first") == [36, 9]
+    assert attempt("first") == [36, 9, 9]  # The last are test images, to look for near shots.
     relabelled = shutil.copytree(image_folder, tmp_path / "relabelled")
     (relabelled / "train/red/0.png").rename(relabelled / "train/blue/moved.png")
     assert attempt("relabelled-run", data=relabelled) == []
     shutil.copy(relabelled / "test/red/0.png", relabelled / "train/red/2.png")
-    assert attempt("edited", data=relabelled) == [1]
-    assert attempt("padded", settings={"data.resize_mode": "pad"}) == [36, 9]
+    assert attempt("edited", data=relabelled) == []  # It was embedded as a test image.
+    shutil.copy(relabelled / "val/red/0.png", relabelled / "train/red/4.png")
+    with open(relabelled / "train/red/4.png", "ab") as file:
+        file.write(b"other bytes")
+    assert attempt("new", data=relabelled) == [1]
+    assert attempt("padded", settings={"data.resize_mode": "pad"}) == [36, 9, 9]
     assert attempt("other-weights", settings={"model.pretrained": False}) == [36, 9]
     for shard in tmp_path.glob("cache/*/features/*/*.npy"):
         shard.write_bytes(shard.read_bytes()[:200])
-    assert attempt("damaged") == [36, 9]
+    assert attempt("damaged") == [36, 9, 9]
 
 
 @pytest.mark.slow
 def test_auto_stops_after_a_good_enough_head(train, extracted):
     summary = train(head_steps=30, good_enough=0.5).summary
     assert summary["steps"] == 30
-    assert [view for _, view, _ in extracted] == [0, 0]
+    assert [view for _, view, _ in extracted] == [0, 0, 0]
 
 
 def test_auto_then_tunes_the_top_from_the_cache_and_resumes_exactly(

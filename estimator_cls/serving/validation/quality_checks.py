@@ -94,7 +94,10 @@ def data(export: ModelUnderTest) -> str:
     result = f"{name} {figures.metrics[name]:.4f} on {figures.sample}"
     if UNKNOWN_RATE in figures.metrics:
         result += f", {figures.metrics[UNKNOWN_RATE]:.1%} of them unknown"
-    return "; ".join(filter(None, [result, _unscored(figures.sample), unseen.note]))
+    rates = ", ".join(
+        f"{rate} {figures.metrics[rate]:.4f}" for rate in TARGET_METRICS if rate in figures.metrics
+    )
+    return "; ".join(filter(None, [result, rates, _unscored(figures.sample), unseen.note]))
 
 
 def findings(export: ModelUnderTest) -> str:

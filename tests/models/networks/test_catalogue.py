@@ -106,9 +106,13 @@ def test_a_vit_is_cut_into_blocks_that_give_its_own_features(tmp_path):
     )
 
 
+# Two steps from random weights teach it nothing.
+UNTRAINED = "--waive=no_better_than_guessing"
+
+
 def trains_and_validates(run, *flags):
     assert train.main([f"--model_dir={run}", "--max_steps=2", *SHRUNK, *flags]) == 0
-    assert validate.main([f"--model={run}"]) == 0
+    assert validate.main([f"--model={run}", UNTRAINED]) == 0
     return find_export(run)
 
 
@@ -123,7 +127,7 @@ def test_each_family_trains_and_exports_in_every_format(image_folder, tmp_path, 
     for kind, quantize in itertools.product(FORMATS, (None, "float16", "dynamic", "int8")):
         file = tmp_path / f"m.{kind}"
         api.export(run, file, quantize=quantize, config=Config(), settings=settings)
-        assert validate.main([f"--model={file}"]) == 0, (kind, quantize)
+        assert validate.main([f"--model={file}", UNTRAINED]) == 0, (kind, quantize)
 
 
 @pytest.mark.slow
