@@ -79,36 +79,25 @@ class ModelComparison(Result):
     new: ComparedModel
     data: str
     split: str
-    criteria: Sequence[Criterion]
-    # In words, each target of the old model that the new one drops or weakens.
-    lost_targets: list[str]
+    difference: Difference
     # How many images one of the models was trained or validated on.
     left_out: int
-    # False if validation images had to stand in.
-    unseen: bool
     per_class: dict[str, ClassChange]
     added_classes: list[str]
     dropped_classes: list[str]
     fixed: Sequence[ChangedImage] = field(repr=False)
     broken: Sequence[ChangedImage] = field(repr=False)
+    # Every metric that took part, `difference` among them.
+    criteria: Sequence[Criterion] = ()
+    # In words, each target of the old model that the new one drops or weakens.
+    lost_targets: Sequence[str] = ()
+    # False if validation images had to stand in.
+    unseen: bool = True
 
     @property
     def _gives_up_a_target(self) -> bool:
         """Whether targets decide, and the new model has lost one. No gain makes up for that."""
         return bool(self.lost_targets and self.criteria[0].positives)
-
-    @property
-    def _deciding(self) -> Criterion:
-        """The first criterion that got worse, else the first that got better, else the first."""
-        if self._gives_up_a_target:
-            return self.criteria[0]
-        rank = {"worse": 0, "better": 1, "cannot tell": 2}
-        return min(self.criteria, key=lambda one: (one.is_price, rank[one.difference.verdict]))
-
-    @property
-    def difference(self) -> Difference:
-        """The change in the metric that decides the verdict."""
-        return self._deciding.difference
 
     @property
     def verdict(self) -> str:
@@ -117,7 +106,7 @@ class ModelComparison(Result):
 
     def sentence(self) -> str:
         """Put the verdict in words, with its figures and what would settle it."""
-        deciding = self._deciding
+        deciding = next(one for one in self.criteria if one.difference is self.difference)
         opening = {"cannot tell": "Cannot tell which is better"}.get(
             self.verdict, f"The new model is {self.verdict}"
         )
@@ -214,7 +203,7 @@ class ModelComparison(Result):
                 | {"verdict": change.verdict}
                 for change, positives, is_price in self.criteria
             ],
-            "lost_targets": self.lost_targets,
+            "lost_targets": list(self.lost_targets),
             "unseen": self.unseen,
             "data": self.data,
             "split": self.split,

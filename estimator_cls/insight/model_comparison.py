@@ -85,6 +85,13 @@ def _changed(pair: Paired, chosen: np.ndarray) -> list[ChangedImage]:
     return [ChangedImage(pair.examples[at], said(pair.old, at), said(pair.new, at)) for at in rows]
 
 
+def _precedence(criterion: Criterion) -> tuple[bool, int]:
+    """Rank criteria so that a loss decides before a gain, and a target's price never does."""
+    return criterion.is_price, ("worse", "better", "cannot tell").index(
+        criterion.difference.verdict
+    )
+
+
 def compare_models(
     old: StoredModel,
     new: StoredModel,
@@ -132,12 +139,14 @@ def compare_models(
             f"--metric {metric} needs images of its class, or two models with a target. Choose "
             "another."
         )
+    lost = list(lost_targets(*infos))
     return ModelComparison(
         *models,
         data=index.name,
         split=split,
+        difference=(deciding[0] if lost else min(deciding, key=_precedence)).difference,
         criteria=deciding,
-        lost_targets=list(lost_targets(*infos)),
+        lost_targets=lost,
         left_out=len(given) - len(usable),
         unseen=bool(unseen.examples),
         per_class=_class_changes(pair, scores, names),

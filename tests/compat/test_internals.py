@@ -28,7 +28,7 @@ def test_no_private_name_stands_outside_compat():
     private = re.compile(
         r"tensorflow\.(lite\.)?(python|core)|keras(_hub)?\.src|tf\.__internal__|vars\(\w+\)\["
         r"|(?<!self)(?<!cls)(?<!os)(?<=[\w)\]])\._(?!_|replace\b|asdict\b|runtime\b|state_key"
-        r"|open\b|kept_steps|recipe\b|(owns_)?verifier\b)[a-z]"
+        r"|fields\b|open\b|kept_steps|recipe\b|(owns_)?verifier\b)[a-z]"
     )
     folders = ("estimator_cls", "config", "hooks", "exporters")
     files = [file for folder in folders for file in (ROOT / folder).rglob("*.py")]
