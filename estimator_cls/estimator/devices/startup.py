@@ -195,5 +195,15 @@ def distribution_strategy(config: SessionConfig | None = None) -> "tf.distribute
     devices = gpus or tf.config.list_logical_devices("CPU")[: config.logical_cpus]
     if len(devices) > 1:
         return _mirrored(*(device.name for device in devices))
-    # Unlike no strategy, this one prefetches batches to the device.
-    return tf.distribute.OneDeviceStrategy(gpus[0].name) if gpus else None
+    return _one_device(gpus[0].name) if gpus else None
+
+
+@functools.cache
+def _one_device(name: str) -> "tf.distribute.Strategy":
+    """Make the strategy once: a network that was loaded under one cannot train under another.
+
+    Unlike no strategy, it prefetches batches to the device.
+    """
+    import tensorflow as tf
+
+    return tf.distribute.OneDeviceStrategy(name)
