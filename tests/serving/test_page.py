@@ -50,6 +50,8 @@ def test_photos_are_answered_and_a_file_that_is_none_is_explained(
     server = serve(ModelSource.from_model("a model's name", run))
     red = shutil.copy(image_folder / "test/red/1.jpg", tmp_path / "it's $(red).jpg")
     (notes := tmp_path / "notes.jpg").write_text("no image")
+    # The first listener turns interception on in the background, and a key press could beat that.
+    page.on("filechooser", lambda chooser: None)
     page.goto(server.rest_url)
     expect(page.locator("#about")).to_contain_text(f"3 classes: {HOSTILE}, blue, green")
     page.keyboard.press("Tab")
