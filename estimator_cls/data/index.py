@@ -121,6 +121,21 @@ class DataIndex:
         used = {name: examples for name, examples in splits.items() if examples}
         return replace(self, splits=used, left_out={})
 
+    def with_replaced(self, replacements: Mapping[Example, Example]) -> "DataIndex":
+        """Put other examples in the place of some, in whichever split they lie.
+
+        Args:
+            replacements: The new example for each one that is to go.
+
+        Returns:
+            An index with the same splits in the same order.
+        """
+        splits = {
+            name: [replacements.get(example, example) for example in examples]
+            for name, examples in self.splits.items()
+        }
+        return replace(self, splits=splits)
+
     def select(self, split: str | None) -> Sequence[Example]:
         """Return the examples of one split, or of all.
 

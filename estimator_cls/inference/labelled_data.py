@@ -53,11 +53,13 @@ def with_copies_traced(
     A model lists the images that it has seen by their hashes, which saving one again would change.
     This needs the originals, so it does nothing for a run whose data is not on this disk.
     """
+    if not config.data.path:  # The images are a run's own, which that run has searched already.
+        return index
     for run in {model.run.path: model.run for model in models if model.run}.values():
         try:
             theirs = run_config(run, Config(project=config.project))
             path = theirs.data.path
-            if theirs.plugins.input or not (path and path.exists()) or not config.data.path:
+            if theirs.plugins.input or not (path and path.exists()):
                 continue
             with quietly(logging.WARNING):
                 splits = load_index(theirs, run).splits
@@ -70,8 +72,7 @@ def with_copies_traced(
         for first, *copies in duplicate_groups(examples, Fingerprints(theirs)):
             for copy in (examples[at] for at in copies if first < len(originals) <= at):
                 traced[copy] = replace(copy, copy_of=examples[first].image_digest)
-        members = {name: [traced.get(e, e) for e in given] for name, given in index.splits.items()}
-        index = replace(index, splits=members)
+        index = index.with_replaced(traced)
     return index
 
 

@@ -1,6 +1,5 @@
 """Finds near shots of one object from the pixels, for any recipe and for any model's test data."""
 
-import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
@@ -67,6 +66,4 @@ def with_shots_found(index: DataIndex, split: str | None, config: Config) -> Dat
     fingerprints = Fingerprints(config)
     shots = firm_links(examples, shot_pairs(examples, fingerprints))
     grouped = with_near_groups(examples, copy_pairs(examples, fingerprints) + shots)
-    found = dict(zip(examples, grouped, strict=True))
-    splits = {name: [found.get(e, e) for e in members] for name, members in index.splits.items()}
-    return dataclasses.replace(index, splits=splits)
+    return index.with_replaced(dict(zip(examples, grouped, strict=True)))
