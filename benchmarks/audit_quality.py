@@ -18,10 +18,10 @@ from pathlib import Path
 from PIL import Image
 
 from estimator_cls import audit
+from estimator_cls.analysis.audit.findings import find_copies
 from estimator_cls.config import Config, load_config
 from estimator_cls.data.loading import load_data
-from estimator_cls.insight.audit_findings import find_copies
-from estimator_cls.models.features.copies import Fingerprints
+from estimator_cls.features.copies import Fingerprints
 
 NOISE = 0.05
 COPIES_OF_EACH_KIND = 30

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from PIL import Image, ImageOps
 
-from estimator_cls import atomic
+from estimator_cls.support import atomic
 
 COUNTS = {"train": 400, "val": 100, "test": 200}
 TILE = 224

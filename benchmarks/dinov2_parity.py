@@ -26,10 +26,10 @@ def main() -> int:
     start_tensorflow()
     import tensorflow as tf
 
+    from estimator_cls.backbones.catalogue import NETWORKS
     from estimator_cls.config import load_config
     from estimator_cls.models.classifier import Classifier
-    from estimator_cls.models.networks.catalogue import NETWORKS
-    from estimator_cls.models.recipe import ModelSpec
+    from estimator_cls.models.spec import ModelSpec
 
     photos = [Image.open(p).convert("RGB") for p in sorted(flags.images.rglob("*.jpg"))[:IMAGES]]
     sizes = sorted({s for p in PRESETS.values() for s in (p.cpu_image_size, p.gpu_image_size)})

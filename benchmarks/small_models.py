@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from estimator_cls import api, atomic, start_tensorflow
+from estimator_cls import api, start_tensorflow
 from estimator_cls.config import Config
 from estimator_cls.predictors.comparison import latency_ms
 from estimator_cls.predictors.exported import SavedModelPredictor
@@ -26,7 +26,8 @@ from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.frontier import Frontier
 from estimator_cls.runs.model_paths import find_export
 from estimator_cls.serving import Client
-from estimator_cls.terminal import log_to_stderr
+from estimator_cls.support import atomic
+from estimator_cls.support.terminal import log_to_stderr
 
 Result = dict[str, Any]
 SEARCHES = {

@@ -16,8 +16,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from estimator_cls import atomic
 from estimator_cls.runs.model_paths import find_export
+from estimator_cls.support import atomic
 
 HERE = Path(__file__).absolute().parent
 PEERS = {

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from statistics import mean
 
-from estimator_cls import atomic
+from estimator_cls.support import atomic
 
 # By seed.
 Runs = dict[str, dict[str, float]]

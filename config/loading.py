@@ -7,13 +7,13 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from estimator_cls import atomic
 from estimator_cls.config.parsing import parse_value, read_mapping
 from estimator_cls.config.plugins import PLUGIN_KEYS, with_locations
 from estimator_cls.config.root import Config
 from estimator_cls.config.section import Section, split_names
 from estimator_cls.errors import InputError, check_format_version, did_you_mean
-from estimator_cls.urls import public_path
+from estimator_cls.support import atomic
+from estimator_cls.support.urls import public_path
 
 __all__ = ["Settings", "flatten", "load_config", "save_config", "shown_setting"]
 

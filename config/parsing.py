@@ -10,7 +10,7 @@ from pathlib import Path
 import yaml
 
 from estimator_cls.errors import InputError
-from estimator_cls.outputs import reading
+from estimator_cls.support.outputs import reading
 
 __all__ = ["parse_value", "read_mapping"]
 

@@ -5,7 +5,7 @@ from typing import Annotated, Self, cast
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
-from estimator_cls.urls import as_path
+from estimator_cls.support.urls import as_path
 
 __all__ = ["LARGEST_INTEGER", "Names", "Probability", "Section", "Share", "UserPath", "split_names"]
 

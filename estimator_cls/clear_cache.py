@@ -4,7 +4,7 @@ import sys
 
 from estimator_cls import api
 from estimator_cls.cli import Command
-from estimator_cls.terminal import say
+from estimator_cls.support.terminal import say
 
 __all__ = ["main"]
 

@@ -14,9 +14,9 @@ from estimator_cls.config import Config, load_config
 from estimator_cls.config.loading import flatten
 from estimator_cls.config.section import LARGEST_INTEGER
 from estimator_cls.errors import InputError, RunError, did_you_mean
-from estimator_cls.outputs import writing
-from estimator_cls.terminal import as_command, log_to_stderr
-from estimator_cls.urls import as_path, as_url, with_urls
+from estimator_cls.support.outputs import writing
+from estimator_cls.support.terminal import as_command, log_to_stderr
+from estimator_cls.support.urls import as_path, as_url, with_urls
 
 __all__ = ["STDOUT", "Command"]
 

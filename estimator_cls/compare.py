@@ -11,8 +11,8 @@ from estimator_cls.api.arguments import check_ending
 from estimator_cls.cli import STDOUT, Command
 from estimator_cls.errors import InputError
 from estimator_cls.storage.staging import deliver_text
-from estimator_cls.tables import print_parts
-from estimator_cls.terminal import say
+from estimator_cls.support.tables import print_parts
+from estimator_cls.support.terminal import say
 
 __all__ = ["main"]
 

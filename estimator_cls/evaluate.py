@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from estimator_cls import api
+from estimator_cls.analysis.evaluate.result import headline, tables, write_tensorboard
 from estimator_cls.cli import ANY_MODEL, STDOUT, Command
 from estimator_cls.config import ProjectConfig
 from estimator_cls.errors import InputError
-from estimator_cls.inference.evaluation_result import headline, tables, write_tensorboard
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.storage.staging import deliver_text, delivering
-from estimator_cls.tables import print_parts
+from estimator_cls.support.tables import print_parts
 
 __all__ = ["main"]
 

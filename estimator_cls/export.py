@@ -11,7 +11,7 @@ from estimator_cls import api
 from estimator_cls.cli import Command
 from estimator_cls.errors import InputError
 from estimator_cls.metrics.operating_points import target_in_words
-from estimator_cls.terminal import say
+from estimator_cls.support.terminal import say
 
 __all__ = ["main"]
 

@@ -19,7 +19,7 @@ from easydict import EasyDict
 
 from estimator_cls.config import PluginsConfig
 from estimator_cls.errors import InputError, RunError, did_you_mean, one_line
-from estimator_cls.outputs import reading
+from estimator_cls.support.outputs import reading
 
 __all__ = [
     "accepts",

@@ -23,7 +23,7 @@ from estimator_cls.errors import InputError
 from estimator_cls.estimator.devices.startup import start_tensorflow
 from estimator_cls.runs.model_paths import find_servable
 from estimator_cls.runs.remote import fetch_model
-from estimator_cls.urls import as_path, as_url
+from estimator_cls.support.urls import as_path, as_url
 
 if TYPE_CHECKING:
     from estimator_cls.serving.server import ModelSource, Server, ServerOptions

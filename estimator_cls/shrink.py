@@ -13,8 +13,8 @@ from estimator_cls.cli import Command
 from estimator_cls.errors import InputError
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.frontier import Frontier
-from estimator_cls.tables import print_parts, table
-from estimator_cls.terminal import say
+from estimator_cls.support.tables import print_parts, table
+from estimator_cls.support.terminal import say
 
 __all__ = ["main"]
 

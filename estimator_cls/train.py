@@ -13,9 +13,9 @@ from estimator_cls.metrics.operating_points import target_in_words
 from estimator_cls.metrics.registry import METRICS, metric_class
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import read_manifest
-from estimator_cls.tables import print_parts, table
-from estimator_cls.terminal import say
-from estimator_cls.urls import public_path
+from estimator_cls.support.tables import print_parts, table
+from estimator_cls.support.terminal import say
+from estimator_cls.support.urls import public_path
 
 __all__ = ["main"]
 

@@ -18,7 +18,7 @@ from estimator_cls.serving.op_lists import DEFAULT_SERVING_VERSION
 from estimator_cls.storage.staging import deliver_text
 
 if TYPE_CHECKING:
-    from estimator_cls.serving.validation import Report
+    from estimator_cls.gate.report import Report
 
 __all__ = ["main"]
 

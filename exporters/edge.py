@@ -6,20 +6,20 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import ClassVar
 
-from estimator_cls import atomic
 from estimator_cls.config import ExportConfig
 from estimator_cls.data.index import DataIndex
 from estimator_cls.errors import InputError, RunError
 from estimator_cls.estimator.callbacks import Exporter, Metrics
 from estimator_cls.estimator.estimator import Estimator
 from estimator_cls.estimator.versions import latest_version, prune_versions, publish_version
-from estimator_cls.exporters.convert_export import convert_export
-from estimator_cls.exporters.frozen_graph import FrozenGraph
+from estimator_cls.formats.conversion import convert_export
+from estimator_cls.formats.frozen_graph import FrozenGraph
 from estimator_cls.metrics.assessment import sample_of
 from estimator_cls.runs.edge_files import Description, require_packages
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import read_manifest
 from estimator_cls.runs.model_paths import find_model
+from estimator_cls.support import atomic
 
 __all__ = ["OnnxExporter", "TFLiteExporter"]
 

@@ -11,9 +11,9 @@ from estimator_cls.estimator.estimator import Estimator
 from estimator_cls.estimator.receiver import ReceiverFn
 from estimator_cls.estimator.signatures import Signatures
 from estimator_cls.estimator.versions import latest_version, prune_versions, publish_version
-from estimator_cls.exporters.verification import Verifier
 from estimator_cls.runs.manifest import Manifest, read_manifest, write_labels, write_manifest
 from estimator_cls.serving.answers import TOLERANCE
+from estimator_cls.serving.verification import Verifier
 
 __all__ = ["SavedModelExporter"]
 

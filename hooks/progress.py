@@ -11,8 +11,8 @@ from estimator_cls.estimator.callbacks import (
     SessionRunValues,
 )
 from estimator_cls.hooks.interval import Interval
-from estimator_cls.meter import BAR_SECS, Bar, new_bar, time_left
 from estimator_cls.metrics.registry import metric_class
+from estimator_cls.support.meter import BAR_SECS, Bar, new_bar, time_left
 
 __all__ = ["ProgressHook", "format_metrics"]
 

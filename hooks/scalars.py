@@ -7,7 +7,6 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from estimator_cls import atomic
 from estimator_cls.estimator.callbacks import (
     Metrics,
     SessionRunContext,
@@ -16,6 +15,7 @@ from estimator_cls.estimator.callbacks import (
 )
 from estimator_cls.hooks.interval import Interval
 from estimator_cls.runs.folder import RunFolder
+from estimator_cls.support import atomic
 
 if TYPE_CHECKING:
     import tensorflow as tf

@@ -11,9 +11,9 @@ from estimator_cls.config import Config, load_config
 from estimator_cls.estimator.devices.startup import distribution_strategy
 from estimator_cls.models.classifier import Classifier
 from estimator_cls.models.model_fn import model_fn
-from estimator_cls.models.recipe import ModelSpec
-from estimator_cls.training.plan_builder import PlanBuilder
-from estimator_cls.training.stats import DatasetStats, DeviceStats
+from estimator_cls.models.spec import ModelSpec
+from estimator_cls.recipe.plan_builder import PlanBuilder
+from estimator_cls.recipe.stats import DatasetStats, DeviceStats
 
 
 def build_classifier(network, config, classes=2, load_weights=True):

@@ -17,7 +17,7 @@ os.environ.setdefault("HF_HOME", os.path.expanduser("~/.cache/huggingface"))
 os.environ["XDG_CACHE_HOME"] = _cache.name
 
 # Fixtures that several folders of tests share.
-pytest_plugins = ["tests.toy", "tests.classifiers", "tests.insight.flawed", "tests.storage.s3"]
+pytest_plugins = ["tests.toy", "tests.classifiers", "tests.analysis.flawed", "tests.storage.s3"]
 
 COLOURS = {"blue": (40, 60, 210), "green": (50, 200, 70), "red": (215, 45, 40)}
 

@@ -2,7 +2,8 @@ import os
 
 import pytest
 
-from estimator_cls import atomic, cache, clear_cache
+from estimator_cls import clear_cache
+from estimator_cls.support import atomic, cache
 
 
 def test_trim_deletes_the_longest_unused_and_spares_what_is_in_use(tmp_path):

@@ -4,6 +4,11 @@ Any path may be a URL such as `s3://bucket/photos`. Each result prints as one li
 `to_pandas()`, and shows as tables and pictures in Jupyter.
 """
 
+from estimator_cls.analysis.compare.result import ModelComparison
+from estimator_cls.analysis.evaluate.result import Evaluation
+from estimator_cls.analysis.predict.label_images import PredictionFile
+from estimator_cls.analysis.predict.loaded_model import Model
+from estimator_cls.analysis.predict.rows import Prediction, Predictions
 from estimator_cls.api.answers import compare, evaluate, load, predict, serve, watch
 from estimator_cls.api.datasets import (
     Networks,
@@ -20,14 +25,9 @@ from estimator_cls.api.exports import export, shrink, validate
 from estimator_cls.api.pages import Audit, HeatMaps, ReportPage, audit, explain, report
 from estimator_cls.api.training import TrainResult, train
 from estimator_cls.data.description import DataDescription
-from estimator_cls.inference.evaluation_result import Evaluation
-from estimator_cls.inference.export_model import ExportResult
-from estimator_cls.inference.label_images import PredictionFile
-from estimator_cls.inference.loaded_model import Model
-from estimator_cls.inference.prediction_rows import Prediction, Predictions
-from estimator_cls.inference.shrinking.shrink_model import NothingFitsError, ShrinkResult
-from estimator_cls.insight.comparison_result import ModelComparison
 from estimator_cls.predictors.comparison import RefusedError
+from estimator_cls.shrinking.shrink_model import NothingFitsError, ShrinkResult
+from estimator_cls.training.export_model import ExportResult
 
 __all__ = [
     "Audit",

@@ -8,19 +8,17 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, overload
 
+from estimator_cls.analysis.compare.result import ModelComparison
+from estimator_cls.analysis.evaluate.result import Evaluation
+from estimator_cls.analysis.evaluate.scoring import EvaluationOptions, evaluate_model, watch_run
+from estimator_cls.analysis.predict.label_images import Labelling, PredictionFile
+from estimator_cls.analysis.predict.loaded_model import Model, predictor_of
+from estimator_cls.analysis.predict.rows import Predictions
 from estimator_cls.api.arguments import Data, Settings, check_ending, layered, without_gpu
 from estimator_cls.config import Config, SessionConfig
 from estimator_cls.data.in_memory import Images
 from estimator_cls.errors import InputError, require_positive
 from estimator_cls.estimator.devices.startup import start_tensorflow
-from estimator_cls.inference.evaluation_result import Evaluation
-from estimator_cls.inference.label_images import Labelling, PredictionFile
-from estimator_cls.inference.labelled_data import labelled_data, with_copies_traced
-from estimator_cls.inference.loaded_model import Model, predictor_of
-from estimator_cls.inference.prediction_rows import Predictions
-from estimator_cls.inference.score_model import EvaluationOptions, evaluate_model, watch_run
-from estimator_cls.insight.comparison_result import ModelComparison
-from estimator_cls.outputs import writing
 from estimator_cls.predictors.interface import Predictor
 from estimator_cls.predictors.opening import open_predictor
 from estimator_cls.runs.edge_files import FORMATS, format_of
@@ -28,7 +26,9 @@ from estimator_cls.runs.model_paths import find_model
 from estimator_cls.runs.remote import fetch_model
 from estimator_cls.serving.remote_model import ServerPredictor
 from estimator_cls.storage.staging import deliver_text, delivering
-from estimator_cls.urls import as_url
+from estimator_cls.support.outputs import writing
+from estimator_cls.support.urls import as_url
+from estimator_cls.training.labelled_data import labelled_data, with_copies_traced
 
 if TYPE_CHECKING:
     from estimator_cls.serving.server import ModelSource, Server, ServerOptions
@@ -237,7 +237,7 @@ def compare(
         InputError: A model or the data cannot be read, or no unseen image remains.
         RunError: A model rejects an image, or answers NaN.
     """
-    from estimator_cls.insight.model_comparison import compare_models
+    from estimator_cls.analysis.compare.comparison import compare_models
 
     config = layered(config, settings, data)
     if output is not None:

@@ -9,8 +9,8 @@ from estimator_cls.config import Config, SessionConfig, load_config
 from estimator_cls.config.loading import flatten
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.devices.hardware import choose_kernels
-from estimator_cls.terminal import in_command
-from estimator_cls.urls import as_path, as_url
+from estimator_cls.support.terminal import in_command
+from estimator_cls.support.urls import as_path, as_url
 
 __all__ = ["Data", "Settings", "check_ending", "layered", "without_gpu"]
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from estimator_cls import cache
 from estimator_cls.api.arguments import Data, Settings, check_ending, layered, without_gpu
+from estimator_cls.backbones.catalogue import NETWORKS
 from estimator_cls.config import Config, load_config
 from estimator_cls.config.presets import whole_image_settings
 from estimator_cls.data.description import DataDescription, describe_data
@@ -16,10 +16,10 @@ from estimator_cls.data.loading import load_data, load_training_data
 from estimator_cls.data.sample_photos import write_sample_photos
 from estimator_cls.errors import counted, require_positive
 from estimator_cls.estimator.devices.startup import start_tensorflow
-from estimator_cls.models.networks.catalogue import NETWORKS
-from estimator_cls.results import Record, Result, framed, picture_html
 from estimator_cls.storage.staging import delivering
-from estimator_cls.urls import public_path
+from estimator_cls.support import cache
+from estimator_cls.support.results import Record, Result, framed, picture_html
+from estimator_cls.support.urls import public_path
 
 __all__ = [
     "Networks",
@@ -135,8 +135,8 @@ def preview(
         InputError: The data or the output cannot be used.
     """
     from estimator_cls.data.demo import write_digits
+    from estimator_cls.data.images.spec import ImageSpec
     from estimator_cls.data.sheet import preview_pairs, write_sheet
-    from estimator_cls.data.spec import ImageSpec
 
     require_positive(count=count)
     config = layered(config, settings, data)

@@ -6,27 +6,27 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from estimator_cls import cache
 from estimator_cls.api.arguments import Data, Settings, layered, without_gpu
 from estimator_cls.config import Config
 from estimator_cls.data.layout import some
 from estimator_cls.errors import InputError, require_positive
 from estimator_cls.estimator.devices.startup import start_tensorflow
-from estimator_cls.inference.export_model import ExportResult, export_model
-from estimator_cls.inference.labelled_data import with_copies_traced
-from estimator_cls.inference.shrinking.shrink_model import ShrinkResult, shrink_model
 from estimator_cls.runs.frontier import Budget
 from estimator_cls.runs.model_paths import find_checkpoint, find_model
 from estimator_cls.runs.remote import editing_run, fetch_model
 from estimator_cls.serving.answers import TOLERANCE
 from estimator_cls.serving.op_lists import DEFAULT_SERVING_VERSION, read_op_list
+from estimator_cls.shrinking.shrink_model import ShrinkResult, shrink_model
 from estimator_cls.storage.staging import delivering
 from estimator_cls.storage.store import Store
-from estimator_cls.terminal import logged_to_stderr
-from estimator_cls.urls import as_url, public_path
+from estimator_cls.support import cache
+from estimator_cls.support.terminal import logged_to_stderr
+from estimator_cls.support.urls import as_url, public_path
+from estimator_cls.training.export_model import ExportResult, export_model
+from estimator_cls.training.labelled_data import with_copies_traced
 
 if TYPE_CHECKING:
-    from estimator_cls.serving.validation import Report
+    from estimator_cls.gate.report import Report
 
 __all__ = ["export", "shrink", "validate"]
 
@@ -113,7 +113,7 @@ def shrink(
         NothingFitsError: No candidate keeps the limits, and nothing was written.
         KeyboardInterrupt: A signal stopped the search. The same call resumes it.
     """
-    from estimator_cls.insight.frontier_section import add_frontier
+    from estimator_cls.analysis.report.frontier_section import add_frontier
 
     require_positive(max_size_mb=max_size_mb, max_latency_ms=max_latency_ms)
     if not (max_size_mb or max_latency_ms):
@@ -220,8 +220,9 @@ def validate(
     cache_dir = config.project.cache_dir
     start_tensorflow(without_gpu(config.session))
     from estimator_cls.data.loading import load_data
-    from estimator_cls.models.features.shots import with_shots_found
-    from estimator_cls.serving.validation import ValidationOptions, validate_export
+    from estimator_cls.features.shots import with_shots_found
+    from estimator_cls.gate.options import ValidationOptions
+    from estimator_cls.gate.runner import validate_export
 
     with _delivering(push_to, config) as target:
         path, index = fetch_model(model, cache_dir), None

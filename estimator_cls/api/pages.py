@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from estimator_cls import atomic, cache
 from estimator_cls.api.arguments import Data, Settings, check_ending, layered
 from estimator_cls.config import Config, load_config
 from estimator_cls.config.loading import flatten
@@ -18,17 +17,18 @@ from estimator_cls.data.loading import load_data
 from estimator_cls.data.readers.archive import is_archive
 from estimator_cls.data.sampling import spread
 from estimator_cls.errors import InputError, counted, did_you_mean, require_positive
-from estimator_cls.outputs import reading, writing
 from estimator_cls.predictors.opening import started_run
-from estimator_cls.results import Record, Result, framed, picture_html
 from estimator_cls.runs.folder import Summary
 from estimator_cls.runs.remote import editing_run, fetch_model
 from estimator_cls.storage.staging import deliver_text, delivering
-from estimator_cls.urls import as_path, as_url, public_path
+from estimator_cls.support import atomic, cache
+from estimator_cls.support.outputs import reading, writing
+from estimator_cls.support.results import Record, Result, framed, picture_html
+from estimator_cls.support.urls import as_path, as_url, public_path
 
 if TYPE_CHECKING:
-    from estimator_cls.insight.audit_findings import AuditFindings
-    from estimator_cls.insight.heat_map_pages import HeatMap
+    from estimator_cls.analysis.audit.findings import AuditFindings
+    from estimator_cls.analysis.explain.heat_map_pages import HeatMap
 
 __all__ = ["Audit", "HeatMaps", "ReportPage", "audit", "explain", "report"]
 
@@ -52,7 +52,7 @@ class Audit(Result):
 
     def html(self) -> str:
         """Render the page that shows the images."""
-        from estimator_cls.insight.pages import render
+        from estimator_cls.analysis.pages import render
 
         return render("audit", findings=self._findings)
 
@@ -145,8 +145,12 @@ def audit(
     Raises:
         InputError: The data, the model or an output cannot be used.
     """
-    from estimator_cls.insight.corrections import check_listable, check_unedited, write_manifest
-    from estimator_cls.insight.data_audit import audit_data, audit_with_run, load_audited
+    from estimator_cls.analysis.audit.corrections import (
+        check_listable,
+        check_unedited,
+        write_manifest,
+    )
+    from estimator_cls.analysis.audit.data_audit import audit_data, audit_with_run, load_audited
 
     config = layered(config, settings, data)
     cache_dir = config.project.cache_dir
@@ -243,7 +247,7 @@ def explain(
                 f"--class: the model has no class {class_name!r}.{did_you_mean(class_name, names)} "
                 f"Its classes: {some(names, 10)}."
             )
-        from estimator_cls.insight.heat_map_pages import write_heat_maps
+        from estimator_cls.analysis.explain.heat_map_pages import write_heat_maps
 
         wanted = None if class_name is None else names.index(class_name)
         return HeatMaps(public_path(folder), write_heat_maps(run, examples, wanted, folder))
@@ -284,7 +288,7 @@ def report(
         config = load_config(overrides=flatten(stated, only_set=True), base=run.config)
         config = config.model_copy(update={"session": stated.session})
         reading("the data", config.data.path, config.data.eval_path)
-        from estimator_cls.insight.full_report import full_report
+        from estimator_cls.analysis.report.full_report import full_report
 
         page = full_report(run, config, audit).html()
         deliver_text(file := output or run.folder.report_file, page, stated.project.cache_dir)

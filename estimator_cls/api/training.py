@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from estimator_cls import cache
 from estimator_cls.api.arguments import Data, Settings, layered
 from estimator_cls.config import Config
 from estimator_cls.data.loading import BadDataError
@@ -16,14 +15,15 @@ from estimator_cls.estimator.callbacks import SessionRunHook
 from estimator_cls.estimator.contract import EstimatorSpec
 from estimator_cls.estimator.distributed.cluster import task_from_environment
 from estimator_cls.metrics.registry import METRICS
-from estimator_cls.outputs import reading, writing
 from estimator_cls.plugins import reference_to
-from estimator_cls.results import Record, Result, framed
 from estimator_cls.runs.edge_files import FORMATS
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.model_paths import find_export, find_model
 from estimator_cls.runs.working_copy import working_copy
-from estimator_cls.urls import as_url
+from estimator_cls.support import cache
+from estimator_cls.support.outputs import reading, writing
+from estimator_cls.support.results import Record, Result, framed
+from estimator_cls.support.urls import as_url
 
 if TYPE_CHECKING:
     import keras
@@ -127,8 +127,8 @@ def train(
         RunError: Training failed, or an export did not give the trainer's answers.
         KeyboardInterrupt: A signal stopped the run. The same call resumes it.
     """
+    from estimator_cls.analysis.report.quick_report import finish_run
     from estimator_cls.hooks.upload import UploadHook
-    from estimator_cls.insight.quick_report import finish_run
     from estimator_cls.training.model_files import as_network_name
     from estimator_cls.training.pipeline import train_run
 

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from estimator_cls.data.mending import mended
-from estimator_cls.data.scientific import is_converted, is_tiff, read_raster
-from estimator_cls.data.spec import Conversion, ImageError, check_size
+from estimator_cls.data.images.mending import mended
+from estimator_cls.data.images.scientific import is_converted, is_tiff, read_raster
+from estimator_cls.data.images.spec import Conversion, ImageError, check_size
 
 __all__ = [
     "ImageError",

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from estimator_cls import cache
 from estimator_cls.data.memo import build_once
+from estimator_cls.support import cache
 
 __all__ = ["write_digits"]
 

@@ -17,8 +17,8 @@ from estimator_cls.data.layout import Layout, some
 from estimator_cls.data.loading import data_fault, read_indexes
 from estimator_cls.data.readers import data_path
 from estimator_cls.errors import InputError, counted
-from estimator_cls.results import Record, Result
-from estimator_cls.tables import table
+from estimator_cls.support.results import Record, Result
+from estimator_cls.support.tables import table
 
 __all__ = ["DataDescription", "describe_data"]
 

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from estimator_cls import cache
 from estimator_cls.config.data import DataConfig
 from estimator_cls.data.in_memory import as_picture, encoded, image_column, rows_of
 from estimator_cls.data.index import split_named
 from estimator_cls.data.memo import build_once
 from estimator_cls.data.sources import digest_of
 from estimator_cls.errors import InputError
-from estimator_cls.urls import as_url
+from estimator_cls.support import cache
+from estimator_cls.support.urls import as_url
 
 __all__ = ["as_table"]
 

@@ -9,13 +9,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from estimator_cls import atomic
 from estimator_cls.data.index import Example
 from estimator_cls.errors import InputError, check_format_version
 from estimator_cls.runs.edge_files import Description
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import TRAINED_ON_FILE
 from estimator_cls.runs.model_paths import StoredModel
+from estimator_cls.support import atomic
 
 __all__ = [
     "Seen",

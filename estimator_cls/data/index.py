@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from estimator_cls import atomic
+from estimator_cls.data.images.spec import Conversion
 from estimator_cls.data.layout import Layout
-from estimator_cls.data.spec import Conversion
 from estimator_cls.errors import InputError
 from estimator_cls.runs.findings import Finding
+from estimator_cls.support import atomic
 
 __all__ = ["SPLITS", "DataIndex", "Example", "Skipped", "Source", "inert_cell", "split_named"]
 

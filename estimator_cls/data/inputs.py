@@ -9,13 +9,13 @@ import numpy as np
 import tensorflow as tf
 
 from estimator_cls.config.data import DataConfig
-from estimator_cls.data.augment import augment_image, mix_batch
+from estimator_cls.data.images.augment import augment_image, mix_batch
+from estimator_cls.data.images.preprocess import decode_for_cropping, preprocess, preprocess_batch
+from estimator_cls.data.images.spec import ImageSpec
 from estimator_cls.data.index import Example
-from estimator_cls.data.preprocess import decode_for_cropping, preprocess, preprocess_batch
 from estimator_cls.data.sampling import Order, example_weights, targets_of
 from estimator_cls.data.scan import worker_count
 from estimator_cls.data.sources import read_decodable
-from estimator_cls.data.spec import ImageSpec
 
 __all__ = [
     "eval_dataset",

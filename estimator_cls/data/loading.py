@@ -10,17 +10,17 @@ from pathlib import Path
 from estimator_cls.config.data import DataConfig
 from estimator_cls.data.classes import check_trainable, class_lookup
 from estimator_cls.data.image_records import read_sides
+from estimator_cls.data.images.probe import Probe
+from estimator_cls.data.images.scientific import choose_conversion
+from estimator_cls.data.images.spec import LONGEST_SIDE, Conversion
 from estimator_cls.data.index import SPLITS, DataIndex, Example, Skipped, Source
 from estimator_cls.data.layout import some
 from estimator_cls.data.listing import Listing
-from estimator_cls.data.probe import Probe
 from estimator_cls.data.readers import data_name, data_path, read_listing
 from estimator_cls.data.readers.folder_layouts import only_folder
 from estimator_cls.data.readers.label_tables import NOT_LISTED
 from estimator_cls.data.scan import scan
-from estimator_cls.data.scientific import choose_conversion
 from estimator_cls.data.sources import digest_of
-from estimator_cls.data.spec import LONGEST_SIDE, Conversion
 from estimator_cls.data.splits import hold_out
 from estimator_cls.data.streaming import list_images
 from estimator_cls.errors import InputError, did_you_mean

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from estimator_cls import atomic, cache
 from estimator_cls.data.sources import digest_of
+from estimator_cls.support import atomic, cache
 
 __all__ = ["Memo", "build_once", "seal", "stamp_of"]
 

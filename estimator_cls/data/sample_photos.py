@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
-from estimator_cls import atomic
+from estimator_cls.support import atomic
 
 __all__ = ["CLASSES", "write_sample_photos"]
 

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from estimator_cls.config.data import DataConfig
 from estimator_cls.data.convert import reads_heic
+from estimator_cls.data.images.probe import Probe, probe_all
+from estimator_cls.data.images.scientific import Traits
 from estimator_cls.data.index import Source
 from estimator_cls.data.memo import Memo, stamp_of
-from estimator_cls.data.probe import Probe, probe_all
 from estimator_cls.data.sampling import spread
-from estimator_cls.data.scientific import Traits
 from estimator_cls.errors import counted
-from estimator_cls.meter import metered
+from estimator_cls.support.meter import metered
 
 __all__ = ["scan", "worker_count"]
 

@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from estimator_cls import atomic
 from estimator_cls.config.data import DataConfig
 from estimator_cls.data.convert import encode_png
+from estimator_cls.data.images.pictures import data_url, picture_of
+from estimator_cls.data.images.spec import ImageSpec
 from estimator_cls.data.index import DataIndex
-from estimator_cls.data.pictures import data_url, picture_of
 from estimator_cls.data.sampling import Order
-from estimator_cls.data.spec import ImageSpec
+from estimator_cls.support import atomic
 
 __all__ = ["Pair", "preview_pairs", "write_sheet", "write_tensorboard_pairs"]
 
@@ -46,7 +46,7 @@ def preview_pairs(
     index: DataIndex, spec: ImageSpec, config: DataConfig, batch_size: int, seed: int, count: int
 ) -> list[Pair]:
     """Pair the first `count` images that `train_dataset` gives with their originals."""
-    from estimator_cls.data.failures import naming_bad_images
+    from estimator_cls.data.images.failures import naming_bad_images
     from estimator_cls.data.inputs import train_dataset
 
     examples, steps = index.splits["train"], math.ceil(count / batch_size)

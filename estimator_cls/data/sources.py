@@ -9,9 +9,9 @@ from pathlib import Path
 from PIL import Image
 
 from estimator_cls.data.convert import encode_png, graph_decodes, open_image, upright_rgb
+from estimator_cls.data.images.scientific import is_converted
+from estimator_cls.data.images.spec import Conversion, ImageError
 from estimator_cls.data.index import Example, Source
-from estimator_cls.data.scientific import is_converted
-from estimator_cls.data.spec import Conversion, ImageError
 from estimator_cls.errors import InputError
 
 __all__ = [

@@ -17,18 +17,18 @@ from PIL import Image
 
 from estimator_cls.config.data import DataConfig
 from estimator_cls.data.convert import to_servable
+from estimator_cls.data.images.probe import probe_all, probe_bytes
+from estimator_cls.data.images.spec import Conversion
 from estimator_cls.data.in_memory import Picture, encoded
 from estimator_cls.data.index import SPLITS, Example, Skipped, Source, split_named
 from estimator_cls.data.listing import Entry, Listing, printable
 from estimator_cls.data.memo import stamp_of
-from estimator_cls.data.probe import probe_all, probe_bytes
 from estimator_cls.data.readers import data_path, read_listing
 from estimator_cls.data.readers.folders import NoClassFoldersError, read_unlabelled
 from estimator_cls.data.sources import read_encoded
-from estimator_cls.data.spec import Conversion
 from estimator_cls.errors import InputError
 from estimator_cls.storage.staging import fetch_files
-from estimator_cls.urls import as_url
+from estimator_cls.support.urls import as_url
 
 __all__ = ["Item", "Pending", "list_images", "listed", "of_images", "read_item"]
 

@@ -9,7 +9,6 @@ import contextlib
 import logging
 from typing import NoReturn
 
-from estimator_cls import atomic
 from estimator_cls.errors import InputError, RunError
 from estimator_cls.estimator.callbacks import running
 from estimator_cls.estimator.checkpoints.manager import CheckpointManager
@@ -22,6 +21,7 @@ from estimator_cls.estimator.stage_evaluator import Evaluator, WaitAbandonedErro
 from estimator_cls.estimator.stage_trainer import Trainer, planned_steps, stage_end, stages_of
 from estimator_cls.estimator.triggers import Triggers
 from estimator_cls.estimator.versions import exports_folder
+from estimator_cls.support import atomic
 
 __all__ = ["Controller", "run_training"]
 

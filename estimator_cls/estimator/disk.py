@@ -7,8 +7,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from estimator_cls import atomic
 from estimator_cls.errors import InputError, RunError
+from estimator_cls.support import atomic
 
 __all__ = ["disk_problem", "explaining_disk_errors", "locked"]
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from estimator_cls import atomic
+from estimator_cls.support import atomic
 
 __all__ = ["exports_folder", "latest_version", "list_versions", "prune_versions", "publish_version"]
 

@@ -10,14 +10,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from estimator_cls.backbones.backbones import build_blocks
+from estimator_cls.backbones.catalogue import NETWORKS
 from estimator_cls.compat.keras_internals import intercepted, own_variables, sublayers
 from estimator_cls.compat.tf_internals import PYTHON_OPS, must_compile
 from estimator_cls.errors import InputError, did_you_mean
 from estimator_cls.models.heads import LinearHead, ReadoutHead, WildcatHead
-from estimator_cls.models.networks.backbones import build_blocks
-from estimator_cls.models.networks.catalogue import NETWORKS
 from estimator_cls.models.pooling import normalised, pool_tokens
-from estimator_cls.models.recipe import HeadStage, ModelSpec, StageSchedule
+from estimator_cls.models.spec import HeadStage, ModelSpec, StageSchedule
 from estimator_cls.models.weight_files import numbered
 
 __all__ = ["Classifier"]

@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from estimator_cls.config.model import WildcatConfig
 from estimator_cls.errors import InputError
-from estimator_cls.models.recipe import VECTORS
-from estimator_cls.models.ridge import Labels, Ridge, standardisation
+from estimator_cls.features.ridge import Labels, Ridge, standardisation
+from estimator_cls.models.spec import VECTORS
 
 __all__ = [
     "AuxiliaryHead",

@@ -21,7 +21,7 @@ from estimator_cls.models import parts
 from estimator_cls.models.decisions import NO_OBJECT
 from estimator_cls.models.objectives import objective
 from estimator_cls.models.own_model_fn import own_spec
-from estimator_cls.models.recipe import HeadStage, ModelSpec, RidgeStage, TuneStage
+from estimator_cls.models.spec import HeadStage, ModelSpec, RidgeStage, TuneStage
 from estimator_cls.models.train_mode import fit_head, score_solved_head, tune
 
 __all__ = ["model_fn", "validation_metrics"]

@@ -7,8 +7,8 @@ import keras
 from estimator_cls.compat.keras_internals import scale_rates
 from estimator_cls.config import PluginsConfig
 from estimator_cls.config.tuning import OptimizerConfig
-from estimator_cls.models.recipe import TuneStage
 from estimator_cls.models.schedules import TuneSchedule
+from estimator_cls.models.spec import TuneStage
 from estimator_cls.plugins import build_plugin
 
 __all__ = ["build_optimizer", "l2_coefficient"]

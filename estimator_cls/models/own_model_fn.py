@@ -8,7 +8,7 @@ from easydict import EasyDict
 
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.contract import EstimatorSpec, ModeKeys
-from estimator_cls.models.recipe import ModelSpec
+from estimator_cls.models.spec import ModelSpec
 from estimator_cls.plugins import call_plugin
 
 __all__ = ["own_spec"]

@@ -11,7 +11,7 @@ from estimator_cls.models.classifier import Classifier
 from estimator_cls.models.decisions import STORE_NAME, DecisionVariables
 from estimator_cls.models.novelty_variables import NoveltyVariables
 from estimator_cls.models.quantization import Int8Simulation
-from estimator_cls.models.recipe import ModelSpec
+from estimator_cls.models.spec import ModelSpec
 from estimator_cls.models.warm_start import warm_start, warm_start_averages
 
 __all__ = [

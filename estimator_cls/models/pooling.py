@@ -5,7 +5,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from estimator_cls.models.recipe import VECTORS
+from estimator_cls.models.spec import VECTORS
 
 __all__ = ["normalised", "patch_terms", "pool_tokens"]
 

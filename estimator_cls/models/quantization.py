@@ -13,10 +13,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from estimator_cls.backbones.catalogue import cannot_simulate
 from estimator_cls.compat.keras_internals import intercepted, layer_calls
 from estimator_cls.errors import InputError
 from estimator_cls.models.classifier import Classifier
-from estimator_cls.models.networks.catalogue import cannot_simulate
 
 __all__ = ["Int8Simulation"]
 

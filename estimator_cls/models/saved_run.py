@@ -10,6 +10,7 @@ from typing import cast
 import numpy as np
 import tensorflow as tf
 
+from estimator_cls.backbones.lookup import network_of
 from estimator_cls.config import Config, DecisionConfig
 from estimator_cls.errors import InputError, one_line
 from estimator_cls.estimator.checkpoints.tensor_files import DAMAGE, read_tensors
@@ -22,9 +23,8 @@ from estimator_cls.models import parts
 from estimator_cls.models.classifier import Classifier
 from estimator_cls.models.decisions import DecisionVariables, HeldOut, read_held_out, read_rule
 from estimator_cls.models.model_fn import model_fn, validation_metrics
-from estimator_cls.models.networks.lookup import network_of
 from estimator_cls.models.novelty_variables import NoveltyVariables
-from estimator_cls.models.recipe import ModelSpec
+from estimator_cls.models.spec import ModelSpec
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import ModelInfo, TargetInfo
 from estimator_cls.runs.model_paths import find_checkpoint

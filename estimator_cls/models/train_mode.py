@@ -17,8 +17,8 @@ from estimator_cls.models.heads import AuxiliaryHead
 from estimator_cls.models.objectives import objective, smoothed
 from estimator_cls.models.optimizers import build_optimizer, l2_coefficient
 from estimator_cls.models.parts import get_averages, get_classifier, get_simulation
-from estimator_cls.models.recipe import HeadStage, ModelSpec, RidgeStage, TuneStage
 from estimator_cls.models.schedules import HeadSchedule, TuneSchedule
+from estimator_cls.models.spec import HeadStage, ModelSpec, RidgeStage, TuneStage
 
 __all__ = ["auxiliary_layer", "fit_head", "score_solved_head", "tune"]
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from estimator_cls.backbones.dinov2 import correct_positions
 from estimator_cls.config.warm_start import WarmStartConfig
 from estimator_cls.errors import InputError
 from estimator_cls.models.averages import MovingAverages
 from estimator_cls.models.classifier import Classifier
-from estimator_cls.models.networks.dinov2 import correct_positions
 from estimator_cls.models.weight_files import Weights, read_weights
 
 __all__ = ["warm_start", "warm_start_averages"]

@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from estimator_cls.compat.protos import meta_graph_pb2
-from estimator_cls.data.preprocess import preprocess_request
-from estimator_cls.data.spec import CONVERSION_SIGNATURE
+from estimator_cls.data.images.preprocess import preprocess_request
+from estimator_cls.data.images.spec import CONVERSION_SIGNATURE
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.receiver import DEFAULT_SIGNATURE
 from estimator_cls.predictors.exported import EdgePredictor

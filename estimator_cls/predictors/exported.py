@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from estimator_cls.config.data import DataConfig
-from estimator_cls.data.pictures import pattern
+from estimator_cls.data.images.pictures import pattern
 from estimator_cls.data.scan import worker_count
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.receiver import DEFAULT_SIGNATURE
@@ -17,7 +17,7 @@ from estimator_cls.predictors.interface import INSPECTED, Answers, Predictor
 from estimator_cls.predictors.status import ServingError, StatusCode
 from estimator_cls.runs.edge_files import INPUT, OUTPUT, Description, format_of, read_description
 from estimator_cls.runs.manifest import Manifest, read_labels, read_manifest
-from estimator_cls.terminal import muted
+from estimator_cls.support.terminal import muted
 
 if TYPE_CHECKING:
     from estimator_cls.predictors.graph_model import GraphModel

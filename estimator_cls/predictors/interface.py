@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from estimator_cls.data.spec import Conversion, ImageSpec
+from estimator_cls.data.images.spec import Conversion, ImageSpec
 from estimator_cls.errors import InputError
 from estimator_cls.metrics.decision import DecisionRule
 from estimator_cls.predictors.status import invalid
@@ -91,7 +91,7 @@ class Predictor(abc.ABC):
         """Decode and resize files with the one preprocessing function."""
         import tensorflow as tf
 
-        from estimator_cls.data.preprocess import preprocess_batch
+        from estimator_cls.data.images.preprocess import preprocess_batch
 
         try:
             return np.asarray(preprocess_batch(list(files), self.spec))

@@ -5,16 +5,16 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from estimator_cls.data.images.spec import MOST_REQUEST_IMAGES
 from estimator_cls.data.index import DataIndex, Example, split_named
 from estimator_cls.data.layout import some
 from estimator_cls.data.sources import read_decodable
-from estimator_cls.data.spec import MOST_REQUEST_IMAGES
 from estimator_cls.data.splits import object_numbers
 from estimator_cls.errors import InputError, RunError, did_you_mean
-from estimator_cls.meter import metered
 from estimator_cls.metrics.scores import Scores
 from estimator_cls.predictors.interface import Answers, Predictor
 from estimator_cls.predictors.status import ServingError, StatusCode
+from estimator_cls.support.meter import metered
 
 __all__ = ["score_examples", "scored_split", "targets_by_name", "warn_if_learnt"]
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from estimator_cls.backbones.catalogue import has_convolutions
 from estimator_cls.config import SessionConfig
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.devices.startup import start_tensorflow
-from estimator_cls.models.networks.catalogue import has_convolutions
 from estimator_cls.predictors.exported import EdgePredictor, SavedModelPredictor
 from estimator_cls.predictors.interface import Predictor
 from estimator_cls.runs.model_paths import StoredModel, find_checkpoint, find_model

@@ -12,10 +12,18 @@ from estimator_cls.config import Config, load_config
 from estimator_cls.errors import InputError, check_format_version
 from estimator_cls.estimator.checkpoints.directory import Checkpoints
 from estimator_cls.estimator.versions import exports_folder, latest_version
-from estimator_cls.outputs import reading
 from estimator_cls.runs.manifest import Figures, Manifest, Sample, read_label_file, read_manifest
+from estimator_cls.support.outputs import reading
 
-__all__ = ["Calibration", "CrossValidation", "ExportEntry", "HistoryRow", "RunFolder", "Summary"]
+__all__ = [
+    "Calibration",
+    "CrossValidation",
+    "ExportEntry",
+    "HistoryRow",
+    "RunFolder",
+    "Summary",
+    "previous_run",
+]
 
 _log = logging.getLogger(__name__)
 _FORMAT_VERSION = 2
@@ -236,3 +244,15 @@ class RunFolder:
                 "The best export's checkpoint, %d, is gone. Using step %d.", exported, step
             )
         return step
+
+
+def previous_run(config: Config) -> RunFolder | None:
+    """Find the run that `train.previous_run` names. Raise `InputError` if it is not usable."""
+    if not (path := config.train.previous_run):
+        return None
+    run = RunFolder.containing(path)
+    if not (run and run.examples_file.exists() and run.newest_export()):
+        raise InputError(
+            f"--previous {path} is no run with an export. Give an earlier --model_dir."
+        )
+    return run

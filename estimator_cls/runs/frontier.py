@@ -6,7 +6,7 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict
 
-from estimator_cls import atomic
+from estimator_cls.support import atomic
 
 __all__ = ["Budget", "Candidate", "Frontier"]
 

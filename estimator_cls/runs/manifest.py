@@ -9,9 +9,9 @@ from typing import Any, NotRequired, Self, TypedDict, TypeVar, cast
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from estimator_cls import atomic
 from estimator_cls.errors import InputError, check_format_version, counted
 from estimator_cls.runs.findings import Finding
+from estimator_cls.support import atomic
 
 __all__ = [
     "FEWEST_OBJECTS",

@@ -8,10 +8,10 @@ from typing import Literal, NamedTuple
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.checkpoints.directory import prefix_of
 from estimator_cls.estimator.versions import latest_version
-from estimator_cls.outputs import reading
 from estimator_cls.runs.edge_files import FORMATS, format_of, read_description
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import Manifest, read_labels, read_manifest
+from estimator_cls.support.outputs import reading
 
 __all__ = [
     "StoredModel",

@@ -11,7 +11,7 @@ from estimator_cls.runs.working_copy import working_copy
 from estimator_cls.storage import versions
 from estimator_cls.storage.mirror import Mirror
 from estimator_cls.storage.store import Store
-from estimator_cls.urls import as_path, as_url, origin_of
+from estimator_cls.support.urls import as_path, as_url, origin_of
 
 __all__ = ["editing_run", "fetch_model", "is_best_exports"]
 

@@ -12,7 +12,6 @@ import uuid
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-from estimator_cls import atomic, cache
 from estimator_cls.errors import InputError, RunError
 from estimator_cls.estimator.disk import locked
 from estimator_cls.runs.folder import RunFolder
@@ -22,6 +21,7 @@ from estimator_cls.storage.mirror import Mirror
 from estimator_cls.storage.store import DeniedError, Stored, StoreError
 from estimator_cls.storage.upload_record import UploadRecord
 from estimator_cls.storage.versions import is_last, numbered_folder
+from estimator_cls.support import atomic, cache
 
 __all__ = ["WorkingCopy", "working_copy"]
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from estimator_cls import atomic
 from estimator_cls.errors import InputError
 from estimator_cls.runs.manifest import ModelInfo
+from estimator_cls.support import atomic
 
 __all__ = [
     "ANSWERS_FILE",

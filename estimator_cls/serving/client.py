@@ -13,9 +13,9 @@ import numpy as np
 
 from estimator_cls.data import in_memory
 from estimator_cls.data.convert import to_servable
+from estimator_cls.data.images.scientific import is_tiff
+from estimator_cls.data.images.spec import CONVERSION_SIGNATURE, MOST_REQUEST_IMAGES, Conversion
 from estimator_cls.data.in_memory import Images, Picture, each_image
-from estimator_cls.data.scientific import is_tiff
-from estimator_cls.data.spec import CONVERSION_SIGNATURE, MOST_REQUEST_IMAGES, Conversion
 from estimator_cls.errors import InputError
 from estimator_cls.predictors.status import ServingError, StatusCode
 from estimator_cls.serving.answers import Tensors

@@ -9,12 +9,12 @@ import tensorflow as tf
 from google.protobuf import message
 from tensorflow_serving.apis import prediction_log_pb2
 
-from estimator_cls import atomic
 from estimator_cls.predictors.served_model import ServedModel
 from estimator_cls.predictors.status import ServingError, StatusCode, invalid
 from estimator_cls.serving.answers import Tensors
 from estimator_cls.serving.example_api import Method, call_with_examples, serialized_examples
 from estimator_cls.serving.tensor_protos import from_protos, to_proto
+from estimator_cls.support import atomic
 
 __all__ = ["WARMUP_FILE", "read_warmup", "replay_warmup", "write_warmup"]
 

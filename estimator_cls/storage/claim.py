@@ -15,9 +15,9 @@ import uuid
 from pathlib import Path
 from typing import NamedTuple
 
-from estimator_cls import atomic, cache
 from estimator_cls.errors import InputError, RunError, check_format_version
 from estimator_cls.storage.store import DeniedError, Store, StoreError
+from estimator_cls.support import atomic, cache
 
 __all__ = ["Claim"]
 

@@ -9,11 +9,11 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Literal
 
-from estimator_cls import atomic, cache
-from estimator_cls.meter import metered
 from estimator_cls.storage import versions
 from estimator_cls.storage.store import Store, Stored, in_parallel
-from estimator_cls.urls import copy_in
+from estimator_cls.support import atomic, cache
+from estimator_cls.support.meter import metered
+from estimator_cls.support.urls import copy_in
 
 __all__ = ["Mirror"]
 

@@ -10,9 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from estimator_cls import atomic
 from estimator_cls.errors import InputError, counted
-from estimator_cls.outputs import writing
 from estimator_cls.storage import versions
 from estimator_cls.storage.mirror import Mirror
 from estimator_cls.storage.store import (
@@ -23,7 +21,9 @@ from estimator_cls.storage.store import (
     in_parallel,
     local_key,
 )
-from estimator_cls.urls import as_path, as_url
+from estimator_cls.support import atomic
+from estimator_cls.support.outputs import writing
+from estimator_cls.support.urls import as_path, as_url
 
 __all__ = ["deliver_text", "delivering", "fetch", "fetch_files", "fetch_versions"]
 

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from estimator_cls import atomic
 from estimator_cls.errors import InputError, RunError, one_line
+from estimator_cls.support import atomic
 
 __all__ = ["DeniedError", "Store", "StoreError", "Stored", "in_parallel", "local_key"]
 

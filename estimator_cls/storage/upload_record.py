@@ -5,9 +5,9 @@ import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from estimator_cls import atomic
 from estimator_cls.errors import check_format_version
 from estimator_cls.storage.store import Stored
+from estimator_cls.support import atomic
 
 __all__ = ["UploadRecord"]
 

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 
-from estimator_cls import atomic
 from estimator_cls.errors import InputError
 from estimator_cls.metrics.assessment import figures_of, score_findings
 from estimator_cls.metrics.decision import DecisionRule
 from estimator_cls.metrics.scores import Scores
 from estimator_cls.models.decisions import read_validation_answers
-from estimator_cls.models.recipe import ModelSpec
+from estimator_cls.models.spec import ModelSpec
 from estimator_cls.runs.edge_files import Description, described, format_of, read_description
 from estimator_cls.runs.findings import Finding, merged
 from estimator_cls.runs.folder import RunFolder
@@ -19,6 +18,7 @@ from estimator_cls.runs.manifest import (
     write_manifest,
 )
 from estimator_cls.runs.model_paths import edge_file_in, find_export
+from estimator_cls.support import atomic
 from estimator_cls.training.held_out import read_record
 from estimator_cls.training.stored_answers import read_scores
 

@@ -9,9 +9,9 @@ from estimator_cls.data.index import DataIndex
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.distributed.heartbeat import Heartbeat
 from estimator_cls.estimator.distributed.worker_group import WorkerGroup
+from estimator_cls.recipe.stats import DeviceStats, device_stats
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.training.data_record import data_fingerprint
-from estimator_cls.training.stats import DeviceStats, device_stats
 
 __all__ = ["await_first_checkpoint", "check_same_run", "cluster_devices"]
 

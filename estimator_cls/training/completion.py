@@ -7,14 +7,14 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from estimator_cls import atomic
-from estimator_cls.checksums import checksum_of
 from estimator_cls.config import Config
 from estimator_cls.data.index import DataIndex
 from estimator_cls.data.layout import some
 from estimator_cls.metrics.assessment import sample_of
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import LABELS_FILE, MANIFEST_FILE, read_manifest
+from estimator_cls.support import atomic
+from estimator_cls.support.checksums import checksum_of
 
 __all__ = ["has_new_test_images", "lacking", "reopen", "write_checksums"]
 

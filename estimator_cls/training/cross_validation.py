@@ -13,23 +13,23 @@ import numpy as np
 from estimator_cls.data.index import DataIndex, Example
 from estimator_cls.data.sampling import spread
 from estimator_cls.data.splits import hold_out
+from estimator_cls.features.ridge import Labels, Ridge, standardisation
 from estimator_cls.metrics.decision import DecisionRule
 from estimator_cls.metrics.intervals import bootstrap_intervals, share_interval
 from estimator_cls.metrics.neighbours import deal_folds, near_groups
 from estimator_cls.metrics.registry import class_metrics, decision_metrics, measure
 from estimator_cls.metrics.scores import Scores
 from estimator_cls.models.classifier import Classifier
-from estimator_cls.models.recipe import HeadStage, RidgeStage
-from estimator_cls.models.ridge import Labels, Ridge, standardisation
+from estimator_cls.models.spec import HeadStage, RidgeStage
+from estimator_cls.recipe.evidence import labels_of
+from estimator_cls.recipe.measuring import load_classifier
+from estimator_cls.recipe.plan import Plan, plan_stages
 from estimator_cls.runs.folder import CrossValidation, RunFolder
 from estimator_cls.runs.manifest import read_manifest
 from estimator_cls.runs.model_paths import find_export
-from estimator_cls.terminal import quietly
+from estimator_cls.support.terminal import quietly
 from estimator_cls.training.estimator_specs import run_estimator
-from estimator_cls.training.evidence import labels_of
 from estimator_cls.training.input_fns import InputFns
-from estimator_cls.training.measuring import load_classifier
-from estimator_cls.training.plan import Plan, plan_stages
 from estimator_cls.training.stored_answers import read_split_answers
 
 __all__ = ["cross_validate"]

@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from estimator_cls import atomic
 from estimator_cls.data.image_records import example_mark
 from estimator_cls.data.index import DataIndex, Example
 from estimator_cls.data.layout import some
 from estimator_cls.errors import InputError
+from estimator_cls.support import atomic
 
 __all__ = ["data_changes", "data_fingerprint", "in_recorded_order", "write_data_record"]
 

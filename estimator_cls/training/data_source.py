@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from estimator_cls import atomic, cache
 from estimator_cls.config import Config
 from estimator_cls.data.demo import write_digits
 from estimator_cls.data.index import DataIndex
@@ -24,11 +23,12 @@ from estimator_cls.data.readers import data_name
 from estimator_cls.errors import InputError, counted
 from estimator_cls.plugins import call_plugin, load_plugin, plugin_errors, plugin_file
 from estimator_cls.runs.findings import Finding
-from estimator_cls.runs.folder import RunFolder
+from estimator_cls.runs.folder import RunFolder, previous_run
+from estimator_cls.support import atomic, cache
+from estimator_cls.support.urls import with_urls
 from estimator_cls.training.held_out import as_recorded
-from estimator_cls.urls import with_urls
 
-__all__ = ["is_demo", "load_index", "previous_run", "reading_findings", "run_name", "split_source"]
+__all__ = ["is_demo", "load_index", "reading_findings", "run_name", "split_source"]
 
 _log = logging.getLogger(__name__)
 _KEYS = {"path", "image", "label", "labels", "split", "group"}
@@ -46,18 +46,6 @@ def run_name(config: Config) -> str:
     if config.data.path:
         return data_name(config.data.path)
     return (config.plugins.input or "demo").rpartition(":")[2]
-
-
-def previous_run(config: Config) -> RunFolder | None:
-    """Find the run that `train.previous_run` names. Raise `InputError` if it is not usable."""
-    if not (path := config.train.previous_run):
-        return None
-    run = RunFolder.containing(path)
-    if not (run and run.examples_file.exists() and run.newest_export()):
-        raise InputError(
-            f"--previous {path} is no run with an export. Give an earlier --model_dir."
-        )
-    return run
 
 
 def split_source(config: Config) -> RunFolder | None:

@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from estimator_cls import hooks
 from estimator_cls.config import TrainConfig
-from estimator_cls.data.failures import naming_bad_images
+from estimator_cls.data.images.failures import naming_bad_images
 from estimator_cls.data.index import DataIndex, Example
 from estimator_cls.data.sheet import preview_pairs, write_tensorboard_pairs
 from estimator_cls.errors import InputError, RunError
@@ -24,14 +24,14 @@ from estimator_cls.estimator.devices.startup import distribution_strategy
 from estimator_cls.estimator.disk import disk_problem
 from estimator_cls.estimator.distributed.worker_group import current_group
 from estimator_cls.estimator.estimator import Estimator, train_and_evaluate
-from estimator_cls.exporters.verification import Verifier
 from estimator_cls.models.model_fn import model_fn
-from estimator_cls.models.recipe import TuneStage
+from estimator_cls.models.spec import TuneStage
 from estimator_cls.plugins import build_plugin, plugin_errors
+from estimator_cls.recipe.plan import Plan
 from estimator_cls.runs.folder import RunFolder, Summary
+from estimator_cls.serving.verification import Verifier
 from estimator_cls.training.export_setup import build_exporters
 from estimator_cls.training.input_fns import InputFns
-from estimator_cls.training.plan import Plan
 from estimator_cls.training.results import collect_results
 from estimator_cls.training.teaching import taught_examples
 

@@ -15,21 +15,21 @@ from estimator_cls.estimator.callbacks import Exporter
 from estimator_cls.estimator.receiver import ReceiverFn
 from estimator_cls.exporters.best import BestExporter
 from estimator_cls.exporters.edge import OnnxExporter, TFLiteExporter
-from estimator_cls.exporters.frozen_graph import FrozenGraph, freeze
-from estimator_cls.exporters.image_signatures import image_receivers
 from estimator_cls.exporters.latest import FinalExporter, LatestExporter
 from estimator_cls.exporters.saved_model import SavedModelExporter
-from estimator_cls.exporters.verification import Verifier
+from estimator_cls.formats.frozen_graph import FrozenGraph, freeze
 from estimator_cls.models.classifier import Classifier
 from estimator_cls.models.decisions import DecisionVariables
 from estimator_cls.models.novelty_variables import NoveltyVariables
-from estimator_cls.models.recipe import ModelSpec
 from estimator_cls.models.saved_run import SavedRun, model_info, open_run
+from estimator_cls.models.spec import ModelSpec
 from estimator_cls.plugins import build_plugin
+from estimator_cls.recipe.plan import Plan
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import TRAINED_ON_FILE, ModelInfo
+from estimator_cls.serving.image_signatures import image_receivers
+from estimator_cls.serving.verification import Verifier
 from estimator_cls.training.assessing import assessed
-from estimator_cls.training.plan import Plan
 
 __all__ = ["answers_graph", "build_exporters", "checkpoint_exporter", "simulated_graph"]
 

@@ -9,7 +9,6 @@ from collections.abc import Collection, Iterator, Sequence
 
 import pydantic
 
-from estimator_cls import atomic
 from estimator_cls.data.image_records import content_hash
 from estimator_cls.data.index import DataIndex, Example
 from estimator_cls.data.layout import some
@@ -19,6 +18,7 @@ from estimator_cls.metrics.assessment import sample_of
 from estimator_cls.runs.findings import Finding
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import FEWEST_OBJECTS, SPLIT_WORDS, Sample
+from estimator_cls.support import atomic
 
 __all__ = [
     "HeldOutRecord",

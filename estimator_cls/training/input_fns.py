@@ -17,19 +17,19 @@ from estimator_cls.data.sampling import example_weights, spread, targets_of
 from estimator_cls.data.splits import object_numbers
 from estimator_cls.estimator.contract import Nest
 from estimator_cls.estimator.distributed.worker_group import current_group, share_of
+from estimator_cls.features.extractor import Extractor, Pass
+from estimator_cls.features.shards import Rows
 from estimator_cls.metrics.neighbours import near_groups
 from estimator_cls.models.classifier import Classifier
 from estimator_cls.models.decisions import TRAINED_OBJECT
-from estimator_cls.models.features.extractor import Extractor, Pass
-from estimator_cls.models.features.shards import Rows
 from estimator_cls.models.heads import ReadoutHead
 from estimator_cls.models.novelty_variables import FITTED_IMAGES, NoveltyVariables
 from estimator_cls.models.parts import get_classifier, get_decisions, get_novelty
-from estimator_cls.models.recipe import HeadStage, RidgeStage, StageSchedule, TuneStage
+from estimator_cls.models.spec import HeadStage, RidgeStage, StageSchedule, TuneStage
 from estimator_cls.models.train_mode import auxiliary_layer
+from estimator_cls.recipe.evidence import labels_of
+from estimator_cls.recipe.plan import Plan
 from estimator_cls.runs.folder import RunFolder
-from estimator_cls.training.evidence import labels_of
-from estimator_cls.training.plan import Plan
 from estimator_cls.training.teaching import Taught
 
 __all__ = ["InputFns"]

@@ -7,12 +7,12 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from estimator_cls import atomic
 from estimator_cls.config import Config, load_config
 from estimator_cls.config.loading import Settings, flatten
 from estimator_cls.config.plugins import PLUGIN_KEYS, with_locations
 from estimator_cls.errors import InputError
 from estimator_cls.plugins import import_root, plugin_file
+from estimator_cls.support import atomic
 
 __all__ = ["as_network_name", "with_copies", "without_originals"]
 

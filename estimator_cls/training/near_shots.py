@@ -15,20 +15,20 @@ from estimator_cls.data.sampling import spread
 from estimator_cls.data.splits import firm_links, hold_out, related_groups, with_near_groups
 from estimator_cls.errors import InputError, RunError, counted
 from estimator_cls.estimator.distributed.worker_group import current_group
+from estimator_cls.features.copies import Fingerprints
+from estimator_cls.features.extractor import Pass
+from estimator_cls.features.shots import copy_pairs, shot_pairs
 from estimator_cls.metrics.neighbours import MOST_IMAGES, label_kinds, near_pairs
 from estimator_cls.models.classifier import Classifier
-from estimator_cls.models.features.copies import Fingerprints
-from estimator_cls.models.features.extractor import Pass
-from estimator_cls.models.features.shots import copy_pairs, shot_pairs
+from estimator_cls.recipe.measuring import Measured, load_classifier
+from estimator_cls.recipe.plan import Plan
 from estimator_cls.runs.findings import Finding
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import FEWEST_OBJECTS, SPLIT_WORDS
-from estimator_cls.terminal import quietly
+from estimator_cls.support.terminal import quietly
 from estimator_cls.training import held_out
 from estimator_cls.training.data_source import reading_findings, split_source
 from estimator_cls.training.input_fns import InputFns
-from estimator_cls.training.measuring import Measured, load_classifier
-from estimator_cls.training.plan import Plan
 
 __all__ = ["with_fair_splits"]
 

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from estimator_cls import atomic, cache
 from estimator_cls.config import Config, load_config
 from estimator_cls.config.loading import flatten
 from estimator_cls.config.plugins import plugin_references
@@ -25,21 +24,22 @@ from estimator_cls.estimator.distributed.cluster import task_from_environment
 from estimator_cls.estimator.distributed.heartbeat import beating
 from estimator_cls.estimator.distributed.worker_group import current_group
 from estimator_cls.estimator.interrupts import terminating_as_interrupt
-from estimator_cls.models.recipe import RidgeStage
-from estimator_cls.outputs import reading, writing
+from estimator_cls.models.spec import RidgeStage
 from estimator_cls.plugins import load_plugin, plugin_errors
+from estimator_cls.recipe.plan import Plan, total_steps
+from estimator_cls.recipe.plan_builder import PlanBuilder, needs_convolutions
+from estimator_cls.recipe.stats import dataset_stats
 from estimator_cls.runs.findings import blocking
 from estimator_cls.runs.folder import RunFolder, Summary
 from estimator_cls.runs.remote import fetch_model
 from estimator_cls.storage.staging import fetch
+from estimator_cls.support import atomic, cache
+from estimator_cls.support.outputs import reading, writing
+from estimator_cls.support.urls import as_url
 from estimator_cls.training import cluster_checks, completion, resume, students
 from estimator_cls.training.data_record import data_fingerprint
 from estimator_cls.training.data_source import is_demo, load_index, run_name
-from estimator_cls.training.plan import Plan, total_steps
-from estimator_cls.training.plan_builder import PlanBuilder, needs_convolutions
 from estimator_cls.training.run_log import run_log
-from estimator_cls.training.stats import dataset_stats
-from estimator_cls.urls import as_url
 
 if TYPE_CHECKING:
     import keras
@@ -121,7 +121,7 @@ def train_run(
                 _check_folds(index, config.train.folds)
 
             def decided() -> tuple[Plan, DataIndex, _Blocks]:
-                from estimator_cls.training.measuring import measure
+                from estimator_cls.recipe.measuring import measure
                 from estimator_cls.training.near_shots import with_fair_splits
 
                 if task.is_evaluator:  # It follows what the chief has recorded.

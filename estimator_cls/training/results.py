@@ -11,20 +11,20 @@ import numpy as np
 
 from estimator_cls.data.index import DataIndex, Example
 from estimator_cls.estimator.distributed.worker_group import current_group
-from estimator_cls.exporters.verification import Verifier
 from estimator_cls.metrics.decision import DecisionRule
 from estimator_cls.metrics.registry import score
 from estimator_cls.metrics.scores import Scores
 from estimator_cls.models.decisions import read_validation_logits
-from estimator_cls.models.recipe import ModelSpec
+from estimator_cls.models.spec import ModelSpec
 from estimator_cls.predictors.exported import SavedModelPredictor
 from estimator_cls.predictors.labelled import score_examples
 from estimator_cls.runs.folder import Calibration, ExportEntry, RunFolder, Summary
 from estimator_cls.runs.manifest import Manifest, read_manifest
 from estimator_cls.runs.model_paths import find_export
+from estimator_cls.serving.verification import Verifier
+from estimator_cls.support.urls import public_path
 from estimator_cls.training.assessing import assess_exports
 from estimator_cls.training.stored_answers import SplitAnswers, write_split_answers
-from estimator_cls.urls import public_path
 
 __all__ = ["collect_results", "score_splits"]
 

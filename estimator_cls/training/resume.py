@@ -5,21 +5,21 @@ import logging
 from collections.abc import Collection
 from pathlib import Path
 
-from estimator_cls import atomic
+from estimator_cls.backbones.lookup import network_name, save_network
 from estimator_cls.config import Config, load_config, save_config
 from estimator_cls.config.loading import Settings, flatten, shown_setting
 from estimator_cls.data.image_records import content_hash, has_records, seen_by, write_hashes
 from estimator_cls.data.index import DataIndex
 from estimator_cls.data.layout import some
 from estimator_cls.errors import InputError
-from estimator_cls.models.networks.lookup import network_name, save_network
+from estimator_cls.recipe.plan import Plan, plan_stages, total_steps
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import installed_versions, labels_text, read_labels
 from estimator_cls.runs.model_paths import StoredModel
+from estimator_cls.support import atomic
 from estimator_cls.training.data_record import data_changes, in_recorded_order, write_data_record
 from estimator_cls.training.held_out import write_record
 from estimator_cls.training.model_files import with_copies, without_originals
-from estimator_cls.training.plan import Plan, plan_stages, total_steps
 
 __all__ = [
     "begin_run",

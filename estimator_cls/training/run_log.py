@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from estimator_cls.terminal import logged_to_stderr
+from estimator_cls.support.terminal import logged_to_stderr
 
 __all__ = ["run_log"]
 

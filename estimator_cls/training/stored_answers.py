@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from estimator_cls import atomic
 from estimator_cls.data.index import DataIndex, Example
 from estimator_cls.data.sampling import targets_of
 from estimator_cls.data.splits import object_numbers
@@ -14,6 +13,7 @@ from estimator_cls.metrics.decision import DecisionRule
 from estimator_cls.metrics.scores import Scores
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import Manifest, ModelInfo
+from estimator_cls.support import atomic
 
 __all__ = [
     "SplitAnswers",

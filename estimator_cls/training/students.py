@@ -9,12 +9,12 @@ from estimator_cls.data.index import DataIndex, Example
 from estimator_cls.data.layout import some
 from estimator_cls.data.loading import load_unlabelled
 from estimator_cls.errors import InputError
-from estimator_cls.outputs import reading
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import read_labels, read_manifest
 from estimator_cls.runs.model_paths import find_export
+from estimator_cls.support.outputs import reading
+from estimator_cls.support.urls import as_url
 from estimator_cls.training.resume import carried_settings, stated_settings
-from estimator_cls.urls import as_url
 
 __all__ = [
     "check_teacher",

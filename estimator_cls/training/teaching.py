@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estimator_cls import atomic
 from estimator_cls.data.image_records import content_hash
 from estimator_cls.data.index import DataIndex, Example
 from estimator_cls.data.layout import some
@@ -20,12 +19,13 @@ from estimator_cls.data.sampling import spread
 from estimator_cls.data.sources import read_decodable
 from estimator_cls.errors import InputError, check_format_version, counted
 from estimator_cls.estimator.distributed.worker_group import current_group
-from estimator_cls.meter import metered
 from estimator_cls.models.distillation import teacher_targets
 from estimator_cls.predictors.exported import SavedModelPredictor
+from estimator_cls.recipe.plan import Plan, total_steps
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.model_paths import find_export
-from estimator_cls.training.plan import Plan, total_steps
+from estimator_cls.support import atomic
+from estimator_cls.support.meter import metered
 
 __all__ = ["Taught", "taught_examples"]
 

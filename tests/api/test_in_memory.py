@@ -14,9 +14,9 @@ from PIL import Image
 from estimator_cls import __main__, api
 from estimator_cls.config import Config
 from estimator_cls.errors import InputError
-from estimator_cls.inference import export_model
 from estimator_cls.serving import Client
 from estimator_cls.serving.server import ServerOptions
+from estimator_cls.training import export_model
 
 TINY = {"model.network": "small_cnn", "model.image_size": 16, "export.exporters": "best"}
 TINY |= {"train.batch_size": 12, "train.max_steps": 6}

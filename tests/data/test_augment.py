@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from estimator_cls.config.augment import AugmentConfig
-from estimator_cls.data.augment import augment_image, mix_batch
-from estimator_cls.data.spec import ImageSpec
+from estimator_cls.data.images.augment import augment_image, mix_batch
+from estimator_cls.data.images.spec import ImageSpec
 from tests.data.kinds import HEIGHT, WIDTH, picture
 
 PIXELS = np.asarray(picture())

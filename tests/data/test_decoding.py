@@ -12,11 +12,11 @@ from PIL import Image
 
 from estimator_cls.config import DataConfig
 from estimator_cls.data.convert import ImageError, to_servable
-from estimator_cls.data.graph.decode import decode
-from estimator_cls.data.graph.exif import orientation_of
-from estimator_cls.data.graph.webp import decode_webp
-from estimator_cls.data.preprocess import ImageSpec, preprocess, preprocess_batch
-from estimator_cls.data.probe import probe_bytes
+from estimator_cls.data.images.graph.decode import decode
+from estimator_cls.data.images.graph.exif import orientation_of
+from estimator_cls.data.images.graph.webp import decode_webp
+from estimator_cls.data.images.preprocess import ImageSpec, preprocess, preprocess_batch
+from estimator_cls.data.images.probe import probe_bytes
 from tests.data import kinds
 from tests.data.kinds import ALL_KINDS, CONVERTED_KINDS, GRAPH_KINDS, encode, picture
 

@@ -4,8 +4,8 @@ import pytest
 from estimator_cls.config import DataConfig
 from estimator_cls.config.augment import AugmentConfig
 from estimator_cls.data import inputs, read_encoded
+from estimator_cls.data.images.preprocess import ImageSpec, preprocess_batch
 from estimator_cls.data.index import Example, Source
-from estimator_cls.data.preprocess import ImageSpec, preprocess_batch
 from estimator_cls.data.sampling import Order, example_weights
 from estimator_cls.errors import InputError
 from tests.data.kinds import encode, picture

@@ -12,7 +12,8 @@ import pytest
 import tifffile
 from PIL import Image
 
-from estimator_cls.data import loading, probe, read_encoded, sheet
+from estimator_cls.data import loading, read_encoded, sheet
+from estimator_cls.data.images import probe
 from estimator_cls.data.readers import archive, table_files
 from estimator_cls.data.sources import opened, read_decodable
 from estimator_cls.errors import InputError

@@ -7,9 +7,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from estimator_cls import preview
 from estimator_cls.config import DataConfig
+from estimator_cls.data.images.spec import ImageSpec
 from estimator_cls.data.inputs import train_dataset
 from estimator_cls.data.sheet import preview_pairs, write_tensorboard_pairs
-from estimator_cls.data.spec import ImageSpec
 
 ARGUMENTS = {"spec": ImageSpec(16, 24), "config": DataConfig(), "batch_size": 3, "seed": 4}
 

@@ -11,7 +11,7 @@ from PIL import Image
 from estimator_cls import api
 from estimator_cls.data import read_encoded
 from estimator_cls.data.convert import ImageError, to_servable
-from estimator_cls.data.preprocess import ImageSpec, preprocess
+from estimator_cls.data.images.preprocess import ImageSpec, preprocess
 from estimator_cls.data.tfrecord.writing import write_records
 from estimator_cls.serving import Client
 from estimator_cls.serving.server import ModelSource, Server, ServerOptions

@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from estimator_cls.config import DataConfig
 from estimator_cls.data.convert import to_servable
+from estimator_cls.data.images.spec import ImageSpec
 from estimator_cls.data.inputs import eval_dataset
-from estimator_cls.data.spec import ImageSpec
 from tests.data.kinds import ALL_KINDS, CONVERTED_KINDS
 
 

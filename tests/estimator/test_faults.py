@@ -12,8 +12,6 @@ import pytest
 import tensorflow as tf
 
 import estimator_cls as ec
-from estimator_cls import cache
-from estimator_cls.atomic import temporary_path
 from estimator_cls.config import SessionConfig
 from estimator_cls.estimator.checkpoints import tensor_files
 from estimator_cls.estimator.checkpoints.tensor_files import read_tensors
@@ -23,6 +21,8 @@ from estimator_cls.estimator.versions import list_versions
 from estimator_cls.exporters import BestExporter, FinalExporter
 from estimator_cls.hooks import MetricsFileHook
 from estimator_cls.runs.model_paths import find_checkpoint
+from estimator_cls.support import cache
+from estimator_cls.support.atomic import temporary_path
 
 
 class SignalAt(ec.SessionRunHook):

@@ -9,9 +9,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorflow import make_ndarray
 
 from estimator_cls import api, evaluate
+from estimator_cls.analysis.evaluate import scoring as score_model
 from estimator_cls.config import load_config
 from estimator_cls.errors import InputError, RunError
-from estimator_cls.inference import score_model
 from estimator_cls.predictors import from_checkpoint
 
 CLASSES = ["blue", "green", "red"]

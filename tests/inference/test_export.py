@@ -10,11 +10,11 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 
 from estimator_cls import api, export, validate
+from estimator_cls.backbones.catalogue import NETWORKS
 from estimator_cls.config import Config
 from estimator_cls.errors import InputError
-from estimator_cls.exporters import convert_export as conversion
-from estimator_cls.exporters.rounding import balanced_rounding
-from estimator_cls.models.networks.catalogue import NETWORKS
+from estimator_cls.formats import conversion
+from estimator_cls.formats.rounding import balanced_rounding
 from estimator_cls.predictors.graph_model import GraphModel
 from estimator_cls.runs.manifest import read_manifest
 from estimator_cls.runs.model_paths import find_export

@@ -4,10 +4,10 @@ import time
 
 import pytest
 
-from estimator_cls.inference.shrinking.designs import Design
-from estimator_cls.inference.shrinking.search import Search
-from estimator_cls.inference.shrinking.workshop import Made
 from estimator_cls.runs.frontier import Budget, Candidate, Frontier
+from estimator_cls.shrinking.designs import Design
+from estimator_cls.shrinking.search import Search
+from estimator_cls.shrinking.workshop import Made
 
 BYTES = {None: 4, "float16": 2, "int8": 1, "fast int8": 1}
 

@@ -10,12 +10,12 @@ from estimator_cls import api
 from estimator_cls.__main__ import main
 from estimator_cls.config import Config
 from estimator_cls.errors import InputError
-from estimator_cls.inference.shrinking import workshop
 from estimator_cls.runs.edge_files import read_description
 from estimator_cls.runs.frontier import Candidate
 from estimator_cls.serving import Client
 from estimator_cls.serving.server import ModelSource, Server, ServerOptions
 from estimator_cls.serving.validation import validate_export
+from estimator_cls.shrinking import workshop
 
 
 @pytest.fixture(scope="module")
@@ -122,7 +122,7 @@ def test_a_saved_model_is_published_as_a_version(run, tmp_path):
 
 @pytest.mark.slow
 def test_a_student_is_distilled_when_no_part_of_the_network_fits(run, cut, tmp_path, monkeypatch):
-    from estimator_cls.inference.shrinking.search import Search
+    from estimator_cls.shrinking.search import Search
 
     monkeypatch.setattr(Search, "_quantise", lambda self: None)
     copy = shutil.copytree(run, tmp_path / "run", ignore=shutil.ignore_patterns("shrink"))

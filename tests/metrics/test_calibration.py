@@ -10,7 +10,6 @@ from scipy.special import expit, softmax
 from estimator_cls.config import load_config
 from estimator_cls.data.sources import read_encoded
 from estimator_cls.estimator.checkpoints.tensor_files import read_tensors
-from estimator_cls.exporters.verification import Verifier
 from estimator_cls.metrics.calibration import (
     calibration_error,
     confidence_cuts,
@@ -24,6 +23,7 @@ from estimator_cls.predictors.graph_model import GraphModel
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import read_manifest
 from estimator_cls.runs.model_paths import find_export
+from estimator_cls.serving.verification import Verifier
 from estimator_cls.training import results
 from estimator_cls.training.data_source import load_index
 from estimator_cls.training.stored_answers import read_split_answers

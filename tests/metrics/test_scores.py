@@ -8,9 +8,9 @@ from scipy.stats import binomtest
 from sklearn import metrics as sklearn
 
 from estimator_cls import api, evaluate
+from estimator_cls.analysis.report.breakdown import class_rows
 from estimator_cls.estimator.contract import ModeKeys
 from estimator_cls.estimator.store import Store
-from estimator_cls.insight.breakdown import class_rows
 from estimator_cls.metrics.decision import DecisionRule
 from estimator_cls.metrics.intervals import average_precisions, map_interval, wilson_interval
 from estimator_cls.metrics.registry import METRICS, Metric, measure, score

@@ -10,7 +10,7 @@ from estimator_cls.config.tuning import ScheduleConfig
 from estimator_cls.errors import InputError
 from estimator_cls.models.optimizers import build_optimizer
 from estimator_cls.models.schedules import HeadSchedule, TuneSchedule
-from estimator_cls.training.plan import plan_stages
+from estimator_cls.recipe.plan import plan_stages
 
 STEPS = np.arange(20)
 SGD = {"optimizer.name": "sgd", "schedule.name": "fixed", "learning_rate": 0.1}

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from estimator_cls.backbones.catalogue import NETWORKS
 from estimator_cls.config import load_config, save_config
 from estimator_cls.config.warm_start import WarmStartConfig
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.checkpoints.tensor_files import write_tensors
-from estimator_cls.models.networks.catalogue import NETWORKS
 from estimator_cls.models.warm_start import warm_start
 from tests.classifiers import TINY_NETWORK, build_classifier
 from tests.killing import KillAt, Killed

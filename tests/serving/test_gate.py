@@ -18,7 +18,7 @@ from estimator_cls.runs.manifest import (
     read_manifest,
     write_manifest,
 )
-from tests.insight.scenes import scene
+from tests.analysis.scenes import scene
 from tests.metrics.test_assessment import target
 from tests.serving.exports import CLASSES, save_classifier
 

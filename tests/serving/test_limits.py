@@ -16,7 +16,7 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from estimator_cls.data import preprocess
+from estimator_cls.data.images import preprocess
 from estimator_cls.errors import InputError
 from estimator_cls.predictors.graph_model import GraphModel
 from estimator_cls.runs.model_paths import find_export

@@ -14,12 +14,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from estimator_cls import SessionRunHook, api, cache
+from estimator_cls import SessionRunHook, api
 from estimator_cls.__main__ import main
 from estimator_cls.config import Config
 from estimator_cls.errors import InputError, RunError
 from estimator_cls.serving import Client
 from estimator_cls.serving.server import ServerOptions
+from estimator_cls.support import cache
 
 TINY = {"model.network": "small_cnn", "model.image_size": 16, "export.exporters": "best"}
 TINY |= {"train.batch_size": 12, "train.max_steps": 40, "train.eval_every_steps": 40}

@@ -10,7 +10,7 @@ from estimator_cls import api
 from estimator_cls.__main__ import main
 from estimator_cls.config import Config
 from estimator_cls.errors import InputError
-from estimator_cls.urls import as_url, with_urls, without_secrets
+from estimator_cls.support.urls import as_url, with_urls, without_secrets
 
 SIGNED = "https://127.0.0.1:1/x/{}?X-Amz-Credential=hunter2/2026&X-Amz-Signature=hunter2"
 SECRET_URLS = [

@@ -9,12 +9,13 @@ from fsspec.implementations.memory import MemoryFileSystem
 from werkzeug.serving import make_server
 from werkzeug.wrappers import Request, Response
 
-from estimator_cls import api, atomic
+from estimator_cls import api
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.versions import publish_version
 from estimator_cls.storage import store, versions
 from estimator_cls.storage.staging import delivering
 from estimator_cls.storage.store import DeniedError, Store, StoreError
+from estimator_cls.support import atomic
 
 MODEL = {"saved_model.pb": b"graph", "variables/data": b"weights"}
 # In a folder of its own, or the cache would pass for local copies of its images.

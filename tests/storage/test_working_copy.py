@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from estimator_cls import atomic, cache, clear_cache
+from estimator_cls import clear_cache
 from estimator_cls.errors import InputError, RunError
 from estimator_cls.hooks.upload import UploadHook
 from estimator_cls.runs.working_copy import WorkingCopy, working_copy
@@ -17,6 +17,7 @@ from estimator_cls.storage import claim
 from estimator_cls.storage.mirror import Mirror
 from estimator_cls.storage.staging import deliver_text
 from estimator_cls.storage.store import Store, StoreError
+from estimator_cls.support import atomic, cache
 
 SUMMARY = {"format_version": 1, "status": "running", "examples": {"train": 1, "val": 1, "test": 0}}
 BEGUN = {"summary.json": json.dumps(SUMMARY).encode(), "config.yaml": b"format_version: 2\n"}

@@ -9,13 +9,14 @@ import pytest
 
 from estimator_cls import api
 from estimator_cls.__main__ import main
+from estimator_cls.analysis.report import quick_report
 from estimator_cls.config import Config, DataConfig
-from estimator_cls.data import load_data, probe, read_encoded
+from estimator_cls.data import load_data, read_encoded
 from estimator_cls.data.demo import write_digits
+from estimator_cls.data.images import probe
 from estimator_cls.errors import InputError, RunError
-from estimator_cls.insight import quick_report
-from estimator_cls.models.features.copies import Fingerprints
-from estimator_cls.models.features.shards import FeatureStore
+from estimator_cls.features.copies import Fingerprints
+from estimator_cls.features.shards import FeatureStore
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.training import completion, pipeline
 from tests.data.kinds import GRAPH_KINDS

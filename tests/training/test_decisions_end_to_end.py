@@ -18,7 +18,7 @@ from estimator_cls.runs.manifest import read_manifest
 from estimator_cls.serving import Client
 from estimator_cls.serving.server import ModelSource, Server, ServerOptions
 from estimator_cls.training.data_source import load_index
-from tests.insight.scenes import scene
+from tests.analysis.scenes import scene
 
 # The first two overlap, so no threshold is both complete and right.
 TINTS = {"defective": (140, 120, 120), "sound": (128, 120, 120), "wet": (90, 110, 190)}

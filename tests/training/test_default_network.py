@@ -10,12 +10,12 @@ import pytest
 
 from estimator_cls import api
 from estimator_cls.__main__ import main
+from estimator_cls.backbones.catalogue import NETWORKS
+from estimator_cls.backbones.hub import weights_folder
+from estimator_cls.backbones.lookup import find_network
 from estimator_cls.config import Config, load_config
 from estimator_cls.config.warm_start import WarmStartConfig
 from estimator_cls.errors import InputError
-from estimator_cls.models.networks.catalogue import NETWORKS
-from estimator_cls.models.networks.hub import weights_folder
-from estimator_cls.models.networks.lookup import find_network
 from estimator_cls.models.warm_start import warm_start
 from estimator_cls.runs.manifest import read_manifest
 from tests.classifiers import build_classifier

@@ -13,16 +13,16 @@ from estimator_cls import api
 from estimator_cls.__main__ import main
 from estimator_cls.config import Config, load_config
 from estimator_cls.data.splits import object_numbers
-from estimator_cls.exporters import convert_export
+from estimator_cls.formats import conversion as convert_export
+from estimator_cls.recipe.plan_builder import PlanBuilder
+from estimator_cls.recipe.stats import DeviceStats, dataset_stats
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import read_manifest
 from estimator_cls.runs.model_paths import find_model
 from estimator_cls.serving.server import ModelSource, Server, ServerOptions
 from estimator_cls.training.data_source import load_index
 from estimator_cls.training.near_shots import with_fair_splits
-from estimator_cls.training.plan_builder import PlanBuilder
-from estimator_cls.training.stats import DeviceStats, dataset_stats
-from tests.insight.scenes import scene
+from tests.analysis.scenes import scene
 from tests.killing import KillAt, Killed
 
 TINTS = {"defect": (175, 110, 110), "good": (110, 120, 170)}

@@ -11,13 +11,13 @@ from scipy.special import log_softmax
 
 from estimator_cls import api
 from estimator_cls.__main__ import main
+from estimator_cls.backbones.lookup import find_network
 from estimator_cls.config import Config, load_config
 from estimator_cls.errors import InputError
-from estimator_cls.models.features.extractor import Extractor
-from estimator_cls.models.networks.lookup import find_network
+from estimator_cls.features.extractor import Extractor
+from estimator_cls.recipe import measuring
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import read_manifest
-from estimator_cls.training import measuring
 from tests.classifiers import build_classifier
 from tests.killing import KillAt, Killed
 from tests.training.test_stages import changed_layers, served

@@ -7,7 +7,7 @@ from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
 from estimator_cls import validate
-from estimator_cls.models.features.extractor import Extractor
+from estimator_cls.features.extractor import Extractor
 from estimator_cls.predictors.graph_model import GraphModel, read_saved_model
 from tests.killing import KillAt, Killed
 

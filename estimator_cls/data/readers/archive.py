@@ -15,13 +15,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from estimator_cls import cache
 from estimator_cls.data.index import Skipped
 from estimator_cls.data.listing import printable
 from estimator_cls.data.memo import build_once, stamp_of
 from estimator_cls.data.readers.files import DEEPEST, is_clutter
 from estimator_cls.data.sources import digest_of, read_head
 from estimator_cls.errors import InputError
+from estimator_cls.support import cache
 
 __all__ = ["ARCHIVE_SUFFIXES", "code_page_warnings", "is_archive", "unpack"]
 

@@ -25,9 +25,9 @@ from estimator_cls.data.readers.remote import fetch_beside, fetch_listed, fetch_
 from estimator_cls.data.sources import read_head
 from estimator_cls.data.tfrecord.framing import starts_with_record
 from estimator_cls.errors import InputError, counted
-from estimator_cls.outputs import reading, reading_files
 from estimator_cls.storage.staging import fetch
-from estimator_cls.urls import as_url
+from estimator_cls.support.outputs import reading, reading_files
+from estimator_cls.support.urls import as_url
 
 __all__ = ["data_name", "data_path", "read_listing"]
 

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from estimator_cls import cache
 from estimator_cls.config.data import DataConfig
 from estimator_cls.data.index import Source, split_named
 from estimator_cls.data.layout import some
@@ -22,7 +21,8 @@ from estimator_cls.data.readers.structured import table_of
 from estimator_cls.data.readers.table import Table
 from estimator_cls.data.sources import digest_of
 from estimator_cls.errors import InputError, counted, one_line
-from estimator_cls.outputs import reading_files
+from estimator_cls.support import cache
+from estimator_cls.support.outputs import reading_files
 
 if TYPE_CHECKING:
     import pyarrow

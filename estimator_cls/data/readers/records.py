@@ -15,7 +15,7 @@ from estimator_cls.data.readers.record_labels import Pending, name_labels
 from estimator_cls.data.readers.shard import Record, read_shard
 from estimator_cls.data.tfrecord.metadata import read_metadata, read_tfds_names
 from estimator_cls.errors import counted
-from estimator_cls.urls import without_secrets
+from estimator_cls.support.urls import without_secrets
 
 __all__ = ["is_records_name", "read_records"]
 

@@ -14,7 +14,7 @@ from estimator_cls.data.sampling import spread
 from estimator_cls.errors import InputError
 from estimator_cls.storage.staging import fetch, fetch_files
 from estimator_cls.storage.store import StoreError
-from estimator_cls.urls import as_url, origin_of
+from estimator_cls.support.urls import as_url, origin_of
 
 __all__ = ["fetch_beside", "fetch_listed", "fetch_url_rows"]
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from estimator_cls import atomic, cache
 from estimator_cls.config.data import RecordsConfig
 from estimator_cls.data.memo import Memo, stamp_of
 from estimator_cls.data.sources import digest_of
 from estimator_cls.data.tfrecord.example import Features, parse_example
 from estimator_cls.data.tfrecord.framing import frames, inflate, is_compressed
-from estimator_cls.outputs import reading_files
+from estimator_cls.support import atomic, cache
+from estimator_cls.support.outputs import reading_files
 
 __all__ = ["Record", "Shard", "read_shard"]
 

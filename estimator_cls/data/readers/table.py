@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from estimator_cls.data.readers.files import IMAGE_SUFFIXES, is_image_name
 from estimator_cls.errors import InputError
-from estimator_cls.urls import without_secrets
+from estimator_cls.support.urls import without_secrets
 
 __all__ = ["Cell", "Row", "Table", "decode_text", "parse_delimited"]
 

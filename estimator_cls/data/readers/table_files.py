@@ -16,7 +16,7 @@ from estimator_cls.data.readers.parquet import is_columnar_name, parse_columnar
 from estimator_cls.data.readers.structured import looks_like_json, parse_json, parse_xml
 from estimator_cls.data.readers.table import Table, decode_text, parse_delimited
 from estimator_cls.errors import InputError
-from estimator_cls.outputs import reading_files
+from estimator_cls.support.outputs import reading_files
 
 __all__ = ["ReadTable", "parse_file", "read_table"]
 

@@ -7,9 +7,9 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from estimator_cls import atomic
 from estimator_cls.config.data import RecordsConfig
 from estimator_cls.errors import InputError
+from estimator_cls.support import atomic
 
 __all__ = ["Metadata", "read_metadata", "read_tfds_names", "write_metadata"]
 

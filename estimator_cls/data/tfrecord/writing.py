@@ -5,13 +5,13 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from estimator_cls import atomic
 from estimator_cls.data.index import DataIndex, Example
 from estimator_cls.data.sources import read_unconverted
 from estimator_cls.data.tfrecord.example import serialize_example
 from estimator_cls.data.tfrecord.framing import frame
 from estimator_cls.data.tfrecord.metadata import Metadata, write_metadata
 from estimator_cls.errors import InputError
+from estimator_cls.support import atomic
 
 __all__ = ["check_output", "write_records"]
 

@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from estimator_cls import atomic
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.checkpoints.state import TrainingState
 from estimator_cls.estimator.versions import list_versions
+from estimator_cls.support import atomic
 
 __all__ = ["Checkpoints", "prefix_of"]
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self, TypedDict
 
-from estimator_cls import atomic
 from estimator_cls.errors import InputError, check_format_version
+from estimator_cls.support import atomic
 
 __all__ = ["PendingEvaluation", "TrainingState"]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from estimator_cls import atomic
+from estimator_cls.support import atomic
 
 __all__ = [
     "DAMAGE",

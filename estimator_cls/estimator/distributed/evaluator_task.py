@@ -7,7 +7,6 @@ import logging
 import math
 import os
 
-from estimator_cls import atomic
 from estimator_cls.estimator.callbacks import by_state_key
 from estimator_cls.estimator.checkpoints.state import TrainingState
 from estimator_cls.estimator.disk import explaining_disk_errors, locked
@@ -17,6 +16,7 @@ from estimator_cls.estimator.interrupts import terminating_as_interrupt
 from estimator_cls.estimator.runtime import Runtime
 from estimator_cls.estimator.stage_evaluator import LocalEvaluator
 from estimator_cls.estimator.versions import exports_folder
+from estimator_cls.support import atomic
 
 __all__ = ["EvaluatorTask"]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from estimator_cls.errors import InputError
-from estimator_cls.outputs import reading
+from estimator_cls.support.outputs import reading
 
 __all__ = ["DEFAULT_SERVING_VERSION", "Attribute", "OpList", "read_op_list"]
 

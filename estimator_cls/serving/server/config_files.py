@@ -9,7 +9,7 @@ from tensorflow_serving.config import model_server_config_pb2
 
 from estimator_cls.errors import InputError
 from estimator_cls.serving.server.options import Batching, ModelSource
-from estimator_cls.urls import as_path, as_url
+from estimator_cls.support.urls import as_path, as_url
 
 __all__ = ["read_batching_config", "read_metrics_path", "read_model_config"]
 

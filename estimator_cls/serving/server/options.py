@@ -8,7 +8,7 @@ from typing import Self
 
 from estimator_cls.runs.model_paths import find_servable
 from estimator_cls.runs.remote import fetch_model
-from estimator_cls.urls import public_path
+from estimator_cls.support.urls import public_path
 
 __all__ = ["MAX_REQUEST_BYTES", "Batching", "ModelSource", "ServerOptions"]
 

@@ -25,7 +25,7 @@ from estimator_cls.serving.transport import ModelAddress
 from estimator_cls.serving.warmup import replay_warmup
 from estimator_cls.storage.staging import fetch_versions
 from estimator_cls.storage.store import Store
-from estimator_cls.urls import as_url
+from estimator_cls.support.urls import as_url
 
 __all__ = ["Repository", "Servable"]
 

@@ -12,7 +12,7 @@ from tensorflow_serving.apis.get_model_status_pb2 import GetModelStatusResponse
 from tensorflow_serving.apis.input_pb2 import Input
 from tensorflow_serving.apis.regression_pb2 import RegressionResult
 
-from estimator_cls.data.spec import MOST_REQUEST_IMAGES, TOO_MANY_IMAGES
+from estimator_cls.data.images.spec import MOST_REQUEST_IMAGES, TOO_MANY_IMAGES
 from estimator_cls.predictors.served_model import ServedModel
 from estimator_cls.predictors.status import ServingError, StatusCode, invalid
 from estimator_cls.serving.answers import Tensors

@@ -11,8 +11,8 @@ import yaml
 from estimator_cls import train
 from estimator_cls.config import DataConfig
 from estimator_cls.data import inputs
+from estimator_cls.data.images.spec import ImageSpec
 from estimator_cls.data.loading import load_training_data
-from estimator_cls.data.spec import ImageSpec
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.distributed.cluster import Task, task_from_environment
 from estimator_cls.estimator.distributed.sharding import own_share

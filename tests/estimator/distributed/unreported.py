@@ -4,7 +4,7 @@ import os
 import sys
 
 from estimator_cls import api, train
-from estimator_cls.insight import quick_report
+from estimator_cls.analysis.report import quick_report
 from estimator_cls.runs.manifest import Manifest
 from estimator_cls.training import estimator_specs
 

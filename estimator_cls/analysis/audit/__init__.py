@@ -1,0 +1,1 @@
+"""What to fix in the data: wrong labels, copies and odd images."""

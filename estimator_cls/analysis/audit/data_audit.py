@@ -1,0 +1,139 @@
+"""Runs an audit on the features that training caches."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from estimator_cls.analysis.audit.findings import AuditFindings, find_copies, with_feature_findings
+from estimator_cls.analysis.audit.label_errors import Features
+from estimator_cls.backbones.catalogue import has_convolutions
+from estimator_cls.config import Config, load_config
+from estimator_cls.data.index import DataIndex, Example
+from estimator_cls.data.loading import load_data
+from estimator_cls.data.splits import hold_out
+from estimator_cls.errors import InputError
+from estimator_cls.estimator.devices.startup import start_tensorflow
+from estimator_cls.features.copies import Fingerprints
+from estimator_cls.models.spec import Readout
+from estimator_cls.recipe.evidence import candidates, sample_of, widest
+from estimator_cls.recipe.plan_builder import PlanBuilder
+from estimator_cls.recipe.stats import dataset_stats, device_stats
+from estimator_cls.runs.folder import RunFolder
+from estimator_cls.training.data_source import load_index
+
+if TYPE_CHECKING:
+    from estimator_cls.models.classifier import Classifier
+    from estimator_cls.models.saved_run import SavedRun
+
+__all__ = ["audit_data", "audit_with_run", "load_audited"]
+
+_log = logging.getLogger(__name__)
+_DEFAULT_NETWORK = "dinov2_small"
+
+
+def load_audited(config: Config) -> DataIndex:
+    """Load the data with its own splits. Data that training would refuse can still be audited."""
+    if config.data.path and not config.data.eval_path and not config.plugins.input:
+        return load_data(config.data, cache_dir=config.project.cache_dir)
+    return load_index(config)
+
+
+def _as_trained(index: DataIndex, config: Config) -> Mapping[str, Sequence[Example]]:
+    """The splits that `train` would make, on which the recipe and the cache's entries depend."""
+    train = index.splits.get("train") or index.select("all")
+    if "val" in index.splits:
+        return {"train": train, "val": index.splits["val"]}
+    try:
+        train, val = hold_out(train, config.data.val_fraction, config.train.seed)
+    except InputError:
+        val = []
+    return {"train": train, "val": val}
+
+
+def _cached_features(
+    classifier: "Classifier",
+    config: Config,
+    examples: Sequence[Example],
+    trained_on: Sequence[Example],
+) -> list[Features]:
+    """Get the embeddings and, if the classifier pools more, each block's mean and deviation.
+
+    They come through training's cache, which has training images in its own precision.
+    """
+    from estimator_cls.features.extractor import Extractor, Pass
+
+    extractor = Extractor(classifier, config.data, config.train.seed, config.project.cache_dir)
+    digests = {example.digest for example in trained_on}
+    trained = np.array([example.digest in digests for example in examples])
+    places, parts = np.empty(len(examples), int), []
+    for chosen, precision in ((trained, config.train.precision), (~trained, None)):
+        if len(positions := np.flatnonzero(chosen).tolist()):
+            places[positions] = np.arange(len(positions))
+            wanted = Pass(classifier.full_depth, 0, precision or "float32")
+            rows = extractor.rows([examples[at] for at in positions], wanted, "New features")
+            parts.append((chosen, rows))
+    *grid, width = classifier.shape_at(classifier.full_depth)
+    columns = [np.arange(width)]
+    if readout := classifier.spec.readout:
+        pooled = Readout(readout.blocks, "mean" if readout.pooling == "mean" else "deviation")
+        vectors = columns[0].reshape(readout.vectors, -1)
+        wanted_readouts = dict.fromkeys([Readout(readout.blocks[-1:], "mean"), pooled])
+        columns = [vectors[own.within(readout)].ravel() for own in wanted_readouts]
+    # A WILDCAT head's features are whole maps, of which few fit in memory.
+    step = max(2**24 // classifier.bytes_at(classifier.full_depth), 1)
+
+    def features(read: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        result = np.empty((len(positions), len(read)), np.float32)
+        for chosen, rows in parts:
+            own = np.flatnonzero(chosen[positions])
+            for some in (own[at : at + step] for at in range(0, len(own), step)):
+                taken = rows[places[positions[some]]][..., read]
+                result[some] = taken.mean(tuple(range(1, len(grid) + 1)))
+        return result
+
+    return [functools.partial(features, read) for read in columns]
+
+
+def audit_data(
+    config: Config, index: DataIndex, audited: DataIndex, run: RunFolder | None = None
+) -> AuditFindings:
+    """Audit a part of `index` on the network that `train` would start with, or that `run` did."""
+    if not (config.model.network or config.plugins.architecture):
+        config = load_config(overrides={"model.network": _DEFAULT_NETWORK}, base=config)
+    start_tensorflow(config.session, convolutions=has_convolutions(config.model.network))
+    from estimator_cls.models.classifier import Classifier
+
+    splits = _as_trained(index, config)
+    stats = dataset_stats(dataclasses.replace(index, splits=splits))
+    plan = PlanBuilder(config, stats, device_stats(), run).build()
+    name = Path(plan.model.network.name).name
+    if not plan.model.settings.pretrained or config.train.warm_start.path:
+        raise InputError(
+            f"{name} has no published weights here, and random features say little about labels. "
+            "Leave --network out, or train it and pass the run as --model."
+        )
+    model, examples = plan.model, audited.select("all")
+    if plan.trial_sizes and len(sample_of(splits["train"])) == stats.train_count:
+        # Training measures on these wider features, and so finds them in the cache.
+        readouts = candidates(model.network.block_count, plan.config.model)
+        model = dataclasses.replace(model, readout=widest(readouts))
+    classifier = Classifier(model)
+    features = _cached_features(classifier, plan.config, examples, splits["train"])
+    return with_feature_findings(find_copies(audited, Fingerprints(config)), features, name)
+
+
+def audit_with_run(
+    run: "SavedRun", config: Config, index: DataIndex, audited: DataIndex
+) -> AuditFindings:
+    """Audit on the run's own network, which needs no download. `config` names the cache."""
+    config = run.config.model_copy(update={"project": config.project})
+    with run.restored() as (classifier, *_):
+        trained_on = _as_trained(index, config)["train"]
+        features = _cached_features(classifier, config, audited.select("all"), trained_on)
+    name = f"this run's {Path(run.model.network.name).name}"
+    return with_feature_findings(find_copies(audited, Fingerprints(config)), features, name)

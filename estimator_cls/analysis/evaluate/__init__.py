@@ -1,0 +1,1 @@
+"""A model's scores on labelled images."""

@@ -1,0 +1,1 @@
+"""Where in an image a model found its answer."""

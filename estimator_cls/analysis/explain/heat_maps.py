@@ -1,0 +1,114 @@
+"""Where in an image each class's evidence lies, as a coarse grid over the model's input."""
+
+import numpy as np
+import tensorflow as tf
+
+from estimator_cls.errors import InputError
+from estimator_cls.models.classifier import Classifier
+from estimator_cls.models.heads import WildcatHead, as_grid
+from estimator_cls.models.pooling import normalised, patch_terms, pool_tokens
+from estimator_cls.models.spec import VECTORS, Readout
+
+__all__ = ["logits_and_maps"]
+
+# Among hundreds of classes, some would beat the right one in every cell by chance.
+_RIVALS = 4
+
+
+def _chosen(logits: tf.Tensor, wanted: int | None) -> tf.Tensor:
+    top = tf.argmax(logits, axis=1, output_type=tf.int32)
+    return top if wanted is None else tf.fill(tf.shape(top), wanted)
+
+
+def _smoothed(maps: tf.Tensor) -> tf.Tensor:
+    """Blur the maps a little, as single cells are noisy, and most so at the border."""
+    down, across = (
+        np.float32(np.eye(side) / 2 + (np.eye(side, k=1) + np.eye(side, k=-1)) / 4)
+        for side in maps.shape[1:]
+    )
+    return tf.einsum("ih,nhw,wj->nij", down, maps, across)
+
+
+def _evidence(
+    class_maps: tf.Tensor, logits: tf.Tensor, chosen: tf.Tensor, multi_label: bool
+) -> tf.Tensor:
+    """Under a softmax, a cell speaks for a class only as far as it beats the class's rivals."""
+    own = tf.gather(class_maps, chosen, axis=3, batch_dims=1)
+    if multi_label:
+        return own
+    classes = logits.shape[1]
+    others = logits + tf.one_hot(chosen, classes, -np.inf, 0.0)
+    rivals = tf.math.top_k(others, min(_RIVALS, classes - 1)).indices
+    return own - tf.reduce_max(tf.gather(class_maps, rivals, axis=3, batch_dims=1), axis=3)
+
+
+def _last_spatial_depth(classifier: Classifier) -> int:
+    for depth in range(classifier.full_depth - 1, 0, -1):
+        if len(shape := classifier.output_shape(depth)) > 1 and shape[0] > 1:
+            return depth
+    raise InputError(
+        f"{classifier.network.name} has no feature map to draw. End the network before its pooling."
+    )
+
+
+def _by_gradient(
+    classifier: Classifier, images: tf.Tensor, wanted: int | None, multi_label: bool
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """HiResCAM, for a network that does its own pooling: activations times their gradients."""
+    depth = _last_spatial_depth(classifier)
+    inner = classifier.run(images, 0, depth)
+    with tf.GradientTape() as tape:
+        tape.watch(inner)
+        logits = classifier.head(classifier.run(inner, depth, classifier.full_depth))
+        chosen = _chosen(logits, wanted)
+        evidence = _evidence(logits[:, None, None], logits, chosen, multi_label)
+    return logits, chosen, tf.reduce_sum(as_grid(inner * tape.gradient(evidence, inner)), axis=3)
+
+
+def _by_readout(
+    classifier: Classifier, readout: Readout, images: tf.Tensor, wanted: int | None, multi: bool
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """Share each pooled feature's term of the logits among the patches that made it."""
+    head, x, start, blocks = classifier.head, images, 0, list[tf.Tensor]()
+    for depth, inner in classifier.pooled_depths.items():
+        x, start = classifier.feature_map(x, start, depth), depth
+        blocks.insert(0, normalised(x) if inner else x)
+    logits = head(tf.concat([pool_tokens(tokens, readout.pooling) for tokens in blocks], axis=1))
+    layout = (len(blocks), VECTORS[readout.pooling], x.shape[2])
+    kernels = tf.reshape(head.kernel * head.scale[:, None], [*layout, head.num_classes])
+    centres, by_patch = tf.reshape(head.centre, layout), 0.0
+    for at, tokens in enumerate(blocks):
+        for vector, terms in enumerate(patch_terms(tokens, readout.pooling, centres[at])):
+            by_patch += tf.tensordot(terms, kernels[at, vector], axes=1)
+    chosen = _chosen(logits, wanted)
+    return logits, chosen, _smoothed(_evidence(as_grid(by_patch), logits, chosen, multi))
+
+
+def logits_and_maps(
+    classifier: Classifier, images: tf.Tensor, wanted: int | None, multi_label: bool
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """The logits, each image's class (`wanted`, or its top one) and that class's [N, h, w] map.
+
+    A linear head on averaged features is the average of that head on each cell, so class
+    activation maps need no gradient.
+    """
+    head, output = classifier.head, classifier.output_shape(classifier.full_depth)
+    if (readout := classifier.spec.readout) and readout.vectors > VECTORS["mean"]:
+        return _by_readout(classifier, readout, images, wanted, multi_label)
+    if len(output) == 1 or output[:-1] == (1, 1):
+        return _by_gradient(classifier, images, wanted, multi_label)
+    features = classifier.feature_map(images)
+    if classifier.pooled_depths.get(classifier.full_depth):
+        features = normalised(features)
+    grid = as_grid(features)
+    logits = head(head.intake(features))
+    chosen = _chosen(logits, wanted)
+    if isinstance(head, WildcatHead):
+        return logits, chosen, _evidence(head.class_maps(grid), logits, chosen, multi_label)
+    # A transformer's head reads the class token and the patches' mean. The class token has no
+    # place, but is gathered from the patches, so its weights are applied to them too.
+    width = grid.shape[-1]
+    scaled = head.kernel * tf.reshape(head.scale, [-1, 1])
+    kernel = tf.reduce_sum(tf.reshape(scaled, [-1, width, head.num_classes]), axis=0)
+    class_maps = tf.tensordot(grid - head.centre[-width:], kernel, axes=1)
+    return logits, chosen, _smoothed(_evidence(class_maps, logits, chosen, multi_label))

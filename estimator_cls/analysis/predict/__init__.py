@@ -1,0 +1,1 @@
+"""A model's answers for images that need no labels."""

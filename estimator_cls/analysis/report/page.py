@@ -1,0 +1,183 @@
+"""A run's report: one page on whether to trust the model, and what to fix."""
+
+import datetime
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from estimator_cls.analysis.audit.findings import AuditFindings
+from estimator_cls.analysis.charts import Chart, learning_curves, reliability_chart, trade_off_chart
+from estimator_cls.analysis.pages import render
+from estimator_cls.analysis.report.breakdown import class_rows, confident_mistakes, confusion_of
+from estimator_cls.analysis.report.frontier_section import frontier_html
+from estimator_cls.config import Config
+from estimator_cls.data.index import DataIndex
+from estimator_cls.metrics.assessment import score_findings
+from estimator_cls.metrics.calibration import confidence_cuts, reliability_bins
+from estimator_cls.metrics.decision import DecisionRule
+from estimator_cls.metrics.intervals import share_interval, shots_per_object, wilson_interval
+from estimator_cls.metrics.operating_points import target_in_words, trade_off
+from estimator_cls.metrics.registry import METRICS, decision_metrics, is_share, metric_title
+from estimator_cls.runs.findings import Finding, merged
+from estimator_cls.runs.folder import RunFolder
+from estimator_cls.runs.frontier import Frontier
+from estimator_cls.runs.manifest import Manifest
+from estimator_cls.training.held_out import unscored_classes
+from estimator_cls.training.stored_answers import SplitAnswers
+
+if TYPE_CHECKING:
+    from estimator_cls.gate.report import CheckResult
+
+__all__ = ["RunReport"]
+
+_SPLIT_NAMES = {"test": "test", "val": "validation"}
+_MISTAKES, _STRANGEST, _TARGETS = 12, 6, 6
+_PLOTTED_BINS = 10
+# The bootstrap goes class by class, and on more than this it would hold up the end of a run.
+_QUICK_CLASSES, _QUICK_CELLS = 12, 20_000
+
+
+class Headline(NamedTuple):
+    """One of the large figures at the top of the page."""
+
+    title: str
+    value: float
+    interval: tuple[float, float] | None
+    images: int
+    objects: int | None = None
+
+
+def _as_typed(path: Path) -> str:
+    absolute = Path(os.path.abspath(path))
+    inside = absolute.is_relative_to(Path.cwd())
+    return shlex.quote(str(absolute.relative_to(Path.cwd()) if inside else absolute))
+
+
+@dataclass(frozen=True)
+class RunReport:
+    """All that goes into a run's report."""
+
+    run: RunFolder
+    config: Config
+    index: DataIndex
+    export: Path
+    manifest: Manifest
+    # The export's answers, by split.
+    answers: Mapping[str, SplitAnswers]
+    findings: AuditFindings
+    # `validate`'s results. Only the `report` command takes the time for them.
+    checks: Sequence["CheckResult"] | None = None
+    # How the data differs from what the run was trained on.
+    data_changes: str = ""
+
+    def html(self) -> str:
+        """Render the page."""
+        index, info, step = self.index, self.manifest.info, self.manifest.step
+        history, frontier = self.run.read_history(), Frontier.read(self.run.frontier_file)
+        split = next((name for name in _SPLIT_NAMES if name in self.answers), None)
+        return render(
+            "report",
+            report=self,
+            index=index,
+            info=info,
+            findings=self.findings,
+            name=Path(os.path.abspath(self.run.path)).name,
+            folder=_as_typed(self.run.path),
+            today=datetime.date.today().isoformat(),
+            steps=max([step, *(row["step"] for row in history)]),
+            headlines=self._headlines(),
+            curves=learning_curves(history, self.config.train.monitor or "accuracy", step),
+            details=split and self._details(split),
+            model_findings=self._model_findings(),
+            targets=self._targets(),
+            folds=self._folds(),
+            frontier=frontier_html(frontier) if frontier and frontier.step == step else "",
+            config_text=self.run.config_file.read_text("utf-8"),
+        )
+
+    def _model_findings(self) -> Sequence[Finding]:
+        """Give the export's findings. A manifest of format 1 has none, so they are drawn now."""
+        if self.manifest.format_version > 1:
+            return self.manifest.findings
+        scores = {split: answers.scores for split, answers in self.answers.items()}
+        drawn = score_findings(scores, self.index.class_names, self.manifest.info)
+        return merged(drawn, unscored_classes(self.index))
+
+    def _headlines(self) -> list[Headline]:
+        headlines = []
+        for split, word in _SPLIT_NAMES.items():
+            if split not in self.answers:
+                continue
+            scores, word = self.answers[split].scores, word.capitalize()
+            count, right, objects = len(scores.right), int(scores.right.sum()), scores.object_count
+            if multi_label := scores.rule.multi_label:
+                classes, cells = scores.targets.shape[1], scores.targets.size
+                quick = classes <= _QUICK_CLASSES and cells <= _QUICK_CELLS
+                interval = scores.headline_interval() if quick or self.checks is not None else None
+                value = METRICS["map"].compute(scores)
+                headlines.append(Headline(f"{word} mAP", value, interval, count, objects))
+            if not multi_label or len(headlines) == 1:
+                title = f"{word} {'images wholly right' if multi_label else 'accuracy'}"
+                interval = share_interval(scores.right, scores.objects)
+                headlines.append(Headline(title, right / count, interval, count, objects))
+        return headlines
+
+    def _targets(self) -> list[tuple[str, Chart]]:
+        """Describe the first few recall or precision targets, each with its trade-off."""
+        info, step, saved = self.manifest.info, self.manifest.step, self.run.checkpoints
+        if not (targets := info.get("rate_targets", [])[:_TARGETS]):
+            return []
+        answers = {}
+        if step in saved.steps():
+            from estimator_cls.models.decisions import read_held_out  # It loads TensorFlow.
+
+            logits, truth, _ = read_held_out(saved.prefix(step))
+            answers["held-out"] = DecisionRule.stored_in(info).probabilities(logits), truth
+        if test := self.answers.get("test"):
+            answers["test"] = test.scores.probabilities, test.scores.targets
+        described = []
+        for target in targets:
+            classes = [self.index.class_names.index(name) for name in target["classes"]]
+            curves = {name: trade_off(*own, classes) for name, own in answers.items()}
+            drawn = {name: c for name, c in curves.items() if c.hits[-1] and c.false_alarms[-1]}
+            chart = trade_off_chart(drawn, target["threshold"], target["kind"] == "precision")
+            described.append((target_in_words(target), chart))
+        return described
+
+    def _folds(self) -> list[Headline]:
+        if not (found := self.run.read_summary().get("cross_validation")):
+            return []
+        return [
+            Headline(metric_title(name), found["metrics"][name], interval, found["images"])
+            for name, interval in found["intervals"].items()
+            if is_share(name)
+        ]
+
+    def _details(self, split: str) -> dict[str, object]:
+        """Break one split down. The test split is best, as validation chose the model."""
+        (examples, scores), names = self.answers[split], self.index.class_names
+        after, truth = scores.probabilities, (scores.targets, scores.rule.multi_label)
+        both = scores.rule.uncalibrated(after), after
+        bins_before, bins_after = (reliability_bins(one, *truth, _PLOTTED_BINS) for one in both)
+        cuts = confidence_cuts(scores.confidence(), scores.right)
+        rates, shots = decision_metrics(scores), shots_per_object(scores.objects)
+        novelty = () if scores.novelty is None else scores.novelty.tolist()
+        unknown = [pair for pair in zip(examples, novelty, strict=False) if pair[1] > 1]
+        return {
+            "split": _SPLIT_NAMES[split],
+            "images": len(scores.right),
+            "split_size": len(self.index.splits[split]),
+            "wrong": int((~scores.right).sum()),
+            "metrics": {m.title: m.shown(m.compute(scores)) for m in METRICS.values()},
+            "rates": {metric_title(name): value for name, value in rates.items()},
+            "strangest": sorted(unknown, key=lambda pair: -pair[1])[:_STRANGEST],
+            "classes": class_rows(scores, names),
+            "confusion": None if scores.rule.multi_label else confusion_of(scores, names),
+            "mistakes": confident_mistakes(self.answers[split], names, _MISTAKES),
+            **scores.calibration_errors(),
+            "reliability": reliability_chart(bins_before, bins_after, shots),
+            "cuts": [(cut, wilson_interval(cut.right, cut.kept, shots)) for cut in cuts],
+        }

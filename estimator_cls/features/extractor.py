@@ -1,0 +1,201 @@
+"""Runs the frozen part of a classifier over images, once.
+
+It runs in TensorFlow: LiteRT is slower than bfloat16, and takes seconds to convert a network.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import itertools
+import json
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from estimator_cls.config import DataConfig
+from estimator_cls.data.images.failures import naming_bad_images
+from estimator_cls.data.index import Example
+from estimator_cls.data.inputs import view_dataset
+from estimator_cls.estimator.distributed.worker_group import WorkerGroup, current_group, share_of
+from estimator_cls.features.shards import FeatureStore, Rows
+from estimator_cls.models.classifier import Classifier
+from estimator_cls.support import cache
+from estimator_cls.support.meter import metered
+
+__all__ = ["Extractor", "Pass"]
+
+_log = logging.getLogger(__name__)
+# Raise it when the same weights and settings come to give other activations.
+_FORMAT_VERSION = 1
+_CPU_BATCH, _GPU_BATCH = 16, 64
+# From all workers together.
+_BYTES_PER_ROUND = 64 * 2**20
+
+
+@dataclasses.dataclass(frozen=True)
+class Pass:
+    """One way of running images through the frozen blocks. View 0 has no augmentation."""
+
+    depth: int
+    view: int = 0
+    precision: str = "float32"
+
+
+def _two_at_a_time(
+    function: Callable[[tf.Tensor], list[tf.Tensor]], batches: Iterable[tf.Tensor]
+) -> Iterator[list[tf.Tensor]]:
+    """Map `function` in order. A second batch uses the cores that small ops leave idle."""
+    with ThreadPoolExecutor(2) as threads:
+        running: deque[Future[list[tf.Tensor]]] = deque()
+        for batch in batches:
+            running.append(threads.submit(function, batch))
+            if len(running) == 2:
+                yield running.popleft().result()
+        yield from (future.result() for future in running)
+
+
+class Extractor:
+    """Computes activations, or finds them in the cache.
+
+    An entry's key covers the weights, the preprocessing and the pass, and a row's the image.
+    `data` and `seed` decide the augmented views.
+    """
+
+    def __init__(
+        self, classifier: Classifier, data: DataConfig, seed: int, cache_dir: Path | None
+    ) -> None:
+        self._classifier, self._spec = classifier, classifier.spec.image
+        self._data, self._seed, self._cache_dir = data, seed, cache_dir
+        self._on_gpu = bool(tf.config.list_logical_devices("GPU"))
+        self._batch_size = _GPU_BATCH if self._on_gpu else _CPU_BATCH
+        self._store = functools.cache(self._open_store)
+        self._function = functools.cache(self._trace)
+        self._block_digest = functools.cache(self._hash_block)
+
+    def rows(self, examples: Sequence[Example], wanted: Pass, title: str, via: int = 0) -> Rows:
+        """Get the examples' activations. Any that have to be made are also kept at depth `via`."""
+        store, group = self._store(wanted), current_group()
+        distinct = list({example.digest: example for example in examples}.values())
+        depths = (via, wanted.depth) if via else (wanted.depth,)
+        missing = [distinct[at] for at in _held_by_none(group, store, distinct)]
+        if own := missing[share_of(len(missing), group.rank, group.size)]:
+            started = time.monotonic()
+            self._extract(own, wanted, title, depths)
+            _log.info("%s: %d computed in %.1f s.", title, len(own), time.monotonic() - started)
+        _exchange_rows(group, store, distinct)
+        return store.rows([example.digest for example in examples])
+
+    def keep(self, examples: Sequence[Example], wanted: Pass, activations: np.ndarray) -> None:
+        """Put activations that are at hand into the cache, so that `rows` finds them."""
+        store = self._store(wanted)
+        new = {e.digest: at for at, e in enumerate(examples) if e.digest not in store}
+        with store.adding(len(new)) as add:
+            if new:
+                add(list(new), activations[list(new.values())])
+
+    def _extract(
+        self, examples: list[Example], wanted: Pass, title: str, depths: tuple[int, ...]
+    ) -> None:
+        batches = view_dataset(
+            examples,
+            spec=self._spec,
+            config=self._data,
+            batch_size=self._batch_size,
+            seed=self._seed,
+            view=wanted.view,
+        )
+        function = self._function(depths, wanted.precision)
+        digests = (example.digest for example in examples)
+        with naming_bad_images(examples, self._spec), contextlib.ExitStack() as stack:
+            stores = [self._store(dataclasses.replace(wanted, depth=depth)) for depth in depths]
+            adders = [stack.enter_context(store.adding(len(examples))) for store in stores]
+            outputs = _two_at_a_time(function, metered(batches, len(examples), title))
+            for activations in outputs:
+                batch = list(itertools.islice(digests, len(activations[0])))
+                for add, values in zip(adders, activations, strict=True):
+                    add(batch, values.numpy())
+
+    def _trace(
+        self, depths: tuple[int, ...], precision: str
+    ) -> Callable[[tf.Tensor], list[tf.Tensor]]:
+        def extract(x: tf.Tensor) -> list[tf.Tensor]:
+            outputs = []
+            with self._classifier.computing_in(precision):
+                for start, stop in itertools.pairwise((0, *depths)):
+                    x = self._classifier.run(x, start, stop)
+                    outputs.append(tf.cast(x, tf.float32))
+            return outputs
+
+        images = tf.TensorSpec((None, *self._classifier.shape_at(0)))
+        return tf.function(extract, autograph=False).get_concrete_function(images)
+
+    def _hash_block(self, depth: int) -> str:
+        digest = hashlib.sha256()
+        for variable in self._classifier.blocks[depth].weights:
+            digest.update(np.ascontiguousarray(variable.numpy()).data)
+        return digest.hexdigest()
+
+    def _behaviour(self, depth: int) -> str:
+        """Hash what a user's model computes, which can change while its name and weights stay."""
+        noise = np.random.default_rng(0).uniform(0, 255, (1, *self._classifier.shape_at(0)))
+        activations = self._classifier.run(tf.constant(noise, tf.float32), 0, depth)
+        return hashlib.sha256(np.ascontiguousarray(activations).data).hexdigest()
+
+    def _open_store(self, wanted: Pass) -> FeatureStore:
+        network, settings = self._classifier.network, self._classifier.spec.settings
+        facts = [
+            _FORMAT_VERSION,
+            [network.mean, network.std, network.bgr, settings.batch_norm_epsilon],
+            self._behaviour(wanted.depth) if network.users_own else network.name,
+            self._classifier.shape_at(wanted.depth),
+            [self._block_digest(depth) for depth in range(wanted.depth)],
+            dataclasses.asdict(self._spec),
+            dataclasses.asdict(wanted),
+            [self._seed, self._data.augment.model_dump()] if wanted.view else None,
+            *([dataclasses.astuple(readout)] if (readout := self._classifier.spec.readout) else []),
+            # A GPU's entries without this mark may have been rounded to TF32.
+            *(["no TF32"] if self._on_gpu else []),
+        ]
+        key = hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
+        folder = cache.entry(self._cache_dir, "features", key)
+        return FeatureStore(folder, self._classifier.shape_at(wanted.depth))
+
+
+def _holdings(group: WorkerGroup, store: FeatureStore, examples: Sequence[Example]) -> np.ndarray:
+    """Find which worker has which example, as bool [workers, examples]."""
+    own = np.array([example.digest in store for example in examples], bool)
+    return np.stack([held for (held,) in group.gather_arrays([own])])
+
+
+def _held_by_none(
+    group: WorkerGroup, store: FeatureStore, examples: Sequence[Example]
+) -> np.ndarray:
+    """The positions of the examples that are in no worker's cache."""
+    return np.flatnonzero(~_holdings(group, store, examples).any(axis=0))
+
+
+def _exchange_rows(group: WorkerGroup, store: FeatureStore, examples: Sequence[Example]) -> None:
+    """Send over the network only what a shared cache folder has not delivered."""
+    if group.size == 1:
+        return
+    group.meet()
+    store.refresh()
+    held = _holdings(group, store, examples)
+    lacked, senders = ~held.all(axis=0), held.argmax(axis=0)
+    queues = [np.flatnonzero(lacked & (senders == rank)) for rank in range(group.size)]
+    count = max(_BYTES_PER_ROUND // (group.size * 4 * int(np.prod(store.shape))), 1)
+    with store.adding(int(lacked.sum())) as add:
+        for start in range(0, max(map(len, queues)), count):
+            parts = [queue[start : start + count] for queue in queues]
+            own = [examples[at].digest for at in parts[group.rank]]
+            sent = group.gather_arrays([store.rows(own)[np.arange(len(own))]] if own else [])
+            for part, arrays in zip(parts, sent, strict=True):
+                if (new := ~held[group.rank, part]).any():
+                    add([examples[at].digest for at in part[new]], arrays[0][new])

@@ -1,0 +1,211 @@
+"""Chooses what the head reads, and whether to fine-tune, from held-out answers on a sample."""
+
+import dataclasses
+import functools
+import itertools
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from estimator_cls.config import DataConfig, ModelConfig
+from estimator_cls.data.index import Example
+from estimator_cls.data.sampling import example_weights, spread, targets_of
+from estimator_cls.data.splits import object_numbers
+from estimator_cls.features.ridge import Labels, Ridge, RidgeFit, standardisation
+from estimator_cls.models.spec import VECTORS, Readout
+
+__all__ = ["Evidence", "candidates", "labels_of", "sample_of", "weigh", "widest"]
+
+# Beyond these, a choice is no better, and its cost grows faster than the data.
+_SAMPLED_IMAGES, _SAMPLED_CLASSES = 1000, 100
+# Of the cached features and of the head's kernel, in floats.
+_LARGEST_CACHE, _LARGEST_KERNEL = 2**29, 2**23
+# Images are near copies if their squared distance is under this share of the usual one in a class.
+_NEAR = 0.25
+# Fine-tuning pays if the lower blocks' loss is under this share of the last block's, and there
+# are errors to mend.
+_LOWER_BLOCKS_WIN, _ERROR_WORTH_TUNING = 0.8, 0.02
+# Before fine-tuning, the top blocks are dropped if that raises the loss by less than this factor.
+_TUNING_MAKES_UP = 1.5
+_POOLED = {
+    "mean": "means",
+    "deviation": "means and deviations",
+    "extremes": "means, deviations and extremes",
+    "grid": "means, deviations, extremes and a 3x3 grid",
+}
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What was measured on the training images at one input size, and what follows from it."""
+
+    image_size: tuple[int, int]
+    readout: Readout
+    penalty: float
+    # Of held-out answers, with that read-out and penalty.
+    loss: float
+    error: float
+    tuning_pays: bool
+    # For the user: why this read-out, and why fine-tuning pays or does not.
+    why_readout: str
+    why_tuning: str
+    why_size: str = ""
+
+
+def sample_of(examples: Sequence[Example]) -> list[Example]:
+    """Pick the images to measure on, by their content. Of very many classes, the largest count."""
+    ordered = sorted(examples, key=lambda example: (example.labels, example.digest))
+    sizes = Counter(label for example in ordered for label in example.labels)
+    kept = {label for label, _ in sizes.most_common(_SAMPLED_CLASSES)}
+    ordered = [e for e in ordered if not e.labels or kept.intersection(e.labels)]
+    return [ordered[at] for at in spread(len(ordered), _SAMPLED_IMAGES)]
+
+
+def labels_of(
+    examples: Sequence[Example], classes: int, multi_label: bool, data: DataConfig
+) -> Labels:
+    """Gather the examples' targets, their weights, and their related groups."""
+    weights = example_weights(examples, classes, data)
+    if data.balanced_sampling:  # A closed form draws nothing, so it weighs instead.
+        weights = weights * example_weights(examples, classes, DataConfig(class_weights="balanced"))
+    groups = object_numbers(examples)
+    return Labels(targets_of(examples, classes), weights / weights.mean(), groups, multi_label)
+
+
+def candidates(
+    block_count: int, model: ModelConfig, images: int = 1, classes: int = 1, width: int = 1
+) -> list[Readout]:
+    """List the read-outs to try, the plainest first. Any part that `model` states is kept.
+
+    Those are left out whose features for all the `images`, or whose kernel, would be too large.
+    """
+
+    def blocks(*twelfths: int) -> tuple[int, ...]:
+        own = tuple(sorted({math.ceil(block_count * share / 12) for share in twelfths}))
+        return model.pooled_blocks or own
+
+    last, upper, every = blocks(12), blocks(8, 10, 12), blocks(3, 6, 8, 10, 12)
+    listed = [(last, "mean"), (last, "extremes"), (upper, "deviation"), (upper, "extremes")]
+    listed += [(every, pooling) for pooling in ("deviation", "extremes", "grid")]
+    listed += [(blocks(4, 6, 8), pooling) for pooling in ("deviation", "grid")]
+    plain, *others = dict.fromkeys(Readout(own, model.pooling or kind) for own, kind in listed)
+    most = min(_LARGEST_CACHE // images, _LARGEST_KERNEL // classes) // width
+    return [plain, *(readout for readout in others if readout.vectors <= most)]
+
+
+def widest(readouts: Sequence[Readout]) -> Readout:
+    """Make the read-out that has every vector of the given ones."""
+    blocks = tuple(sorted({block for readout in readouts for block in readout.blocks}))
+    return Readout(blocks, max((readout.pooling for readout in readouts), key=VECTORS.__getitem__))
+
+
+def _with_near_copies(kernel: np.ndarray, labels: Labels) -> Labels:
+    """Join images that are far more alike than a class's images usually are, into their groups.
+
+    Held out alone, one of several shots of an object would favour the read-out that memorises.
+    """
+    from scipy.cluster import hierarchy
+    from scipy.sparse import csgraph
+
+    pairs = np.triu_indices(len(kernel), 1)
+    distances = (kernel.diagonal()[:, None] + kernel.diagonal() - 2 * kernel)[pairs].clip(0)
+    together = labels.groups[:, None] == labels.groups
+    same_class = ((labels.targets @ labels.targets.T > 0) & ~together)[pairs]
+    if not same_class.any():
+        return labels
+    # Single linkage would chain up a whole class of look-alikes.
+    tree = hierarchy.linkage(distances, "average")
+    clusters = hierarchy.fcluster(tree, _NEAR * np.median(distances[same_class]), "distance")
+    _, groups = csgraph.connected_components(together | (clusters[:, None] == clusters))
+    return dataclasses.replace(labels, groups=groups)
+
+
+def _fits(
+    vectors: np.ndarray, readouts: Sequence[Readout], labels: Labels, penalty: float | None
+) -> dict[Readout, RidgeFit]:
+    """Fit each read-out on `vectors`, which are the widest one's as [images, vectors, width]."""
+    whole = widest(readouts)
+
+    @functools.cache
+    def products(block: int, first: int, last: int) -> np.ndarray:
+        start = Readout((block,), "mean").within(whole)[0]
+        features = vectors[:, start + first : start + last].reshape(len(vectors), -1)
+        centre, scale = standardisation(features)
+        features = (features - centre) * scale
+        return features @ features.T
+
+    def kernel(readout: Readout) -> np.ndarray:
+        ends = [end for end in VECTORS.values() if end <= VECTORS[readout.pooling]]
+        spans = list(itertools.pairwise([0, *ends]))
+        return np.sum([products(block, *span) for block in readout.blocks for span in spans], 0)
+
+    labels = dataclasses.replace(labels, targets=labels.targets[:, labels.targets.any(axis=0)])
+    labels = _with_near_copies(kernel(readouts[0]), labels)
+    ridges = ((readout, Ridge(kernel(readout), labels)) for readout in readouts)
+    return {readout: ridge.fit(penalty) if penalty else ridge.best() for readout, ridge in ridges}
+
+
+def _beats(fit: RidgeFit, other: RidgeFit) -> bool:
+    """Whether a fit's loss is lower by more than the difference's standard error over groups."""
+    gains, groups = other.losses - fit.losses, np.unique(fit.groups, return_inverse=True)[1]
+    if (count := len(set(groups))) < 2:
+        return False
+    deviations = np.bincount(groups, gains - gains.mean())
+    error = math.sqrt(deviations @ deviations * count / (count - 1)) / len(gains)
+    return bool(gains.mean() > error)
+
+
+def _best(fits: Mapping[Readout, RidgeFit]) -> Readout:
+    return min(fits, key=lambda readout: fits[readout].loss)
+
+
+def weigh(
+    vectors: np.ndarray,
+    readouts: Sequence[Readout],
+    labels: Labels,
+    size: tuple[int, int],
+    *,
+    penalty: float | None = None,
+    may_tune: bool = True,
+) -> Evidence:
+    """Compare the `readouts` by the loss of held-out answers. The first wins unless it is beaten.
+
+    Args:
+        vectors: The sample's features under the widest of them, as [images, vectors, width].
+        readouts: What `candidates` gave.
+        labels: The sample's labels.
+        size: The input size at which the features were computed.
+        penalty: The user's ridge penalty, if any. Otherwise each read-out gets its best.
+        may_tune: Whether fine-tuning may follow.
+    """
+    fits, plain = _fits(vectors, readouts, labels, penalty), readouts[0]
+    chosen = _best(fits) if _beats(fits[_best(fits)], fits[plain]) else plain
+    pays, why_tuning = False, "no lower blocks were measured, to tell whether it pays"
+    if cut := {own: fit for own, fit in fits.items() if own.blocks[-1] < plain.blocks[-1]}:
+        lower = cut[cut_readout := _best(cut)]
+        wins = _beats(lower, fits[plain]) and lower.loss < _LOWER_BLOCKS_WIN * fits[plain].loss
+        pays = may_tune and wins and fits[chosen].error >= _ERROR_WORTH_TUNING
+        close = pays and lower.loss < _TUNING_MAKES_UP * fits[chosen].loss
+        if close or (wins and not _beats(fits[chosen], lower)):
+            chosen = cut_readout  # The blocks above it need never run.
+        verdict = "the last block suits these images, so fine-tuning would gain little"
+        if wins:
+            verdict = "the top of the network discards what tells these classes apart"
+            verdict += "" if pays else ", but few errors are left to mend"
+        why_tuning = (
+            f"blocks up to {cut_readout.blocks[-1]} get {lower.error:.1%} wrong and the last "
+            f"{fits[plain].error:.1%}: {verdict}"
+        )
+    fit, judged = fits[chosen], len(fits[chosen].losses)
+    why_readout = f"their {_POOLED[chosen.pooling]} get {fit.error:.1%} of {judged:,} images wrong"
+    why_readout += " when each is held out"
+    if not judged:
+        why_readout = "no class has images in two groups, so nothing can be held out"
+    elif chosen != plain:
+        why_readout += f"; the last block's means, {fits[plain].error:.1%}"
+    elif len(fits) > 1:
+        why_readout += f"; none of {len(fits) - 1} richer read-outs is clearly better"
+    return Evidence(size, chosen, fit.penalty, fit.loss, fit.error, pays, why_readout, why_tuning)

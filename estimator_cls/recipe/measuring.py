@@ -1,0 +1,103 @@
+"""Runs the frozen network over a sample of the training images, to gather the `Evidence`."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import keras
+import numpy as np
+import pydantic
+import tensorflow as tf
+
+from estimator_cls.data.index import DataIndex, Example
+from estimator_cls.estimator.devices.startup import distribution_strategy
+from estimator_cls.estimator.distributed.worker_group import current_group
+from estimator_cls.estimator.store import Store
+from estimator_cls.features.extractor import Extractor, Pass
+from estimator_cls.models.classifier import Classifier
+from estimator_cls.models.parts import get_classifier
+from estimator_cls.models.spec import ModelSpec
+from estimator_cls.recipe.evidence import (
+    Evidence,
+    candidates,
+    labels_of,
+    sample_of,
+    weigh,
+    widest,
+)
+from estimator_cls.recipe.plan import Plan
+
+__all__ = ["Measured", "load_classifier", "measure"]
+
+
+class Measured(NamedTuple):
+    """The evidence, and the network's blocks at its size, so that training need not load them."""
+
+    evidence: Evidence
+    blocks: Sequence[keras.Layer]
+    # Caches more images' features under a title, with the graph that is already traced.
+    extract: Callable[[Sequence[Example], str], None]
+
+
+def measure(plan: Plan, index: DataIndex) -> Measured:
+    """Measure at each of the plan's trial sizes, until one shows that fine-tuning pays.
+
+    Every trainer of a cluster takes part, and gets the chief's evidence.
+    """
+    small, *larger = plan.trial_sizes
+    first = _measure_at(plan, index, small)
+    if not larger:
+        return first
+    if first.evidence.tuning_pays:
+        return _explained(first, "it holds the images' pixels, and makes fine-tuning cheap")
+    both = first, _measure_at(plan, index, larger[0])
+    best, other = sorted(both, key=lambda measured: measured.evidence.loss)
+    errors = f"{best.evidence.error:.1%} wrong, and {other.evidence.error:.1%}"
+    return _explained(best, f"it fits better: {errors} at {other.evidence.image_size[0]} pixels")
+
+
+def _explained(measured: Measured, why_size: str) -> Measured:
+    return measured._replace(evidence=dataclasses.replace(measured.evidence, why_size=why_size))
+
+
+def load_classifier(plan: Plan, model: ModelSpec) -> Classifier:
+    """Load the network as the estimator would, with its seed and on its devices."""
+    strategy = distribution_strategy(plan.config.session) or tf.distribute.get_strategy()
+    with Store(strategy, plan.config.train.seed).tracing():
+        return get_classifier(model, fresh=True)
+
+
+def _measure_at(plan: Plan, index: DataIndex, size: tuple[int, int]) -> Measured:
+    config, train, classes = plan.config, index.splits["train"], len(index.class_names)
+    network, sample = plan.model.network, sample_of(train)
+    readouts = candidates(network.block_count, config.model, len(train), classes, network.width)
+    image = dataclasses.replace(plan.model.image, height=size[0], width=size[1])
+    model = dataclasses.replace(plan.model, image=image, readout=widest(readouts))
+    probe = load_classifier(plan, model)
+
+    def extractor_of(classifier: Classifier) -> Extractor:
+        return Extractor(classifier, config.data, config.train.seed, config.project.cache_dir)
+
+    wanted = Pass(probe.full_depth, 0, plan.stages[-1].precision)
+    wide = extractor_of(probe)
+    rows = wide.rows(sample, wanted, f"Training features at {size[0]} px")
+    vectors = rows[np.arange(len(sample))].reshape(len(sample), -1, network.width)
+    labels = labels_of(sample, classes, index.multi_label, config.data)
+    may_tune = plan.tunes and config.train.tune is not False
+    own = weigh(
+        vectors, readouts, labels, size, penalty=config.train.ridge_penalty, may_tune=may_tune
+    )
+    # Unlike CPUs may round their way to different choices.
+    chiefs = current_group().from_chief(dataclasses.asdict(own))
+    readout = (evidence := pydantic.TypeAdapter(Evidence).validate_python(chiefs)).readout
+
+    chosen = Classifier(dataclasses.replace(model, readout=readout), blocks=probe.blocks)
+    columns = np.arange(rows.shape[-1]).reshape(-1, network.width)[readout.within(widest(readouts))]
+    narrow = extractor_of(chosen)
+
+    def extract(examples: Sequence[Example], title: str) -> None:
+        features = wide.rows(examples, wanted, title)[np.arange(len(examples))][:, columns.ravel()]
+        narrow.keep(examples, dataclasses.replace(wanted, depth=chosen.full_depth), features)
+
+    extract(sample, "Training features")
+    return Measured(evidence, probe.blocks, extract)

@@ -1,0 +1,136 @@
+"""The `Plan`: all that is decided before training starts."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from estimator_cls.config import Config
+from estimator_cls.config.presets import HEAD_LEARNING_RATE
+from estimator_cls.models.spec import HeadStage, ModelSpec, RidgeStage, StageSchedule, TuneStage
+
+__all__ = [
+    "HEAD_BATCH",
+    "Plan",
+    "fitted_by_hand",
+    "plan_stages",
+    "stage_names",
+    "total_steps",
+    "tuned_by_hand",
+]
+
+# Large batches let a convex fit settle in few steps, but WILDCAT's inputs are whole maps.
+HEAD_BATCH = {"linear": 512, "wildcat": 64}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The model and its stages, with nothing left to choose. `PlanBuilder` makes one."""
+
+    model: ModelSpec
+    stages: tuple[HeadStage | TuneStage, ...]
+    # The metric that early stopping and the best export follow.
+    monitor: str
+    # The user's settings with the choices filled in, as the run saves them.
+    config: Config
+    # A line for each choice that is worth telling the user.
+    reasons: tuple[str, ...] = ()
+    # If there are any, the plan is a draft: `measure` tries these input sizes, and the plan is
+    # built again from its evidence.
+    trial_sizes: tuple[tuple[int, int], ...] = ()
+
+    @property
+    def tunes(self) -> bool:
+        """Whether the last stage is `tune`."""
+        return isinstance(self.stages[-1], TuneStage)
+
+
+def tuned_by_hand(config: Config) -> bool:
+    """Whether the config sets something that only the `tune` stage would use."""
+    train = config.train
+    return bool(
+        any(part.model_dump(exclude_defaults=True) for part in (train.optimizer, train.schedule))
+        or train.weight_decay is not None
+        or train.accumulation_steps > 1
+        or train.moving_average_decay
+        or train.quant
+        or config.model.auxiliary_layer
+        or config.plugins.optimizer
+    )
+
+
+def fitted_by_hand(config: Config) -> bool:
+    """Whether the config sets something that only gradient steps of the head would use."""
+    train = config.train
+    last_stage = train.epochs or train.batch_size or train.learning_rate or train.cached_views
+    return bool(
+        train.head_steps
+        or train.max_steps
+        or "head_penalties" in train.model_fields_set
+        or (train.trainable == ("head",) and last_stage)
+    )
+
+
+def stage_names(config: Config) -> tuple[str, ...]:
+    """The stages that `train.trainable` stands for."""
+    trainable = config.train.trainable
+    if config.train.teacher:
+        return ("tune",)
+    if trainable == ("head",):
+        return ("tune",) if tuned_by_hand(config) else ("head",)
+    # A head is not worth fitting on random features.
+    return ("head", "tune") if trainable == ("auto",) and config.model.pretrained else ("tune",)
+
+
+def plan_stages(config: Config, count: int) -> tuple[HeadStage | TuneStage, ...]:
+    """Read the stages for `count` training images from a config whose choices have been made."""
+    train, names = config.train, stage_names(config)
+    penalties = (train.ridge_penalty,) if train.ridge_penalty else train.head_penalties
+
+    def shared(name: str) -> dict[str, Any]:
+        last = name == names[-1]  # The length, batch and rate that users set are the last stage's.
+        parts = train.accumulation_steps if name == "tune" else 1
+        batch = parts * ((last and train.batch_size) or min(HEAD_BATCH[config.model.head], count))
+        per_epoch = math.ceil(count / batch)
+        own_steps = train.max_steps or math.ceil((train.epochs or 0) * per_epoch)
+        steps = (last and own_steps) or train.head_steps or 1
+        by_penalty = name == "head" and not (last and train.eval_every_epochs)
+        by_epochs = (train.eval_every_epochs or 1) * per_epoch
+        every = math.ceil(steps / len(penalties) if by_penalty else by_epochs)
+        return {
+            "name": name,
+            "train_count": count,
+            "batch_size": batch,
+            "accumulation_steps": parts,
+            "steps": None if last and train.max_steps else steps,
+            "eval_every_steps": train.eval_every_steps or every,
+            # Augmented views wait until fine-tuning turns out to be needed.
+            "cached_views": (last and train.cached_views) or 0,
+            "precision": train.precision or "float32",
+            "learning_rate": (last and train.learning_rate) or HEAD_LEARNING_RATE,
+            "label_smoothing": train.label_smoothing,
+        }
+
+    head = (RidgeStage if train.ridge_penalty else HeadStage)(**shared("head"), penalties=penalties)
+    tune = TuneStage(
+        **shared("tune"),
+        optimizer=train.optimizer,
+        schedule=train.schedule,
+        weight_decay=train.weight_decay,
+        backbone_rate_factor=train.backbone_rate_factor or 1.0,
+        layer_decay=train.layer_decay or 1.0,
+        # A head that was fitted under the stored statistics loses several points when they change.
+        trains_batch_norm="head" not in names and not (train.quant and train.warm_start.path),
+        clears_head="head" in names and bool(config.model.pooled_blocks),
+        auxiliary_weight=train.auxiliary_weight,
+        average_decay=train.moving_average_decay,
+        average_warmup=train.moving_average_warmup,
+        quant_delay=train.quant_delay,
+        teacher_weight=train.teacher_weight if train.teacher else 0.0,
+    )
+    return tuple(head if name == "head" else tune for name in names)
+
+
+def total_steps(stages: Sequence[StageSchedule], max_steps: int | None) -> int:
+    """The planned length of a run."""
+    return max_steps or sum(stage.steps or 0 for stage in stages)

@@ -1,0 +1,91 @@
+"""The classifier's signatures."""
+
+import io
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+
+from estimator_cls.config import ExportConfig
+from estimator_cls.data.images.pictures import pattern
+from estimator_cls.data.images.preprocess import preprocess_request
+from estimator_cls.data.images.spec import CONVERSION_SIGNATURE, ImageSpec
+from estimator_cls.estimator.receiver import ServingInputReceiver
+from estimator_cls.serving.example_api import image_example
+
+__all__ = ["image_receivers"]
+
+_Tensors = dict[str, tf.Tensor]
+_STRINGS = tf.TensorSpec([None], tf.string)
+_FEATURE = "image_bytes"
+_INSPECTED = ("embedding", "logits", "class_maps")
+
+
+def _encoded(pixels: np.ndarray, kind: str) -> bytes:
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, kind)
+    return buffer.getvalue()
+
+
+def image_receivers(
+    spec: ImageSpec, class_names: Sequence[str], config: ExportConfig, real_files: Iterable[bytes]
+) -> dict[str, ServingInputReceiver]:
+    """Make the signatures. `real_files` are for checking the export. It stores none of them."""
+    files = [_encoded(pattern(48, 64), "JPEG"), _encoded(pattern(56, 40), "PNG")]
+    real = list(real_files)
+
+    def from_files(name: str) -> Callable[[_Tensors], _Tensors]:
+        return lambda inputs: {"image": preprocess_request(inputs[name], spec)}
+
+    def from_examples(inputs: _Tensors) -> _Tensors:
+        schema = {_FEATURE: tf.io.FixedLenFeature([], tf.string)}
+        return dict(from_files(_FEATURE)(tf.io.parse_example(inputs["inputs"], schema)))
+
+    def answers(names: Mapping[str, str]) -> Callable[[_Tensors], _Tensors]:
+        keys = (*config.output_names, "predicted", "unknown", "novelty")
+        return lambda results: {names.get(key, key): results[key] for key in keys if key in results}
+
+    def classes_and_scores(results: _Tensors) -> _Tensors:
+        scores = results["probabilities"]
+        classes = tf.tile(tf.constant([list(class_names)]), [tf.shape(scores)[0], 1])
+        return {"classes": classes, "scores": scores}
+
+    def settings(results: _Tensors) -> _Tensors:
+        rows = tf.shape(results["probabilities"])[:1]
+        return {"settings": tf.fill(rows, json.dumps(spec.conversion._asdict()))}
+
+    # A server gives its clients no file of an export, and takes no request without an input.
+    conversion = ServingInputReceiver(
+        {"unused": tf.TensorSpec([None])},
+        lambda inputs: {"image": tf.zeros([tf.size(inputs["unused"]), spec.height, spec.width, 3])},
+        settings,
+    )
+    return {
+        **({CONVERSION_SIGNATURE: conversion} if any(spec.conversion) else {}),
+        "serving_default": ServingInputReceiver(
+            {config.input_name: _STRINGS},
+            from_files(config.input_name),
+            answers(config.output_names),
+            sample_inputs={config.input_name: files},
+            check_inputs={config.input_name: real} if real else None,
+        ),
+        "pixels": ServingInputReceiver(
+            {"image": tf.TensorSpec([None, spec.height, spec.width, 3])},
+            outputs_fn=answers({}),
+            sample_inputs={"image": [pattern(spec.height, spec.width)]},
+        ),
+        "classify": ServingInputReceiver(
+            {"inputs": _STRINGS},
+            from_examples,
+            classes_and_scores,
+            sample_inputs={"inputs": [image_example(files[0]).SerializeToString()]},
+        ),
+        "inspect": ServingInputReceiver(
+            {_FEATURE: _STRINGS},
+            from_files(_FEATURE),
+            lambda results: {key: results[key] for key in _INSPECTED if key in results},
+            sample_inputs={_FEATURE: files[:1]},
+        ),
+    }

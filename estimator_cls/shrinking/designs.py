@@ -1,0 +1,130 @@
+"""The smaller models that can be made from a run: its network refitted, and students."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from estimator_cls.backbones.catalogue import Network
+from estimator_cls.config.loading import Settings
+from estimator_cls.errors import counted
+from estimator_cls.models.saved_run import SavedRun
+from estimator_cls.recipe.plan import stage_names
+from estimator_cls.training.resume import carried_settings
+from estimator_cls.training.students import task_settings
+
+__all__ = ["STUDENT_WEIGHTS", "Design", "Designs"]
+
+_Size = tuple[int, int]
+# The students, the most accurate first, each with its millions of weights.
+STUDENT_WEIGHTS = {"resnet18_stage3": 2.79, "resnet18_stage2": 0.68, "small_cnn": 0.28}
+# A larger input costs a student more time than it repays.
+_STUDENT_SIDES = {"small_cnn": 64, "": 144}
+# Below these shares of its input's side and of its blocks, a network has lost to a student.
+_LEAST_SIDE, _LEAST_DEPTH = 1 / 3, 1 / 3
+# Some time goes into reading a block's weights, whatever the input: as much as these pixels take.
+_OVERHEAD_PIXELS = 40 * 40
+_NETWORK_KEYS = ("model.", "plugins.architecture", "plugins.objective")
+
+
+@dataclass(frozen=True)
+class Design:
+    """One model to make. Without `settings` to train it by, it is the run's own."""
+
+    network: str
+    size: _Size
+    # How many of a transformer's blocks it keeps; 0 for any other network.
+    blocks: int = 0
+    settings: Settings | None = None
+    student: bool = False
+
+    @property
+    def title(self) -> str:
+        """Its name in the table."""
+        side = str(self.size[0]) if len({*self.size}) == 1 else "x".join(map(str, self.size))
+        parts = [f"{self.network} student" if self.student else self.network, f"{side} px"]
+        return ", ".join(parts + [counted(self.blocks, "block")] * bool(self.blocks))
+
+    @property
+    def weights(self) -> float:
+        """A number that its file's size is in proportion to, among designs of one network."""
+        return self.blocks + 0.2  # The patches' embedding is a fifth of a block.
+
+    @property
+    def cost(self) -> float:
+        """A number that its latency is roughly in proportion to, likewise."""
+        return self.weights * (math.prod(self.size) + _OVERHEAD_PIXELS)
+
+
+def _sizes(network: Network, largest: _Size, least: float) -> list[_Size]:
+    """List the sizes that a network takes, from `largest` down to a share of it."""
+    if network.only_size or network.architecture.get("model_type") == "vit":
+        return [network.only_size or largest]  # A ViT's positions fit one size.
+    if patch := network.patch_size:
+        sizes = [(side, side) for side in range(max(largest) // patch * patch, 0, -patch)]
+    else:
+        sizes = [(largest[0] * n // 10, largest[1] * n // 10) for n in range(10, 0, -1)]
+    first, *smaller = dict.fromkeys(sizes or [(network.patch_size or 1,) * 2])
+    large = (size for size in smaller if size[0] >= least * largest[0])
+    return [first, *(size for size in large if min(size) >= max(network.smallest_side, 8))]
+
+
+class Designs:
+    """Lists the designs for a run, whose best export is `export`."""
+
+    def __init__(self, run: SavedRun, export: Path) -> None:
+        self._run, self._export, self._network = run, export, run.model.network
+        readout = run.model.readout
+        blocks = readout.blocks[-1] if readout else self._network.block_count
+        self.reads_inner_blocks = bool(readout and len(readout.blocks) > 1)
+        linear = run.config.model.head == "linear"  # Only that head reads inner blocks.
+        self.own = Design(Path(self._network.name).name, run.model.image_size, blocks * linear)
+
+    def depths(self) -> range:
+        """List how many blocks a refitted network may keep, the most first."""
+        least = math.ceil(_LEAST_DEPTH * self._network.block_count)
+        return range(self.own.blocks, min(least, self.own.blocks) - 1, -1)
+
+    def refits(self, blocks: int) -> list[Design]:
+        """List the run's network with so many blocks at each size, the largest first."""
+        least = 1 if self._run.config.plugins.model_fn else _LEAST_SIDE  # That has no head of ours.
+        return [
+            self.own
+            if (size, blocks) == (self.own.size, self.own.blocks)
+            else Design(self.own.network, size, blocks, self._refit_settings(size, blocks))
+            for size in _sizes(self._network, self.own.size, least)
+        ]
+
+    def _refit_settings(self, size: _Size, blocks: int) -> Settings:
+        run, config = self._run, self._run.config
+        saved = carried_settings(run.folder).items()
+        settings = task_settings(run.folder) | {
+            k: v for k, v in saved if k.startswith(_NETWORK_KEYS)
+        }
+        settings |= {"model.image_size": size, "model.auxiliary_layer": None}
+        settings["train.trainable"] = "head"
+        if blocks < self.own.blocks:  # The top block of a cut network says too little alone.
+            settings["model.pooled_blocks"] = [math.ceil(blocks * n / 4) for n in (2, 3, 4)]
+        train, step = config.train, int(Path(run.checkpoint).parent.name)
+        untuned = "head" in stage_names(config) and step <= (train.head_steps or 0)
+        if untuned and config.model.pretrained and not train.warm_start.path:
+            # These are the published weights, so the run can measure its read-out afresh.
+            keeps_validation = train.learn_from_val is False
+            settings["train.learn_from_val"] = False if keeps_validation else None
+            return settings | {"model.pooling": None}
+        start = {"train.warm_start.path": Path(run.checkpoint).parent}
+        head = {"train.warm_start.exclude": "head/", "train.ridge_penalty": train.ridge_penalty}
+        return settings | start | head
+
+    def students(self, network: Network) -> list[Design]:
+        """List a student at each size, the largest first."""
+        own, longest = self.own.size, _STUDENT_SIDES.get(network.name, _STUDENT_SIDES[""])
+        factor = max(min(longest / max(own), 1), network.smallest_side / min(own))
+        largest = round(own[0] * factor), round(own[1] * factor)
+        if network.architecture.get("model_type") == "vit":
+            largest = (network.image_size,) * 2
+        settings = task_settings(self._run.folder) | {"model.network": network.name}
+        settings["train.teacher"] = self._export
+        return [
+            Design(Path(network.name).name, size, 0, settings | {"model.image_size": size}, True)
+            for size in _sizes(network, largest, _LEAST_SIDE)
+        ]

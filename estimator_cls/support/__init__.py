@@ -1,0 +1,1 @@
+"""What any program needs: atomic writes, the cache, the terminal and text."""

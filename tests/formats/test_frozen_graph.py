@@ -1,0 +1,24 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from scipy.special import expit, softmax
+
+from estimator_cls.formats.conversion import convert_graph
+from estimator_cls.formats.frozen_graph import freeze
+from estimator_cls.predictors.exported import EdgePredictor
+from estimator_cls.runs.edge_files import Description
+
+
+@pytest.mark.parametrize("file_format", ["tflite", "onnx"])
+def test_an_activation_with_a_custom_gradient_converts(file_format):
+    """EfficientNet's swish is one."""
+
+    def answers(image):
+        return {"probabilities": tf.nn.softmax(tf.nn.silu(tf.reduce_mean(image, [1, 2])))}
+
+    image = np.random.default_rng(0).normal(size=(1, 2, 2, 3)).astype("float32")
+    content = convert_graph(freeze(answers, 2, 2), file_format, None, lambda: [image])
+    file = EdgePredictor("swish", content, file_format, Description(labels=list("abc")))
+    means = image.mean(axis=(1, 2))
+    expected = softmax(means * expit(means), axis=1)
+    np.testing.assert_allclose(file.run_pixels(image), expected, atol=1e-6)
