@@ -21,7 +21,7 @@ def contents(folder):
 @pytest.fixture
 def home(image_folder, trained_run, tmp_path, monkeypatch):
     """A run, class folders, and a manifest whose images have the suffixes of our outputs."""
-    monkeypatch.setattr("estimator_cls.api.exports.start_tensorflow", lambda config: None)
+    monkeypatch.setattr("estimator_cls.api.arguments.start_tensorflow", lambda config: None)
     monkeypatch.chdir(tmp_path)
     shutil.copytree(trained_run, "run")
     shutil.copytree(image_folder, "photos")

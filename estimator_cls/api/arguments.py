@@ -1,5 +1,6 @@
 """Turns the arguments that the functions share into a config and local paths."""
 
+import contextlib
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -9,17 +10,26 @@ from estimator_cls.config import Config, SessionConfig, load_config
 from estimator_cls.config.loading import flatten
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.devices.hardware import choose_kernels
+from estimator_cls.estimator.devices.startup import start_tensorflow
+from estimator_cls.storage.staging import delivering
 from estimator_cls.support.terminal import in_command
 from estimator_cls.support.urls import as_path, as_url
 
-__all__ = ["Data", "Settings", "check_ending", "layered", "without_gpu"]
+__all__ = [
+    "Data",
+    "Settings",
+    "build_config",
+    "check_ending",
+    "optional_output",
+    "start_without_gpu",
+]
 
 # What `--data` takes, or labelled images in memory.
 Data: TypeAlias = str | Path | Iterable[Any]
 Settings: TypeAlias = Mapping[str, object]
 
 
-def layered(
+def build_config(
     config: Config | None,
     settings: Settings | None,
     data: Data | None = None,
@@ -58,10 +68,18 @@ def check_ending(output: str | Path, endings: tuple[str, ...], flag: str = "--ou
         raise InputError(f"{flag} must name a {kinds} file, not {path}.")
 
 
-def without_gpu(session: SessionConfig) -> SessionConfig:
-    """Keep a command that needs no GPU off it. A Python caller may want it for the next call."""
-    return (
-        session.model_copy(update={"gpu": "none"})
-        if in_command.get() and not session.gpu
-        else session
-    )
+def optional_output(
+    output: str | Path | None, config: Config
+) -> contextlib.AbstractContextManager[Path | None]:
+    """Give a local path that is delivered to `output` afterwards, or None without an output."""
+    return delivering(output, config.project.cache_dir) if output else contextlib.nullcontext()
+
+
+def start_without_gpu(session: SessionConfig) -> None:
+    """Start TensorFlow for a command that needs no GPU, unless the user has named one.
+
+    A Python caller keeps the GPU, because the next call may want it.
+    """
+    if in_command.get() and not session.gpu:
+        session = session.model_copy(update={"gpu": "none"})
+    start_tensorflow(session)

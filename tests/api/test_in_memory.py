@@ -87,7 +87,8 @@ def test_what_is_ambiguous_is_an_error_that_says_so(model, given, words):
 
 
 def test_a_model_is_loaded_once_and_shared(model, frame, image_folder, monkeypatch):
-    monkeypatch.setattr("estimator_cls.api.answers.open_predictor", None)
+    for function in (api.load, api.predict):
+        monkeypatch.setattr(inspect.getmodule(function), "open_predictor", None)
     with ThreadPoolExecutor(4) as pool:
         said = [rows[0].class_name for rows in pool.map(model.predict, frame.file)]
     assert said == list(frame.label) == list(api.predict(model, frame).to_pandas().class_name)

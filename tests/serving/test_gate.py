@@ -30,7 +30,7 @@ PARTS += [(GREEN, (120, 135, 60), 30), (GREEN, (100, 150, 60), 30)]
 
 @pytest.fixture(autouse=True)
 def _tensorflow_as_it_is(monkeypatch):
-    monkeypatch.setattr("estimator_cls.api.exports.start_tensorflow", lambda config: None)
+    monkeypatch.setattr("estimator_cls.api.arguments.start_tensorflow", lambda config: None)
 
 
 @pytest.fixture(scope="module")

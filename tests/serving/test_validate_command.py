@@ -19,7 +19,7 @@ from tests.serving.exports import CLASSES, write_colour_folders
 @pytest.fixture
 def run(capsys, tmp_path, monkeypatch):
     # TensorFlow is already running in this process, on the devices that other tests need.
-    monkeypatch.setattr("estimator_cls.api.exports.start_tensorflow", lambda config: None)
+    monkeypatch.setattr("estimator_cls.api.arguments.start_tensorflow", lambda config: None)
 
     def run(*arguments):
         status = validate.main([f"--cache_dir={tmp_path / 'cache'}", *map(str, arguments)])

@@ -1,5 +1,6 @@
 """Data, runs, models and outputs in a bucket."""
 
+import inspect
 import itertools
 import json
 import os
@@ -29,8 +30,8 @@ TINY |= {"train.save_checkpoints_steps": 10, "train.keep_checkpoint_max": 2}
 
 @pytest.fixture(autouse=True)
 def _tensorflow_is_running(monkeypatch):
-    for module in ("exports", "answers"):
-        monkeypatch.setattr(f"estimator_cls.api.{module}.start_tensorflow", lambda config: None)
+    for module in (api.arguments, inspect.getmodule(api.serve)):
+        monkeypatch.setattr(module, "start_tensorflow", lambda config: None)
 
 
 @pytest.fixture

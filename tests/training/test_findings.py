@@ -51,7 +51,7 @@ def tiny(tiny_dinov2):
 @pytest.fixture
 def command(capsys, monkeypatch):
     # TensorFlow is already running in this process, on the devices that other tests need.
-    monkeypatch.setattr("estimator_cls.api.exports.start_tensorflow", lambda config: None)
+    monkeypatch.setattr("estimator_cls.api.arguments.start_tensorflow", lambda config: None)
 
     def call(*arguments, settings=()):
         capsys.readouterr()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from estimator_cls.api.arguments import Data, Settings, layered
+from estimator_cls.api.arguments import Data, Settings, build_config
 from estimator_cls.config import Config
 from estimator_cls.data.loading import BadDataError
 from estimator_cls.errors import InputError
@@ -142,7 +142,7 @@ def train(
             else stack.enter_context(as_network_name(network)),
             "plugins.model_fn": reference_to(model_fn) if callable(model_fn) else model_fn,
         }
-        config = layered(config, settings, data, given, labels)
+        config = build_config(config, settings, data, given, labels)
         if url := as_url(config.project.model_dir):
             if len((task := task_from_environment()).members) > 1 or task.has_evaluator:
                 raise InputError(

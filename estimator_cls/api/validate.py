@@ -1,138 +1,33 @@
-"""The functions that make a model fit to ship: `export`, `shrink`, and the gate, `validate`."""
+"""`validate`: the gate that an export passes before it is published."""
 
 import contextlib
-import dataclasses
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from estimator_cls.api.arguments import Data, Settings, layered, without_gpu
+from estimator_cls.api.arguments import (
+    Data,
+    Settings,
+    build_config,
+    optional_output,
+    start_without_gpu,
+)
 from estimator_cls.config import Config
 from estimator_cls.data.layout import some
-from estimator_cls.errors import InputError, require_positive
-from estimator_cls.estimator.devices.startup import start_tensorflow
-from estimator_cls.runs.frontier import Budget
-from estimator_cls.runs.model_paths import find_checkpoint, find_model
-from estimator_cls.runs.remote import editing_run, fetch_model
+from estimator_cls.errors import InputError
+from estimator_cls.runs.model_paths import find_model
+from estimator_cls.runs.remote import fetch_model
 from estimator_cls.serving.answers import TOLERANCE
 from estimator_cls.serving.op_lists import DEFAULT_SERVING_VERSION, read_op_list
-from estimator_cls.shrinking.shrink_model import ShrinkResult, shrink_model
-from estimator_cls.storage.staging import delivering
 from estimator_cls.storage.store import Store
 from estimator_cls.support import cache
-from estimator_cls.support.terminal import logged_to_stderr
 from estimator_cls.support.urls import as_url, public_path
-from estimator_cls.training.export_model import ExportResult, export_model
 from estimator_cls.training.labelled_data import with_copies_traced
 
 if TYPE_CHECKING:
     from estimator_cls.gate.report import Report
 
-__all__ = ["export", "shrink", "validate"]
-
-
-def _delivering(
-    output: str | Path | None, config: Config
-) -> contextlib.AbstractContextManager[Path | None]:
-    return delivering(output, config.project.cache_dir) if output else contextlib.nullcontext()
-
-
-def export(
-    model_dir: str | Path,
-    output: str | Path | None = None,
-    *,
-    format: str | None = None,
-    quantize: str | None = None,
-    data: Data | None = None,
-    config: Config | None = None,
-    settings: Settings | None = None,
-) -> ExportResult:
-    """Write a model as a SavedModel, TFLite or ONNX.
-
-    Args:
-        model_dir: A run folder (its best model), one of its checkpoints, or an export.
-        output: The file, or a SavedModel's folder of versions. The default is in the run.
-        format: "saved_model", "tflite" or "onnx". The default follows `output`'s ending.
-        quantize: "float16", "dynamic" or "int8".
-        data: Images to check a converted file on, in place of the run's own.
-        config: As for `train`.
-        settings: As for `train`.
-
-    Returns:
-        What was written, and how a converted file compares with the SavedModel.
-
-    Raises:
-        InputError: The model, the format or the output cannot be used.
-        RefusedError: The converted file loses too much, and was not written.
-        RunError: The network cannot be converted.
-    """
-    config = layered(config, settings, data, {"export.quantize": quantize})
-    with (
-        editing_run(model_dir, config.project.cache_dir) as model,
-        _delivering(output, config) as target,
-    ):
-        result = export_model(model, format, target, config)
-    return dataclasses.replace(result, path=public_path(result.path))
-
-
-def shrink(
-    model: str | Path,
-    output: str | Path | None = None,
-    *,
-    max_size_mb: float | None = None,
-    max_latency_ms: float | None = None,
-    max_accuracy_drop: float | None = None,
-    unlabelled: str | Path | None = None,
-    time_budget: float | None = None,
-    format: str | None = None,
-    data: Data | None = None,
-    config: Config | None = None,
-    settings: Settings | None = None,
-) -> ShrinkResult:
-    """Find the most accurate model that fits a budget of size or latency, and write it.
-
-    Args:
-        model: A run folder (its best model), or one of its exports.
-        output: A .tflite, a .onnx, or a SavedModel's folder of versions. The default is
-            `<run>/export/small.tflite`.
-        max_size_mb: The largest file, in millions of bytes.
-        max_latency_ms: The longest time for one image that is already resized, on this CPU.
-        max_accuracy_drop: The most points of validation accuracy or mAP that it may lose.
-        unlabelled: More images for a student to learn from.
-        time_budget: Seconds that the search may take.
-        format: "saved_model", "tflite" or "onnx". The default follows `output`'s ending.
-        data: The run's images, if they have moved.
-        config: As for `train`.
-        settings: As for `train`. Those of `train` and `data.augment` are the student's.
-
-    Returns:
-        What was written, every candidate's figures, and the chosen one's test score.
-
-    Raises:
-        InputError: There is no budget, or the model or the output cannot be used.
-        NothingFitsError: No candidate keeps the limits, and nothing was written.
-        KeyboardInterrupt: A signal stopped the search. The same call resumes it.
-    """
-    from estimator_cls.analysis.report.frontier_section import add_frontier
-
-    require_positive(max_size_mb=max_size_mb, max_latency_ms=max_latency_ms)
-    if not (max_size_mb or max_latency_ms):
-        raise InputError("State a budget: --max_size_mb, --max_latency_ms, or both.")
-    if max_accuracy_drop is not None and not max_accuracy_drop >= 0:
-        raise InputError(f"max_accuracy_drop is {max_accuracy_drop!r}. Give 0 or more points.")
-    budget = Budget(
-        max_size_mb=max_size_mb, max_latency_ms=max_latency_ms, max_accuracy_drop=max_accuracy_drop
-    )
-    given = {"train.unlabelled": unlabelled, "train.time_budget": time_budget}
-    config = layered(config, settings, data, given)
-    with (
-        logged_to_stderr(),
-        editing_run(model, config.project.cache_dir) as path,
-        _delivering(output, config) as target,
-    ):
-        result = shrink_model(path, target, format, budget, config)
-        add_frontier(find_checkpoint(path)[0], result.frontier)
-    return dataclasses.replace(result, path=public_path(result.path))
+__all__ = ["validate"]
 
 
 def _fetch_baseline(
@@ -216,15 +111,15 @@ def validate(
         RunError: The export passed, but could not be published.
     """
     read_op_list(serving_version)
-    config = layered(config, settings, data)
+    config = build_config(config, settings, data)
     cache_dir = config.project.cache_dir
-    start_tensorflow(without_gpu(config.session))
+    start_without_gpu(config.session)
     from estimator_cls.data.loading import load_data
     from estimator_cls.features.shots import with_shots_found
     from estimator_cls.gate.options import ValidationOptions
     from estimator_cls.gate.runner import validate_export
 
-    with _delivering(push_to, config) as target:
+    with optional_output(push_to, config) as target:
         path, index = fetch_model(model, cache_dir), None
         if config.data.path:
             found = find_model(path)
