@@ -15,13 +15,13 @@ demo: install
 	$(BIN)/python -m estimator_cls.train --gpu 0
 
 test: install
-	$(BIN)/python -m pytest -n 2 --dist loadfile
+	$(BIN)/python -m pytest -n 2 --dist worksteal
 
 test-readme: install
 	$(BIN)/python -m pytest -m readme
 
 test-slow: install
-	$(BIN)/python -m pytest -m slow -n 2 --dist loadfile
+	$(BIN)/python -m pytest -m slow -n 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

@@ -5,6 +5,7 @@ import tempfile
 
 import numpy as np
 import pytest
+from filelock import FileLock
 from PIL import Image
 
 from estimator_cls.config import SessionConfig
@@ -22,6 +23,12 @@ pytest_plugins = ["tests.toy", "tests.classifiers", "tests.analysis.flawed", "te
 COLOURS = {"blue": (40, 60, 210), "green": (50, 200, 70), "red": (215, 45, 40)}
 
 
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers", "full_size: builds a published network at full size; CI leaves these out"
+    )
+
+
 @pytest.fixture(autouse=True)
 def _forget_commands():
     """A command fills the process-wide config and takes over the logger."""
@@ -35,22 +42,52 @@ def _forget_commands():
 
 
 @pytest.fixture(scope="session")
-def image_folder(tmp_path_factory):
-    """Noisy squares in three colours: 36 to train on, 9 to validate and 9 to test."""
-    root = tmp_path_factory.mktemp("data") / "colours"
-    random = np.random.default_rng(0)
-    for split, count in {"train": 12, "val": 3, "test": 3}.items():
-        for name, colour in COLOURS.items():
-            (root / split / name).mkdir(parents=True)
-            for number in range(count):
-                pixels = (colour + random.normal(0, 30, (24, 32, 3))).clip(0, 255).astype("uint8")
-                suffix = "jpg" if number % 2 else "png"
-                Image.fromarray(pixels).save(root / split / name / f"{number}.{suffix}")
-    return root
+def built_once(tmp_path_factory):
+    """Give `built_once(name, build)`, which returns a folder that all xdist workers share.
+
+    The first caller of a name runs `build(folder)` on the new, empty folder, and the others wait.
+    Tests must not change the folder. Each worker has a cache of its own, which `build` may not
+    have filled.
+    """
+    base = tmp_path_factory.getbasetemp()
+    shared = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "built"
+    shared.mkdir(exist_ok=True)
+
+    def folder_of(name, build):
+        # Built in place, not renamed, because runs record absolute paths.
+        folder, finished = shared / name, shared / f"{name}.finished"
+        with FileLock(shared / f"{name}.lock"):
+            if not finished.exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                build(folder)
+                finished.touch()
+        return folder
+
+    return folder_of
 
 
 @pytest.fixture(scope="session")
-def trained_run(image_folder, tmp_path_factory):
+def image_folder(built_once):
+    """Noisy squares in three colours: 36 to train on, 9 to validate and 9 to test."""
+
+    def write_images(folder):
+        random = np.random.default_rng(0)
+        for split, count in {"train": 12, "val": 3, "test": 3}.items():
+            for name, colour in COLOURS.items():
+                class_folder = folder / "colours" / split / name
+                class_folder.mkdir(parents=True)
+                for number in range(count):
+                    pixels = (colour + random.normal(0, 30, (24, 32, 3))).clip(0, 255)
+                    suffix = "jpg" if number % 2 else "png"
+                    image = Image.fromarray(pixels.astype("uint8"))
+                    image.save(class_folder / f"{number}.{suffix}")
+
+    return built_once("image_folder", write_images) / "colours"
+
+
+@pytest.fixture(scope="session")
+def trained_run(image_folder, built_once):
     """A finished run on `image_folder`. Tests must not change it."""
     from estimator_cls import api
     from estimator_cls.config import Config
@@ -62,16 +99,19 @@ def trained_run(image_folder, tmp_path_factory):
         "train.max_steps": 60,
         "train.eval_every_steps": 30,
     }
-    folder = tmp_path_factory.mktemp("runs") / "colours"
-    return api.train(image_folder, folder, config=Config(), settings=settings).model_dir
+
+    def train(folder):
+        api.train(image_folder, folder / "colours", config=Config(), settings=settings)
+
+    return built_once("trained_run", train) / "colours"
 
 
 @pytest.fixture(scope="session")
-def tiny_dinov2(tmp_path_factory):
+def tiny_dinov2(built_once):
     """The default architecture with three narrow blocks, in the hub's layout, on disk."""
     from tests.tiny_dinov2 import write_tiny_dinov2
 
-    return str(write_tiny_dinov2(tmp_path_factory.mktemp("tiny_dinov2")))
+    return str(built_once("tiny_dinov2", write_tiny_dinov2))
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 import shutil
 
 import numpy as np
@@ -37,28 +38,37 @@ def ten_images(image_folder, tmp_path_factory):
     return root
 
 
-@pytest.fixture(scope="session")
-def multi_label_run(tmp_path_factory):
-    """A class for each channel that is lit. It keeps moving averages and renames its outputs."""
-    root, random = tmp_path_factory.mktemp("lights"), np.random.default_rng(0)
+def write_lights(root):
+    """Write images with a class for each channel that is lit, and return their table."""
+    root.mkdir()
+    random = np.random.default_rng(0)
     lines = ["path,labels,split"]
     for number in range(60):
         lit = random.random(3) < 0.5
-        pixels = (80 + 60 * lit + random.normal(0, 25, 3) + random.normal(0, 9, (16, 16, 3))).clip(
-            0, 255
-        )
-        Image.fromarray(pixels.astype("uint8")).save(root / f"{number}.png")
+        pixels = 80 + 60 * lit + random.normal(0, 25, 3) + random.normal(0, 9, (16, 16, 3))
+        Image.fromarray(pixels.clip(0, 255).astype("uint8")).save(root / f"{number}.png")
         labels = ";".join(name for name, on in zip(("=r", "g", "b"), lit, strict=True) if on)
         lines.append(f"{number}.png,{labels},{'val' if number % 3 == 0 else 'train'}")
     (root / "labels.csv").write_text("\n".join(lines))
+    return root / "labels.csv"
+
+
+@pytest.fixture(scope="session")
+def multi_label_run(built_once):
+    """The result of a multi-label run that keeps moving averages and renames its outputs."""
     settings = TINY | {
         "train.moving_average_decay": 0.9,
         "export.exporters": "best,tflite",
         "export.input_name": "files",
         "export.probabilities_name": "scores",
     }
-    folder = tmp_path_factory.mktemp("runs") / "lights"
-    return api.train(root / "labels.csv", folder, config=Config(), settings=settings)
+
+    def train(folder):
+        table = write_lights(folder / "images")
+        api.train(table, folder / "lights", config=Config(), settings=settings)
+
+    run = built_once("multi_label_run", train) / "lights"
+    return api.TrainResult(run, json.loads((run / "summary.json").read_text()))
 
 
 @pytest.fixture
