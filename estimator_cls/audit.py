@@ -14,15 +14,14 @@ _SHOWN_ISSUES = 5
 _command = Command(
     "audit", "Find likely label errors, copies, leaks between splits, outliers and tiny classes."
 )
-_command.data_flags()
 _command.flag(
     "output",
     tuple,
     ["audit.html"],
     "A .html page, the findings as .json, or a .csv manifest to correct; may be repeated.",
 )
-_command.flag("split", str, "all", "train, val, test or all.")
-_command.flag("model", str, None, "A run whose trained network gives the features.")
+_command.flags_from(api.audit)
+_command.data_flags()
 for _name, _key, _help in (
     ("eval_data", "data.eval_path", "Validation images kept apart from --data."),
     ("network", "model.network", "The pretrained network for the features. Default: dinov2_small."),
@@ -33,20 +32,23 @@ for _name, _key, _help in (
 _command.gpu_flag()
 
 
+def _in_words(labels: str | list[str]) -> str:
+    return some([labels] if isinstance(labels, str) else labels) or "none"
+
+
 @_command.entry_point
 def main() -> None:
     """Audit the data, and write the findings."""
-    given, config = _command.flags, _command.load_config()
-    found = api.audit(None, given.output, model=given.model, split=given.split, config=config)
+    found = api.audit(**_command.options_for(api.audit))
     for title, count in found.counts.items():
         say(f"{title + ':':22}{count:,}")
-    if issues := found.to_dict()["label_issues"][:_SHOWN_ISSUES]:
+    issues = found.to_dict()["label_issues"][:_SHOWN_ISSUES]
+    if issues:
         say("The likeliest label errors (doubt, image: label -> suggestion):")
     for issue in issues:
-        sides = (issue["given"], issue["suggested"])
-        old, new = (some([own] if isinstance(own, str) else own) or "none" for own in sides)
-        say(f"  {issue['score']:.2f}  {issue['id']!r}: {old} -> {new}")
-    for output in given.output:
+        given, suggested = _in_words(issue["given"]), _in_words(issue["suggested"])
+        say(f"  {issue['score']:.2f}  {issue['id']!r}: {given} -> {suggested}")
+    for output in _command.flags.output:
         say(f"Wrote {output}")
 
 

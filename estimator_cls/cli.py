@@ -3,10 +3,12 @@
 import io
 import itertools
 import os
+import re
 import sys
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from absl import flags
 
@@ -15,14 +17,15 @@ from estimator_cls.config.loading import flatten
 from estimator_cls.config.section import LARGEST_INTEGER
 from estimator_cls.errors import InputError, RunError, did_you_mean
 from estimator_cls.support.outputs import writing
+from estimator_cls.support.parameters import Parameter, parameters_of
 from estimator_cls.support.terminal import as_command, log_to_stderr
 from estimator_cls.support.urls import as_path, as_url, with_urls
 
 __all__ = ["STDOUT", "Command"]
 
 STDOUT = "-"
-# The help of a --model that takes every kind.
-ANY_MODEL = "A run (its best export), an export, <run>/checkpoints/<step>, a .tflite or a .onnx."
+# The parameters of an API function that a command fills from its config, and not from one flag.
+_CONFIG_PARAMETERS = ("data", "config", "settings")
 # In every command, these name what it writes.
 _OUTPUT_FLAGS = ("output", "json", "junit", "tensorboard", "push_to")
 _DEFINE: dict[type, Callable[..., object]] = {
@@ -38,7 +41,9 @@ _DEFINE: dict[type, Callable[..., object]] = {
 class Command:
     """A command's flags, help and exit status. Read a parsed value as `command.flags.NAME`.
 
-    Each has its own flags, so that several commands can be imported into one process.
+    A flag that stands for a parameter of the command's API function is declared there alone: see
+    `flags_from` and `options_for`. Each command has its own flags, so that several can be
+    imported into one process.
     """
 
     def __init__(self, name: str, description: str, arguments: str = "") -> None:
@@ -53,12 +58,73 @@ class Command:
         self.replacements: dict[str, str] = {}
         self._config_keys: dict[str, str] = {}
         self._may_be_bare: set[str] = set()
+        # By parameter, the flags that have another name.
+        self._renamed: dict[str, str] = {}
 
     def flag(self, name: str, kind: type, default: object, help: str, **bounds: float) -> None:
         """Add a flag. A `list` has commas between its items, and a `tuple` may be repeated."""
         if kind is int:
             bounds = {"upper_bound": LARGEST_INTEGER, **bounds}
         _DEFINE[kind](name, default, help, flag_values=self.flags, **bounds)
+
+    def flags_from(
+        self,
+        function: Callable[..., object],
+        *,
+        skip: Collection[str] = (),
+        renamed: Mapping[str, str] | None = None,
+    ) -> None:
+        """Add a flag for each parameter of `function` that has none yet.
+
+        The flag has the parameter's type and default. Its help is the docstring's description,
+        up to a sentence that starts with "In Python".
+
+        Args:
+            function: A function of the API.
+            skip: Parameters that get no flag.
+            renamed: By parameter, a flag's name that differs from it.
+        """
+        self._renamed |= renamed or {}
+        parameters = parameters_of(function)
+        flag_names = {parameter.name: self._flag_name(parameter) for parameter in parameters}
+        for parameter in parameters:
+            name = flag_names[parameter.name]
+            if parameter.name in (*_CONFIG_PARAMETERS, *skip) or name in self.flags:
+                continue
+            help = _as_flag_help(parameter.description, flag_names)
+            if parameter.default is True:
+                help += f" --no{name} turns that off."
+            if parameter.is_list:
+                help += " Put commas between several."
+            kind = list if parameter.is_list else parameter.value_type
+            self.flag(name, kind, parameter.default, help)
+
+    def options_for(self, function: Callable[..., object]) -> dict[str, Any]:
+        """Return the keyword arguments that the parsed flags give to `function`, with `config`."""
+        options: dict[str, Any] = {}
+        parameters = parameters_of(function)
+        for parameter in parameters:
+            name = self._flag_name(parameter)
+            if name in self.flags and name != "config" and name not in self._config_keys:
+                options[parameter.name] = self._value_for(parameter)
+        if any(parameter.name == "config" for parameter in parameters):
+            options["config"] = self.load_config()
+        return options
+
+    def _flag_name(self, parameter: Parameter) -> str:
+        return self._renamed.get(parameter.name, parameter.name)
+
+    def _value_for(self, parameter: Parameter) -> object:
+        flag = self.flags[self._flag_name(parameter)]
+        if parameter.is_required and flag.value in (None, ""):
+            raise InputError(f"Give --{flag.name}. {flag.help}")
+        if not (parameter.is_list and parameter.value_type is int and flag.value):
+            return flag.value
+        try:
+            return [int(item) for item in flag.value]
+        except ValueError:
+            message = f"--{flag.name} takes whole numbers with commas between: 1,3,5."
+            raise InputError(message) from None
 
     def config_flag(
         self, name: str, key: str, help: str, *, boolean: bool = False, repeated: bool = False
@@ -166,7 +232,8 @@ class Command:
                 if not value or value == STDOUT or (name, value) == ("tensorboard", "none"):
                     continue
                 path = as_path(as_url(value) or os.path.abspath(os.path.expanduser(value)))
-                if (other := flags_by_path.setdefault(path, name)) != name:
+                other = flags_by_path.setdefault(path, name)
+                if other != name:
                     raise InputError(f"--{other} and --{name} are both {value}. Change one.")
         return list(flags_by_path)
 
@@ -184,10 +251,12 @@ class Command:
             raise InputError(f"Unknown flag --{error.flagname}.{hint or see_help}") from error
         except flags.Error as error:
             raise InputError(f"{str(error).rstrip('.')}.{see_help}") from error
-        if (stray := self.arguments) and self._usage == self.name:
-            raise InputError(f"Unexpected argument {stray[0]!r}: values follow a flag.{see_help}")
+        if self.arguments and self._usage == self.name:
+            stray = self.arguments[0]
+            raise InputError(f"Unexpected argument {stray!r}: values follow a flag.{see_help}")
 
     def _instead_of(self, flag: str) -> str:
+        """Suggest what to use in place of an unknown flag, or return "" if nothing is near."""
         keys = [key for key in flatten(Config()) if key.rpartition(".")[2] == flag]
         setting = f"--set {keys[0]}=" if len(keys) == 1 and "set" in self.flags else None
         if replacement := self.replacements.get(flag, setting):
@@ -200,8 +269,8 @@ class Command:
         for name in self.flags:
             flag = self.flags[name]
             texts[name] = flag.help.split(";\n")[0]  # absl appends a note to repeatable flags.
-            if (default := flag.default) not in (None, False, [], ""):
-                values = default if isinstance(default, list) else [default]
+            if flag.default not in (None, False, [], ""):
+                values = flag.default if isinstance(flag.default, list) else [flag.default]
                 texts[name] += f" Default: {', '.join(map(str, values))}."
         return texts
 
@@ -213,6 +282,14 @@ class Command:
                 text, 100, initial_indent=f"  --{name}".ljust(width), subsequent_indent=" " * width
             )
         return "\n".join(lines)
+
+
+def _as_flag_help(description: str, flag_names: Mapping[str, str]) -> str:
+    """Reword a parameter's description for the command line, where `name` is --name."""
+    text = description.partition(" In Python")[0]
+    for parameter, flag in flag_names.items():
+        text = text.replace(f"`{parameter}`", f"--{flag}")
+    return re.sub(r'"(\S+)"', r"\1", text)
 
 
 def _fail(message: str, status: int) -> int:

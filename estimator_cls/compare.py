@@ -18,10 +18,9 @@ __all__ = ["main"]
 
 _command = Command("compare", __doc__, "OLD NEW")
 _FLAGS = _command.flags
+_command.flags_from(api.compare, skip=("old", "new"))
+_FLAGS.set_default("output", "compare.html")
 _command.data_flags()
-_command.flag("split", str, None, "The split to score, or all. Default: test, else val, else all.")
-_command.flag("metric", str, None, "What decides. Default: a target's rates, else accuracy or map.")
-_command.flag("output", str, "compare.html", "The page of the images that were fixed and broken.")
 _command.output_flag("json", "Print JSON, or with a value, write it to that file.")
 _command.gpu_flag()
 
@@ -31,14 +30,15 @@ def main() -> None:
     """Compare the two models, and write the page."""
     if len(_command.arguments) != 2:
         raise InputError("Give two models, the older first: estimator-cls compare OLD NEW.")
-    config, file = _command.load_config(), None if _FLAGS.json == STDOUT else _FLAGS.json
-    if file is not None:
-        check_ending(file, (".json",), "--json")
-    options = {name: _FLAGS[name].value for name in ("split", "metric", "output")}
     old, new = _command.arguments
-    result = api.compare(old, new, config=config, **options)
-    if file:
-        deliver_text(file, result.to_json(indent=2) + "\n", config.project.cache_dir)
+    options = _command.options_for(api.compare)
+    json_file = None if _FLAGS.json == STDOUT else _FLAGS.json
+    if json_file is not None:
+        check_ending(json_file, (".json",), "--json")
+    result = api.compare(old, new, **options)
+    if json_file:
+        cache_dir = options["config"].project.cache_dir
+        deliver_text(json_file, result.to_json(indent=2) + "\n", cache_dir)
     if _FLAGS.json == STDOUT:
         say(result.to_json(indent=2))
     else:

@@ -15,23 +15,24 @@ __all__ = ["main"]
 _command = Command(
     "describe", "Say how data is read: its layout, splits and classes, and what is left out."
 )
+_FLAGS = _command.flags
 _command.data_flags()
-_command.flag("check_all", bool, False, "Decode every image, and not just a sample.")
+_command.flags_from(api.describe)
 _command.output_flag("json", "Print JSON, or with a value, write it to that file.")
 
 
 @_command.entry_point
 def main() -> None:
     """Print the description."""
-    config, given = _command.load_config(), _command.flags
-    found = api.describe(check_all=given.check_all, config=config)
-    text = json.dumps(found.to_json(), indent=2, ensure_ascii=given.json == STDOUT)
-    if given.json == STDOUT:
+    options = _command.options_for(api.describe)
+    found = api.describe(**options)
+    text = json.dumps(found.to_json(), indent=2, ensure_ascii=_FLAGS.json == STDOUT)
+    if _FLAGS.json == STDOUT:
         say(text)
     else:
         print_parts(found.parts())
-        if given.json:
-            deliver_text(given.json, f"{text}\n", config.project.cache_dir)
+        if _FLAGS.json:
+            deliver_text(_FLAGS.json, f"{text}\n", options["config"].project.cache_dir)
     if found.error:
         raise InputError(found.error)
 

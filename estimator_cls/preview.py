@@ -12,8 +12,7 @@ _command = Command(
     "preview", "Draw training images beside their augmented forms, from the training pipeline."
 )
 _command.data_flags()
-_command.flag("output", str, "preview.png", "The sheet: a .png or .html file.")
-_command.flag("count", int, 16, "How many images to draw.", lower_bound=1, upper_bound=1000)
+_command.flags_from(api.preview)
 _command.config_flag("image_size", "model.image_size", "224 (the default), or HEIGHTxWIDTH.")
 _command.config_flag("batch_size", "train.batch_size", "MixUp and CutMix work within a batch.")
 _command.config_flag("seed", "train.seed", "Decides the images and their changes.")
@@ -22,8 +21,7 @@ _command.config_flag("seed", "train.seed", "Decides the images and their changes
 @_command.entry_point
 def main() -> None:
     """Draw the sheet."""
-    given = _command.flags
-    sheet = api.preview(None, given.output, count=given.count, config=_command.load_config())
+    sheet = api.preview(**_command.options_for(api.preview))
     say(f"Wrote {sheet.pairs} pairs to {sheet.path}")
 
 

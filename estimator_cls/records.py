@@ -4,7 +4,6 @@ import sys
 
 from estimator_cls import api
 from estimator_cls.cli import Command
-from estimator_cls.errors import InputError
 from estimator_cls.support.terminal import say
 
 __all__ = ["main"]
@@ -14,19 +13,14 @@ _command = Command(
     "Write any data set as sharded TFRecords, with its class names in metadata.json.",
 )
 _command.data_flags()
-_command.flag("output", str, None, "A new or empty folder for the records.")
-_command.flag(
-    "shards", int, None, "Files per split. By default, one for about every 128 MB.", lower_bound=1
-)
+_command.flags_from(api.records)
 
 
 @_command.entry_point
 def main() -> None:
     """Write the records."""
-    given, config = _command.flags, _command.load_config()
-    if not given.output:
-        raise InputError("Pass --output, the folder to write the records to.")
-    say(f"Wrote {api.records(None, given.output, shards=given.shards, config=config)}")
+    written = api.records(data=None, **_command.options_for(api.records))
+    say(f"Wrote {written}")
 
 
 if __name__ == "__main__":

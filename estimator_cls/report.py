@@ -12,10 +12,7 @@ _command = Command(
     "report",
     "Write a run's report.html again, with an audit of its data and the checks of `validate`.",
 )
-_command.flag("model", str, None, "The run folder. Its best export is reported.")
-_command.flag("model_dir", str, None, "The same as --model.")
-_command.flag("output", str, None, "A .html file. Default: the run's report.html.")
-_command.flag("audit", bool, True, "Audit the data; --noaudit saves that time.")
+_command.flags_from(api.report)
 for _name, _key, _help in (
     ("data", "data.path", "The run's data, if it has moved."),
     ("eval_data", "data.eval_path", "The run's validation data, if it has moved."),
@@ -29,10 +26,7 @@ _command.gpu_flag()
 @_command.entry_point
 def main() -> None:
     """Write the report."""
-    given, config = _command.flags, _command.load_config()
-    page = api.report(
-        given.model or given.model_dir, given.output, audit=given.audit, config=config
-    )
+    page = api.report(**_command.options_for(api.report))
     say(f"Wrote {page.path}")
 
 

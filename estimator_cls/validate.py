@@ -4,7 +4,6 @@ Exits with status 1, naming each failed check and its remedy, if not. A TFLite o
 file is checked in its own runtime.
 """
 
-import functools
 import math
 import sys
 from pathlib import Path
@@ -13,8 +12,6 @@ from typing import TYPE_CHECKING
 from estimator_cls import api
 from estimator_cls.cli import STDOUT, Command
 from estimator_cls.errors import InputError
-from estimator_cls.serving.answers import TOLERANCE
-from estimator_cls.serving.op_lists import DEFAULT_SERVING_VERSION
 from estimator_cls.storage.staging import deliver_text
 
 if TYPE_CHECKING:
@@ -23,40 +20,16 @@ if TYPE_CHECKING:
 __all__ = ["main"]
 
 _command = Command("validate", __doc__)
-_FLAGS, _flag = _command.flags, _command.flag
-_amount = functools.partial(_flag, lower_bound=0, upper_bound=1e9)
-
-_flag(
-    "model",
-    str,
-    None,
-    "A run folder (its best export), an exporter's folder, one version, a .tflite or a .onnx.",
-)
-_flag(
-    "serving_version", str, DEFAULT_SERVING_VERSION, "The server's version, or an op list's path."
-)
-_amount("tolerance", float, TOLERANCE, "How far two float answers may differ.")
-_flag("skip", list, [], "Checks to waive, separated by commas.")
-_flag("waive", list, [], "Codes of blocking findings to accept, separated by commas.")
-_command.data_flags()
-_flag("split", str, None, "The split of --data to score: by default test, else val.")
-_flag(
+_FLAGS = _command.flags
+_command.flags_from(api.validate, skip=["min_metrics"])
+_command.flag(
     "min_metric",
     tuple,
     [],
     "NAME=VALUE, such as accuracy=0.9 or recall:CLASS=0.9: the worst acceptable result on --data, "
     "or without it, in the run's test figures, else its validation figures; may be repeated.",
 )
-_amount("min_images", int, None, "The fewest objects behind a figure that is judged. Default: 30.")
-_flag("baseline", str, None, "The model in production: refuse worse metrics or other classes.")
-_amount("max_regression", float, 0.0, "How much worse than --baseline a metric may be.")
-_flag("allow_new_classes", bool, False, "Let the export add classes to those of --baseline.")
-_flag("paired", bool, False, "Count a loss against --baseline only if a paired test shows it.")
-_amount("max_doubt", float, 0.05, "With --paired, the further loss that the test must rule out.")
-_flag("server", str, None, "Compare with a live server over REST: http://host:8501.")
-_flag("grpc_server", str, None, "Compare with a live server over gRPC: host:8500.")
-_flag("model_name", str, "model", "The model's name on that server.")
-_flag("push_to", str, None, "Publish a passing export as the next version in this folder.")
+_command.data_flags()
 _command.output_flag(
     "json", "Print JSON in place of the table, or with a value, write it to that file."
 )
@@ -67,25 +40,14 @@ _command.config_flag("gpu", "session.gpu", "The GPU to run the export on. By def
 @_command.entry_point
 def main() -> int:
     """Run the checks. The status is 1 if one fails."""
-    if not _FLAGS.model:
-        raise InputError("Give --model: a run folder, an exporter's folder, or one version.")
     if _FLAGS.json == _FLAGS.junit == STDOUT:
         raise InputError("Only one of --json and --junit can print. Give the other a file name.")
     for name in ("data", "baseline", "server", "grpc_server", "push_to", "json", "junit"):
         if _FLAGS[name].value == "":  # An unset shell variable must not turn a gate off.
             raise InputError(f"--{name} is empty. Give it a value, or leave it out.")
-    passed_on = (
-        *("split", "min_images", "baseline", "max_regression", "allow_new_classes", "paired"),
-        *("max_doubt", "server", "grpc_server", "model_name", "serving_version", "tolerance"),
-        *("skip", "waive", "push_to"),
-    )
-    report = api.validate(
-        _FLAGS.model,
-        min_metrics=dict(map(_parse_bound, _FLAGS.min_metric)),
-        config=(config := _command.load_config()),
-        **{name: getattr(_FLAGS, name) for name in passed_on},
-    )
-    _show(report, config.project.cache_dir)
+    options = _command.options_for(api.validate)
+    report = api.validate(min_metrics=dict(map(_parse_bound, _FLAGS.min_metric)), **options)
+    _show(report, options["config"].project.cache_dir)
     return 0 if report.passed else 1
 
 

@@ -77,24 +77,22 @@ def docstring(item: object) -> str:
 
 def call(name: str, function: Any) -> str:
     """Write a call with its plain defaults, and without types, which differ between Pythons."""
-    own = [
-        one.replace(
-            annotation=one.empty,
-            default=one.default if one.default is one.empty or is_plain(one.default) else ...,
-        )
-        for one in inspect.signature(function).parameters.values()
-        if one.name != "self" and not one.name.startswith("_")
+    shown = [
+        parameter.replace(annotation=parameter.empty, default=shown_default(parameter))
+        for parameter in inspect.signature(function).parameters.values()
+        if parameter.name != "self" and not parameter.name.startswith("_")
     ]
-    return f"`{name}{inspect.Signature(own)}`".replace("Ellipsis", "...")
+    return f"`{name}{inspect.Signature(shown)}`".replace("Ellipsis", "...")
 
 
-def is_plain(value: object) -> bool:
-    return isinstance(value, str | int | float | tuple | None)
+def shown_default(parameter: inspect.Parameter) -> object:
+    is_plain = isinstance(parameter.default, str | int | float | tuple | None)
+    return parameter.default if is_plain or parameter.default is parameter.empty else ...
 
 
 def members(kind: type) -> Iterator[str]:
     if dataclasses.is_dataclass(kind):
-        names = [own.name for own in dataclasses.fields(kind) if not own.name.startswith("_")]
+        names = [field.name for field in dataclasses.fields(kind) if not field.name.startswith("_")]
         yield f"\nFields: {', '.join(f'`{name}`' for name in names)}.\n" * bool(names)
     lines = []
     for name, member in vars(kind).items():

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterable, Mapping
+from numbers import Real
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -21,6 +22,7 @@ __all__ = [
     "build_config",
     "check_ending",
     "optional_output",
+    "require_between",
     "start_without_gpu",
 ]
 
@@ -36,7 +38,11 @@ def build_config(
     arguments: Settings | None = None,
     labels: Iterable[Any] | None = None,
 ) -> Config:
-    """Lay `settings`, and then the `arguments` that are not None, over a config."""
+    """Build the config of one call, from `config` or else the process-wide one.
+
+    `settings` are laid over it, then those `arguments` that are not None, and then `data`. Images
+    in memory are first written to the cache as a table, with their `labels`.
+    """
     if not in_command.get():  # A later call in this process may load any network.
         choose_kernels(convolutions=True)
     given = {key: value for key, value in (arguments or {}).items() if value is not None}
@@ -61,11 +67,20 @@ def build_config(
 
 def check_ending(output: str | Path, endings: tuple[str, ...], flag: str = "--output") -> None:
     """Refuse an output that is a folder, or has none of some endings."""
-    as_url(output)
-    if (path := as_path(output)).suffix.lower() not in endings or path.is_dir():
+    as_url(output)  # It refuses a secret before the message below can show it.
+    path = as_path(output)
+    if path.suffix.lower() not in endings or path.is_dir():
         *others, last = (ending for ending in endings if ending != ".htm")
         kinds = f"{', '.join(others)} or {last}" if others else last
         raise InputError(f"{flag} must name a {kinds} file, not {path}.")
+
+
+def require_between(lowest: int, highest: int, **values: float | None) -> None:
+    """Raise `InputError` for an argument that is neither None nor a number in a range."""
+    for name, value in values.items():
+        is_within = isinstance(value, Real) and lowest <= float(value) <= highest
+        if value is not None and not is_within:
+            raise InputError(f"{name} is {value!r}. Give a number from {lowest:,} to {highest:,}.")
 
 
 def optional_output(

@@ -116,19 +116,19 @@ def audit(
     if model and (config.model.network or config.model.image_size):
         raise InputError("--model brings its own network. Drop --network and --image_size.")
     outputs = [output] if isinstance(output, str | Path) else output
-    for own in outputs:
-        check_ending(own, (".html", ".htm", ".json", ".csv"))
-    endings = [Path(own).suffix.lower() for own in outputs]
+    for name in outputs:
+        check_ending(name, (".html", ".htm", ".json", ".csv"))
+    endings = [Path(name).suffix.lower() for name in outputs]
     tables = [name for name, ending in zip(outputs, endings, strict=True) if ending == ".csv"]
     with writing(*outputs):
-        audited = _chosen_split(index := load_audited(config), split)
+        index = load_audited(config)
+        audited = _chosen_split(index, split)
         if tables:
             check_listable(audited)
             for table in tables:
                 check_unedited(table, audited, config)
-            if (path := config.data.path) and (
-                as_url(path) or (path.is_file() and is_archive(path))
-            ):
+            path = config.data.path
+            if path and (as_url(path) or (path.is_file() and is_archive(path))):
                 _log.warning(
                     "The manifest will name files in the cache. To keep it, unpack the data."
                 )
@@ -138,12 +138,12 @@ def audit(
         else:
             findings = audit_data(config, index, audited)
     result = Audit(findings)
-    for own, ending in zip(outputs, endings, strict=True):
-        with delivering(own, cache_dir) as file:
+    for name, ending in zip(outputs, endings, strict=True):
+        with delivering(name, cache_dir) as file:
             if ending == ".json":
                 atomic.write_json(file, result.to_dict())
             elif ending == ".csv":
-                check_unedited(own, audited, config)  # It may have been edited during the audit.
+                check_unedited(name, audited, config)  # It may have been edited during the audit.
                 write_manifest(file, findings, config)
             else:
                 atomic.write_text(file, result.html())

@@ -51,9 +51,8 @@ def compare(
     if output is not None:
         check_ending(output, (".html",))
     with writing(output):
-        before, after = (
-            find_model(fetch_model(own, config.project.cache_dir)) for own in (old, new)
-        )
+        before = find_model(fetch_model(old, config.project.cache_dir))
+        after = find_model(fetch_model(new, config.project.cache_dir))
         index = labelled_data(after if after.run or not before.run else before, config)
         index = with_copies_traced(index, split, [before, after], config)
         comparison = compare_models(before, after, index, split, metric, config)

@@ -65,7 +65,7 @@ def watch(
 
     Args:
         model_dir: The run folder, which need not exist yet.
-        timeout: The longest wait for a new checkpoint, in seconds.
+        timeout: While watching, the longest wait for a new checkpoint, in seconds.
 
     The other arguments are those of `evaluate`.
 

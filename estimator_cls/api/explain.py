@@ -35,10 +35,11 @@ class HeatMaps(Result):
         return f"{counted(len(self.maps), 'heat map')} in {self.path}"
 
     def _records(self) -> Iterator[Record]:
-        return ({k: v for k, v in own._asdict().items() if k != "picture"} for own in self.maps)
+        for heat_map in self.maps:
+            yield {name: value for name, value in heat_map._asdict().items() if name != "picture"}
 
     def _pictures(self, rows: int) -> list[str]:
-        return [picture_html(own.picture, 160) for own in self.maps[:rows]]
+        return [picture_html(heat_map.picture, 160) for heat_map in self.maps[:rows]]
 
 
 def explain(

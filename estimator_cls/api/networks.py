@@ -14,7 +14,7 @@ class Networks(Result, list[dict[str, Any]]):
     """A list with each network's `name`, input `size`, `gflops`, `weights` and `licence`."""
 
     def _headline(self) -> str:
-        return some([own["name"] for own in self])
+        return some([row["name"] for row in self])
 
     def _records(self) -> Iterable[Record]:
         return self
@@ -27,8 +27,9 @@ def networks() -> Networks:
         A row for each.
     """
     rows = Networks()
-    for own in NETWORKS.values():
-        weights = f"keras.applications.{own.source}" if own.kind == "application" else own.source
-        facts = {"name": own.name, "size": own.image_size, "gflops": own.gflops}
-        rows.append(facts | {"weights": weights or "none", "licence": own.licence})
+    for network in NETWORKS.values():
+        prefix = "keras.applications." if network.kind == "application" else ""
+        weights = f"{prefix}{network.source}" if network.source else "none"
+        facts = {"name": network.name, "size": network.image_size, "gflops": network.gflops}
+        rows.append(facts | {"weights": weights, "licence": network.licence})
     return rows

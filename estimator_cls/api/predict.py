@@ -67,18 +67,21 @@ def predict(  # type: ignore[misc]
     """Label images. One that cannot be read gets a row with its error.
 
     Args:
-        model: What `load` takes, or what it has returned. Give it or `server`.
+        model: A run folder (its best export), an export, a checkpoint, or a TFLite or ONNX file.
+            Give it or `server`. In Python, it may also be a model that `load` has returned.
         data: What `--data` takes, or one or many images, as `Model.predict` takes them.
-        output: A .csv, .jsonl or .npz file to stream the rows to.
+        output: A .csv, .jsonl or .npz file to stream the rows to. Without one, the command prints
+            CSV.
         server: A server's address: http://host:8501 for REST, or host:8500 for gRPC.
         model_name: The model's name on that server.
         split: The split to label. The default is all.
         top_k: How many of the likeliest classes a row has.
         batch_size: Images at a time.
         max_batches: Stop after this many batches.
-        logits: Add the uncalibrated logits to each row's `arrays`.
-        embeddings: Add the pooled features.
-        layers: Add the outputs of these inner layers.
+        logits: Add the uncalibrated logits to a .npz file. In Python, they are also in each row's
+            `arrays`, as the next two are.
+        embeddings: Add the pooled features to a .npz file.
+        layers: Add the outputs of these inner layers to a .npz file, from a checkpoint.
         config: As for `train`.
         settings: As for `train`.
 

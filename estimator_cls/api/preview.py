@@ -9,19 +9,22 @@ from estimator_cls.api.arguments import (
     Settings,
     build_config,
     check_ending,
+    require_between,
     start_without_gpu,
 )
 from estimator_cls.config import Config, load_config
 from estimator_cls.config.presets import whole_image_settings
 from estimator_cls.data.loading import load_training_data
-from estimator_cls.errors import counted, require_positive
+from estimator_cls.errors import counted
 from estimator_cls.storage.staging import delivering
 from estimator_cls.support.results import Record, Result, framed, picture_html
 from estimator_cls.support.urls import public_path
 
 __all__ = ["Preview", "preview"]
 
-_PREVIEW_SIZE, _PREVIEW_BATCH = (224, 224), 32
+_PREVIEW_SIZE = (224, 224)
+_PREVIEW_BATCH = 32
+_MOST_PAIRS = 1000
 
 
 @dataclass(frozen=True, repr=False)
@@ -73,18 +76,17 @@ def preview(
     from estimator_cls.data.images.spec import ImageSpec
     from estimator_cls.data.sheet import preview_pairs, write_sheet
 
-    require_positive(count=count)
+    require_between(1, _MOST_PAIRS, count=count)
     config = build_config(config, settings, data)
     config = load_config(overrides=whole_image_settings(config.data), base=config)
     check_ending(output, (".png", ".html", ".htm"))
     cache_dir, seed = config.project.cache_dir, config.train.seed
-    own = config.data.with_fallbacks(path=config.data.path or write_digits(cache_dir))
+    data_config = config.data.with_fallbacks(path=config.data.path or write_digits(cache_dir))
     with delivering(output, cache_dir) as file:
-        index = load_training_data(own, seed=seed, cache_dir=cache_dir)
+        index = load_training_data(data_config, seed=seed, cache_dir=cache_dir)
         start_without_gpu(config.session)
-        spec = ImageSpec.from_config(own, config.model.image_size or _PREVIEW_SIZE)
+        spec = ImageSpec.from_config(data_config, config.model.image_size or _PREVIEW_SIZE)
         batch_size = config.train.batch_size or _PREVIEW_BATCH
-        write_sheet(
-            pairs := preview_pairs(index, spec, own, batch_size, seed, count), file, index.name
-        )
+        pairs = preview_pairs(index, spec, data_config, batch_size, seed, count)
+        write_sheet(pairs, file, index.name)
         return Preview(public_path(file), len(pairs), file.read_bytes())

@@ -45,7 +45,7 @@ def records(
 
     Args:
         data: The labelled images, as for `train`.
-        output: A new or empty folder.
+        output: A new or empty folder for the records.
         shards: Files per split. The default is one for about every 128 MB.
         config: As for `train`.
         settings: As for `train`.
@@ -62,7 +62,6 @@ def records(
     config = build_config(config, settings, data)
     with delivering(output, config.project.cache_dir) as folder:
         check_output(folder)
-        made = write_records(
-            load_data(config.data, cache_dir=config.project.cache_dir), folder, shards
-        )
-        return Records(public_path(folder), made.class_names, made.examples, made.shards)
+        index = load_data(config.data, cache_dir=config.project.cache_dir)
+        written = write_records(index, folder, shards)
+        return Records(public_path(folder), written.class_names, written.examples, written.shards)

@@ -32,7 +32,8 @@ class ReportPage(Result):
 
     def _records(self) -> Iterator[Record]:
         for split, classes in self._summary.get("per_class", {}).items():
-            yield from ({"split": split, "class": name, **own} for name, own in classes.items())
+            for name, figures in classes.items():
+                yield {"split": split, "class": name, **figures}
 
     def _repr_html_(self) -> str:
         return framed(self.html)
@@ -52,7 +53,7 @@ def report(
     Args:
         model: The run folder. Its best export is reported.
         output: A .html file. The default is the run's report.html.
-        audit: Whether to audit the data, which takes a pass over all of it.
+        audit: Audit the data, which takes a pass over all of it.
         data: The run's images, if they have moved.
         config: As for `train`.
         settings: As for `train`.
@@ -76,5 +77,6 @@ def report(
         from estimator_cls.analysis.report.full_report import full_report
 
         page = full_report(run, config, audit).html()
-        deliver_text(file := output or run.folder.report_file, page, stated.project.cache_dir)
+        file = output or run.folder.report_file
+        deliver_text(file, page, stated.project.cache_dir)
         return ReportPage(public_path(as_path(file)), page, run.folder.read_summary())

@@ -2,13 +2,16 @@
 
 from pathlib import Path
 
+from estimator_cls.api.arguments import require_between
 from estimator_cls.config import Config
+from estimator_cls.config.section import LARGEST_INTEGER
 from estimator_cls.data.sample_photos import write_sample_photos
-from estimator_cls.errors import require_positive
 from estimator_cls.storage.staging import delivering
 from estimator_cls.support.urls import public_path
 
 __all__ = ["sample_photos"]
+
+_MOST_PICTURES = 100_000
 
 
 def sample_photos(output: str | Path = "photos", *, count: int = 60, seed: int = 0) -> Path:
@@ -27,7 +30,8 @@ def sample_photos(output: str | Path = "photos", *, count: int = 60, seed: int =
     """
     from estimator_cls.data.tfrecord.writing import check_output
 
-    require_positive(count=count)
+    require_between(1, _MOST_PICTURES, count=count)
+    require_between(0, LARGEST_INTEGER, seed=seed)
     with delivering(output, Config.get_default().project.cache_dir) as folder:
         check_output(folder)
         write_sample_photos(folder, count, seed)

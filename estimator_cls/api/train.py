@@ -76,7 +76,8 @@ class TrainResult(Result):
 
     def _records(self) -> Iterator[Record]:
         for split, classes in self.summary.get("per_class", {}).items():
-            yield from ({"split": split, "class": name, **own} for name, own in classes.items())
+            for name, figures in classes.items():
+                yield {"split": split, "class": name, **figures}
 
     def _below(self) -> str:
         page = RunFolder(self.model_dir).report_file
@@ -144,7 +145,8 @@ def train(
         }
         config = build_config(config, settings, data, given, labels)
         if url := as_url(config.project.model_dir):
-            if len((task := task_from_environment()).members) > 1 or task.has_evaluator:
+            task = task_from_environment()
+            if len(task.members) > 1 or task.has_evaluator:
                 raise InputError(
                     f"The tasks of a cluster need a --model_dir on a disk that they share, not "
                     f"{url}. Publish from there with `validate --push_to`."

@@ -10,15 +10,16 @@ from estimator_cls.api.arguments import (
     Settings,
     build_config,
     optional_output,
+    require_between,
     start_without_gpu,
 )
 from estimator_cls.config import Config
 from estimator_cls.data.layout import some
 from estimator_cls.errors import InputError
+from estimator_cls.gate.options import ValidationOptions
 from estimator_cls.runs.model_paths import find_model
 from estimator_cls.runs.remote import fetch_model
-from estimator_cls.serving.answers import TOLERANCE
-from estimator_cls.serving.op_lists import DEFAULT_SERVING_VERSION, read_op_list
+from estimator_cls.serving.op_lists import read_op_list
 from estimator_cls.storage.store import Store
 from estimator_cls.support import cache
 from estimator_cls.support.urls import as_url, public_path
@@ -64,15 +65,15 @@ def validate(
     min_metrics: Mapping[str, float] | None = None,
     min_images: int | None = None,
     baseline: str | Path | None = None,
-    max_regression: float = 0.0,
+    max_regression: float = ValidationOptions.max_regression,
     allow_new_classes: bool = False,
     paired: bool = False,
-    max_doubt: float = 0.05,
+    max_doubt: float = ValidationOptions.max_doubt,
     server: str | None = None,
     grpc_server: str | None = None,
-    model_name: str = "model",
-    serving_version: str = DEFAULT_SERVING_VERSION,
-    tolerance: float = TOLERANCE,
+    model_name: str = ValidationOptions.model_name,
+    serving_version: str = ValidationOptions.serving_version,
+    tolerance: float = ValidationOptions.tolerance,
     skip: Iterable[str] = (),
     waive: Iterable[str] = (),
     push_to: str | Path | None = None,
@@ -110,13 +111,20 @@ def validate(
         InputError: There is no export there, or an argument is wrong.
         RunError: The export passed, but could not be published.
     """
+    require_between(
+        0,
+        10**9,
+        tolerance=tolerance,
+        min_images=min_images,
+        max_regression=max_regression,
+        max_doubt=max_doubt,
+    )
     read_op_list(serving_version)
     config = build_config(config, settings, data)
     cache_dir = config.project.cache_dir
     start_without_gpu(config.session)
     from estimator_cls.data.loading import load_data
     from estimator_cls.features.shots import with_shots_found
-    from estimator_cls.gate.options import ValidationOptions
     from estimator_cls.gate.runner import validate_export
 
     with optional_output(push_to, config) as target:
