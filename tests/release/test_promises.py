@@ -18,9 +18,6 @@ from tests.release.surface import public_surface
 from tests.release.write_fixtures import ROOT
 
 HERE = Path(__file__).parent
-# Defaults that have changed since the release. CHANGELOG.md has the upgrade step.
-CHANGED = {"min_images=30": "min_images=None"}
-CHANGED_FLAGS = {"command validate --min_images": ["None"]}
 
 
 def unpacked(commit, folder):
@@ -52,12 +49,10 @@ def answers(stored, model):
     return [row.arrays["probabilities"] for row in rows]
 
 
-def test_no_name_parameter_flag_or_setting_has_gone_or_changed():
+def test_nothing_that_the_manual_showed_has_gone_or_changed():
     now = public_surface()
     for name, released in json.loads((HERE / "surface.json").read_text()).items():
         assert name in now
-        for old, new in CHANGED.items():
-            released = CHANGED_FLAGS.get(name, [entry.replace(old, new) for entry in released])
         kept = [parameter for parameter in now[name] if parameter in released]
         assert kept == released, name
         # A new parameter has a default, and takes no earlier one's position.
@@ -87,7 +82,7 @@ def test_evaluate_gives_the_same_figures(stored, run):
     now = json.loads(api.evaluate(stored / run, split="val", config=Config()).to_json())
     for key, value in expected(stored, "scores")[run].items():
         if key == "per_class":
-            assert now[key] == {name: pytest.approx(own, abs=1e-4) for name, own in value.items()}
+            assert now[key] == {name: pytest.approx(row, abs=1e-4) for name, row in value.items()}
         elif key != "model":
             close = isinstance(value, float) or key == "interval"
             assert now[key] == (pytest.approx(value, abs=1e-4) if close else value), key
@@ -147,7 +142,7 @@ def test_an_export_converts_to_a_format_that_it_then_could_not(stored):
 def test_records_and_a_config_read_the_same(stored):
     def examples(name):
         splits = load_data(DataConfig(path=stored / name)).splits
-        return {split: {(e.digest, e.label_names) for e in own} for split, own in splits.items()}
+        return {split: {(e.digest, e.label_names) for e in part} for split, part in splits.items()}
 
     assert examples("records") == examples("images")
     settings = {

@@ -100,7 +100,7 @@ def main(commit):
             shutil.rmtree(folder)
     with tarfile.open(HERE / f"{commit}.tar.xz", "w:xz", preset=9) as archive:
         archive.add(ROOT, ".")
-    surface = runpy.run_path(str(HERE / "surface.py"))["public_surface"]()
+    surface = runpy.run_path(str(HERE / "surface.py"))["documented_surface"](Path.cwd())
     lines = (f"{json.dumps(name)}: {json.dumps(value)}" for name, value in surface.items())
     (HERE / "surface.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
