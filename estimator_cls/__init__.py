@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from estimator_cls.estimator.contract import (
         EstimatorSpec,
         EvalSpec,
+        FitResult,
         GatheredMetric,
         ModeKeys,
         RunConfig,
@@ -33,6 +34,7 @@ __all__ = [
     "EstimatorSpec",
     "EvalSpec",
     "Exporter",
+    "FitResult",
     "GatheredMetric",
     "InputError",
     "ModeKeys",

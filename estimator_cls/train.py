@@ -77,8 +77,8 @@ def _classes(summary: Mapping[str, Any]) -> Iterator[RenderableType]:
         return "-" if value is None else f"{value:.1%}"
 
     rows = [
-        [name, f"{own['examples']:,}", percent(own["recall"]), percent(own["precision"])]
-        for name, own in ranked[:_SHOWN_CLASSES]
+        [name, f"{row['examples']:,}", percent(row["recall"]), percent(row["precision"])]
+        for name, row in ranked[:_SHOWN_CLASSES]
     ]
     images = "Test images" if split == "test" else "Validation images"
     yield table(["Class", images, "Recall", "Precision"], rows)
@@ -114,7 +114,7 @@ def main() -> None:
     folds, comparison = summary.get("cross_validation"), summary.get("comparison")
     folder = shlex.quote(str(public_path(run.path)))
     rows = [
-        ("Best step", f"{summary['best']['step']} of {summary['steps']}"),
+        ("Best model", _best_model(summary, run)),
         ("Validation", scores(summary["best"]["metrics"], "val")),
         ("Test", summary["test"] and scores(summary["test"], "test")),
         (f"{folds and folds['folds']} folds", folds and _cross_validated(folds)),
@@ -133,6 +133,15 @@ def main() -> None:
     ]
     print_parts(_classes(summary))
     say("\n".join(f"{name + ':':14}{value}" for name, value in rows if value))
+
+
+def _best_model(summary: Mapping[str, Any], run: RunFolder) -> str:
+    """Say which of the run's models is the best. A solved head is its first step."""
+    step, steps = summary["best"]["step"], summary["steps"]
+    if step > 1 or not run.read_config().train.ridge_penalty:
+        return f"step {step} of {steps}"
+    tuning = f"; {steps - 1} steps of fine-tuning did not beat it" if steps > 1 else ""
+    return f"the head, solved in closed form{tuning}"
 
 
 def _findings(summary: Mapping[str, Any]) -> str:

@@ -61,6 +61,10 @@ class ProgressHook(SessionRunHook):
         """Show the progress, if it is time to."""
         self._interval.end_step(run_values)
         now = time.monotonic()
+        if run_context.is_fit:
+            examples, seconds = f"{run_values.examples:,} {self._unit}", now - self._entered_at
+            _log.info("Fitted %s on %s in %.1f s.", self._stage, examples, seconds)
+            return
         step, end = run_context.step, run_context.stage_end
         if now - self._shown_at < (BAR_SECS if self._bar else self._every_secs) and step != end:
             return
@@ -82,10 +86,9 @@ class ProgressHook(SessionRunHook):
 
     def after_evaluation(self, run_context: SessionRunContext, metrics: Metrics) -> None:
         """Log the metrics."""
+        model = f"Fitted {run_context.stage}," if run_context.is_fit else f"Step {run_context.step}"
         for name, values in {"validation": metrics, **run_context.other_evaluations}.items():
-            _log.info(
-                "Step %d %s: %s", run_context.step, name, format_metrics(values, self._monitor)
-            )
+            _log.info("%s %s: %s", model, name, format_metrics(values, self._monitor))
 
     def before_checkpoint(self, run_context: SessionRunContext) -> None:
         """Pause the timing, and take the bar down at the end of a stage."""

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import time
 
 import pytest
 import tensorflow as tf
@@ -14,6 +15,11 @@ from estimator_cls.models.model_fn import model_fn
 from estimator_cls.models.spec import ModelSpec
 from estimator_cls.recipe.plan_builder import PlanBuilder
 from estimator_cls.recipe.stats import DatasetStats, DeviceStats
+from estimator_cls.training import resume, status
+from estimator_cls.training.choosing import RecipeChooser
+from estimator_cls.training.claiming import claim_run
+from estimator_cls.training.completion import WorkLeft
+from estimator_cls.training.estimator_specs import run_estimator
 
 
 def build_classifier(network, config, classes=2, load_weights=True):
@@ -46,10 +52,37 @@ def tiny_resnet(tmp_path_factory):
     return save_preset(backbone, tmp_path_factory.mktemp("tiny_resnet"), 16)
 
 
+def fit_run(data, folder, settings, hooks=()):
+    """Train to the last checkpoint, as `train` would, and export nothing. Returns the folder."""
+    request = load_config(overrides={"data.path": data, "project.model_dir": folder, **settings})
+    with claim_run(request) as claim:
+        index = resume.resumed_data(claim.run, claim.read_images())
+        chooser = RecipeChooser(claim.run, claim.config, index, time.monotonic())
+        draft, work = chooser.draft(), WorkLeft(is_unfinished=True)
+        with status.running(claim, index, work):
+            job = chooser.decide(draft)
+            status.begin(job, claim.changes, work)
+            run_estimator(job, hooks)
+    return claim.run.path
+
+
+def _api_train(data, folder, settings, hooks):
+    return api.train(data, folder, config=Config(), settings=settings, hooks=hooks)
+
+
 @pytest.fixture
 def train(image_folder, tiny_resnet, tmp_path):
     """Trains the tiny ResNet. Keywords are `train` keys; other keys go in `settings`."""
+    return _trainer(_api_train, image_folder, tiny_resnet, tmp_path)
 
+
+@pytest.fixture
+def fit(image_folder, tiny_resnet, tmp_path):
+    """As `train`, but it stops at the checkpoint, and returns the run folder."""
+    return _trainer(fit_run, image_folder, tiny_resnet, tmp_path)
+
+
+def _trainer(start, image_folder, tiny_resnet, tmp_path):
     def run(name="run", data=image_folder, settings=(), hooks=(), **train_keys):
         chosen = {
             "model.network": tiny_resnet,
@@ -58,7 +91,7 @@ def train(image_folder, tiny_resnet, tmp_path):
             **{f"train.{key}": value for key, value in train_keys.items()},
             **dict(settings),
         }
-        return api.train(data, tmp_path / name, config=Config(), settings=chosen, hooks=hooks)
+        return start(data, tmp_path / name, chosen, hooks)
 
     return run
 

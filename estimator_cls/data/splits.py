@@ -11,45 +11,52 @@ from estimator_cls.data.image_records import content_hash
 from estimator_cls.data.index import Example
 from estimator_cls.errors import InputError
 
-__all__ = ["firm_links", "hold_out", "object_numbers", "related_groups", "with_near_groups"]
+__all__ = [
+    "connected_groups",
+    "firm_links",
+    "hold_out",
+    "object_numbers",
+    "related_groups",
+    "with_near_groups",
+]
 
 _NO_LABEL = (-1,)
+
+
+def connected_groups(count: int, links: np.ndarray | Sequence[Sequence[int]]) -> np.ndarray:
+    """Number `count` positions so that those which a chain of linked pairs joins share a number.
+
+    The numbers count from 0, in the order of each group's first position.
+    """
+    from scipy import sparse  # Slow to import, and a command's help does not need it.
+
+    pairs = np.asarray(links, int).reshape(-1, 2)
+    graph = sparse.coo_array((np.ones(len(pairs), bool), pairs.T), (count, count))
+    return np.asarray(sparse.csgraph.connected_components(graph, directed=False)[1], int)
+
+
+def object_numbers(examples: Sequence[Example], links: Iterable[Sequence[int]] = ()) -> np.ndarray:
+    """Number the examples from 0, with one number for those that must stay together.
+
+    Those are identical images, members of one group, and the pairs of positions in `links`.
+    """
+    pairs, first_member = list(links), dict[tuple[int, str], int]()
+    for position, example in enumerate(examples):
+        names = example.image_digest or example.digest, example.group, example.near_group
+        for kind, name in enumerate(names):
+            if name is not None:
+                pairs.append((position, first_member.setdefault((kind, name), position)))
+    return connected_groups(len(examples), pairs)
 
 
 def related_groups(
     examples: Sequence[Example], links: Iterable[Sequence[int]] = ()
 ) -> list[list[int]]:
-    """Group the positions that must stay together: by `links`, groups and identical images."""
-    parent = list(range(len(examples)))
-
-    def root(position: int) -> int:
-        while parent[position] != position:
-            parent[position] = parent[parent[position]]
-            position = parent[position]
-        return position
-
-    first_member: dict[tuple[int, str], int] = {}
-    for position, example in enumerate(examples):
-        names = example.image_digest or example.digest, example.group, example.near_group
-        for kind, name in enumerate(names):
-            if name is not None:
-                parent[root(position)] = root(first_member.setdefault((kind, name), position))
-
-    for one, other in links:
-        parent[root(one)] = root(other)
-
-    units = defaultdict(list)
-    for position in range(len(examples)):
-        units[root(position)].append(position)
-    return list(units.values())
-
-
-def object_numbers(examples: Sequence[Example]) -> np.ndarray:
-    """Number the examples from 0 so that those of one related group share a number."""
-    numbers = np.empty(len(examples), int)
-    for number, positions in enumerate(related_groups(examples)):
-        numbers[positions] = number
-    return numbers
+    """List the positions of the examples that share each of the `object_numbers`."""
+    groups = defaultdict(list)
+    for position, number in enumerate(object_numbers(examples, links).tolist()):
+        groups[number].append(position)
+    return list(groups.values())
 
 
 def firm_links(examples: Sequence[Example], pairs: Sequence[Sequence[int]]) -> list[list[int]]:

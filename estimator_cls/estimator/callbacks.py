@@ -85,6 +85,8 @@ class SessionRunContext:
     is_chief: bool = True
     stop_requested: bool = False
     stage_end_requested: bool = False
+    # True in a stage that is one fit, rather than training steps.
+    is_fit: bool = False
 
     def request_stop(self) -> None:
         """End the run after this step, with a last evaluation, checkpoint and export."""

@@ -10,11 +10,13 @@ from estimator_cls.estimator.callbacks import Exporter, SessionRunHook
 
 if TYPE_CHECKING:
     import keras
+    import numpy as np
     import tensorflow as tf
 
 __all__ = [
     "EstimatorSpec",
     "EvalSpec",
+    "FitResult",
     "GatheredMetric",
     "ModeKeys",
     "RunConfig",
@@ -25,6 +27,8 @@ __all__ = [
 InputFn = Callable[..., "tf.data.Dataset"]
 # A batch, features or predictions: tensors, in any nesting of dicts and tuples.
 Nest: TypeAlias = "tf.Tensor | Mapping[str, Nest] | tuple[Nest, ...]"
+# Features or labels in memory.
+Arrays: TypeAlias = "np.ndarray | Mapping[str, np.ndarray]"
 
 
 class ModeKeys(enum.StrEnum):
@@ -146,11 +150,36 @@ class RunConfig:
 
 
 @dataclass(frozen=True)
+class FitResult:
+    """What a stage's `fit` returns.
+
+    Attributes:
+        loss: The fit's loss, which hooks get as they get a step's.
+        examples: How many examples it was fitted on.
+        metrics: Other numbers for the hooks.
+        held_out: Features and labels, each an array or a dict of arrays, that the stage evaluates
+            in place of the validation input. A fit that has learnt from the validation examples
+            gives its leave-one-out answers for them here, as features that the `model_fn` passes
+            on. The fit's checkpoint keeps them.
+    """
+
+    loss: float
+    examples: int
+    _: KW_ONLY
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    held_out: tuple[Arrays, Arrays] | None = None
+
+
+@dataclass(frozen=True)
 class Stage:
     """A part of a run. What is left as None comes from the `TrainSpec` and the `EvalSpec`.
 
     `params` are laid over the estimator's while the stage trains and evaluates. With
     `start_from_best`, it begins from the best checkpoint so far rather than the last.
+
+    `initialize` sets variables once, before the stage's first step. A stage with a `fit`, such as
+    a closed form, calls that once in place of training steps, and counts it as one step. Both
+    name any of `params` and `config`, and reach the model's variables through `get_or_create`.
     """
 
     name: str
@@ -162,9 +191,15 @@ class Stage:
     eval_every_steps: int | None = None
     start_from_best: bool = False
     accumulation_steps: int | None = None
+    initialize: Callable[..., object] | None = None
+    fit: Callable[..., FitResult] | None = None
 
     def __post_init__(self) -> None:
         _check_positive(self, "steps", "eval_every_steps", "accumulation_steps")
+        if self.fit:
+            if self.steps not in (None, 1):
+                raise ValueError(f"The stage {self.name!r} is a fit. Leave its steps out.")
+            object.__setattr__(self, "steps", 1)
 
 
 @dataclass(frozen=True)

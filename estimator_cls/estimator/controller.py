@@ -18,7 +18,7 @@ from estimator_cls.estimator.disk import explaining_disk_errors, locked
 from estimator_cls.estimator.interrupts import Interrupted, Interrupts, terminating_as_interrupt
 from estimator_cls.estimator.runtime import Runtime
 from estimator_cls.estimator.stage_evaluator import Evaluator, WaitAbandonedError
-from estimator_cls.estimator.stage_trainer import Trainer, planned_steps, stage_end, stages_of
+from estimator_cls.estimator.stage_trainer import planned_steps, stage_end, stages_of, trainer_for
 from estimator_cls.estimator.triggers import Triggers
 from estimator_cls.estimator.versions import exports_folder
 from estimator_cls.support import atomic
@@ -108,7 +108,8 @@ class Controller:
                     self._triggers.checkpoint_due(self.state.step),
                     self.must_halt(),
                 )
-                if evaluate := evaluate or resumed_evaluation or bool(self.end_reason()):
+                evaluate = evaluate or resumed_evaluation or bool(self.end_reason())
+                if evaluate:
                     self._mark_pending()
                 # Without evaluations, nothing is left to cut short at the end of a stage.
                 if halt and (self._evaluator or not self.end_reason()):
@@ -116,7 +117,8 @@ class Controller:
                     self._halt()
                 if evaluate:
                     self._evaluate()
-                if reason := self.end_reason():
+                reason = self.end_reason()
+                if reason:
                     self._leave_stage(reason)
                 if evaluate or save:
                     self.save()
@@ -130,13 +132,16 @@ class Controller:
         state, context, stage = self.state, self._context, self._stages[self.state.stage]
         context.stage, context.stage_start = stage.name, state.stage_start
         context.stage_end, context.stage_end_requested = stage_end(stage, state), False
+        context.is_fit = bool(stage.fit)
         # Estimator.train ends with its input; train_and_evaluate repeats it to reach the end.
         repeat = bool(self._evaluator and context.stage_end)
-        self._trainer = Trainer(self._runtime, self._spec, state, repeat)
+        self._trainer = trainer_for(self._runtime, self._spec, state, repeat)
         self._triggers.enter(stage, self._trainer.steps_per_epoch)
-        if stage.start_from_best and state.step == state.stage_start and not self._out_of_steps():
-            self._checkpoints.load_best()
-        self._trainer.trace()
+        if state.step == state.stage_start and not self._out_of_steps():
+            if stage.start_from_best:
+                self._checkpoints.load_best()
+            self._trainer.initialize()
+        self._trainer.start(self._hooks, context)
 
     def _step(self) -> bool:
         """Take a step. If a restart left this one's evaluation pending, return True instead."""

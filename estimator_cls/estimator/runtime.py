@@ -96,9 +96,15 @@ class Runtime:
         if self.strategy.num_replicas_in_sync == 1:
             return
         variables = self.store.statistics()
-        own = [np.asarray(variable.numpy()) for variable in variables if self.group.rank == 0]
-        for variable, value in zip(variables, self.group.gather_arrays(own)[0], strict=True):
+        sent = [np.asarray(variable.numpy()) for variable in variables if self.group.rank == 0]
+        for variable, value in zip(variables, self.group.gather_arrays(sent)[0], strict=True):
             variable.assign(value)
+
+    def change_variables(self, function: Callable[..., object], stage: TraceSettings) -> object:
+        """Call a stage's `initialize` or `fit`, which assigns the live variables."""
+        self.loaded = None
+        with self.store.tracing(stage.steps):
+            return call_with(function, params=self.graphs.params(stage), config=self.config)
 
     def dataset(
         self, input_fn: InputFn, mode: ModeKeys, stage: TraceSettings, start: int = 0

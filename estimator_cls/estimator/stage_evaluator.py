@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import tensorflow as tf
 
 from estimator_cls.estimator.checkpoints.state import TrainingState
-from estimator_cls.estimator.contract import EvalSpec, ModeKeys, TrainSpec
+from estimator_cls.estimator.contract import EvalSpec, InputFn, ModeKeys, TrainSpec
 from estimator_cls.estimator.runtime import Runtime
 from estimator_cls.estimator.stage_trainer import stages_of, trace_settings
 from estimator_cls.estimator.versions import exports_folder
@@ -107,14 +107,21 @@ class LocalEvaluator(Evaluator):
         """Evaluate the live variables. What that fits is added to the step's checkpoint, if any."""
         runtime, spec, settings = self._runtime, self.spec, trace_settings(self._train_spec, state)
         if state.stage != self._stage:
-            own = stages_of(self._train_spec)[state.stage].eval_input_fn or spec.input_fn
-            inputs, self._stage = (own, *spec.other_inputs.values()), state.stage
+            inputs = (self._validation_input(state), *spec.other_inputs.values())
+            self._stage = state.stage
             self._datasets = [runtime.dataset(one, ModeKeys.EVAL, settings) for one in inputs]
         metrics = runtime.evaluate(self._datasets[0], settings, spec.steps, spec.hooks, fit=True)
         others = [runtime.evaluate(one, settings, spec.steps, ()) for one in self._datasets[1:]]
         if runtime.group.rank == 0 and state.step in runtime.checkpoints.steps():
             runtime.store.save_fitted(runtime.checkpoints.prefix(state.step))
         return EvaluationResult(metrics, dict(zip(spec.other_inputs, others, strict=True)))
+
+    def _validation_input(self, state: TrainingState) -> InputFn:
+        stage = stages_of(self._train_spec)[state.stage]
+        held_out = self._runtime.store.held_out() if stage.fit else None
+        if held_out:
+            return lambda: tf.data.Dataset.from_tensors(held_out)
+        return stage.eval_input_fn or self.spec.input_fn
 
     def export(self, loop: Loop) -> None:
         """Run the exporters on the chief."""

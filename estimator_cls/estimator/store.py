@@ -5,7 +5,7 @@ import random
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar, cast
 
@@ -16,10 +16,14 @@ import tensorflow as tf
 from estimator_cls.compat.tf_internals import unnoticed_by_tf_function
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.checkpoints import tensor_files
+from estimator_cls.estimator.contract import Arrays
 
-__all__ = ["Store", "get_global_step", "get_or_create", "get_stage_steps"]
+__all__ = ["Store", "get_global_step", "get_or_create", "get_stage_steps", "held_out_key"]
 
 _T = TypeVar("_T")
+# The space keeps it apart from every name that `get_or_create` accepts.
+_HELD_OUT = "held out"
+_PARTS = ("features", "labels")
 
 
 @dataclass
@@ -62,6 +66,11 @@ def get_global_step() -> tf.Tensor:
 def get_stage_steps() -> int | None:
     """How many steps the current stage is planned to take, if known. For use in a `model_fn`."""
     return _current_trace().stage_steps
+
+
+def held_out_key(part: str, name: str) -> str:
+    """The key in a fit's checkpoint of one of its held-out "features" or "labels"."""
+    return f"{_HELD_OUT}/{part}/{name}"
 
 
 def _variables_of(item: object) -> list[keras.Variable]:
@@ -140,6 +149,29 @@ class Store:
         if name not in self.objects:
             self.eagerly(create)
         return cast(_T, self.objects[name])
+
+    def keep_held_out(self, batch: tuple[Arrays, Arrays] | None) -> None:
+        """Have checkpoints keep a fit's held-out features and labels. None drops them."""
+        self._waiting.pop(_HELD_OUT, None)
+        if batch:
+            self._waiting[_HELD_OUT] = {
+                held_out_key(part, name): values
+                for part, arrays in zip(_PARTS, batch, strict=True)
+                for name, values in (
+                    arrays if isinstance(arrays, Mapping) else {"": arrays}
+                ).items()
+            }
+
+    def held_out(self) -> tuple[Arrays, Arrays] | None:
+        """The held-out features and labels that a fit gave, or that were loaded with it."""
+        if _HELD_OUT not in self._waiting:
+            return None
+        parts: dict[str, dict[str, np.ndarray]] = {part: {} for part in _PARTS}
+        for key, values in self._waiting[_HELD_OUT].items():
+            _, part, name = key.split("/", 2)
+            parts[part][name] = values
+        features, labels = (arrays.get("", arrays) for arrays in parts.values())
+        return features, labels
 
     def variables(self) -> list[keras.Variable]:
         """List the variables of all the objects."""

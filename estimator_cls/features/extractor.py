@@ -14,18 +14,19 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from estimator_cls.config import DataConfig
+from estimator_cls.config import Config
 from estimator_cls.data.images.failures import naming_bad_images
 from estimator_cls.data.index import Example
 from estimator_cls.data.inputs import view_dataset
 from estimator_cls.estimator.distributed.worker_group import WorkerGroup, current_group, share_of
 from estimator_cls.features.shards import FeatureStore, Rows
 from estimator_cls.models.classifier import Classifier
+from estimator_cls.models.spec import Readout
 from estimator_cls.support import cache
 from estimator_cls.support.meter import metered
 
@@ -37,6 +38,8 @@ _FORMAT_VERSION = 1
 _CPU_BATCH, _GPU_BATCH = 16, 64
 # From all workers together.
 _BYTES_PER_ROUND = 64 * 2**20
+# For more images, the wider features cost more than tracing a graph for the narrower ones.
+_MOST_WIDE_ROWS = 1000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +49,14 @@ class Pass:
     depth: int
     view: int = 0
     precision: str = "float32"
+
+
+class _Wider(NamedTuple):
+    """An extractor whose features, in some `columns`, are those of a narrower read-out."""
+
+    extractor: "Extractor"
+    precision: str
+    columns: np.ndarray
 
 
 def _two_at_a_time(
@@ -65,40 +76,56 @@ class Extractor:
     """Computes activations, or finds them in the cache.
 
     An entry's key covers the weights, the preprocessing and the pass, and a row's the image.
-    `data` and `seed` decide the augmented views.
+    `config` names the cache, and decides the augmented views.
     """
 
-    def __init__(
-        self, classifier: Classifier, data: DataConfig, seed: int, cache_dir: Path | None
-    ) -> None:
-        self._classifier, self._spec = classifier, classifier.spec.image
-        self._data, self._seed, self._cache_dir = data, seed, cache_dir
+    def __init__(self, classifier: Classifier, config: Config) -> None:
+        self.classifier, self._spec, self.config = classifier, classifier.spec.image, config
+        self._wider: _Wider | None = None
         self._on_gpu = bool(tf.config.list_logical_devices("GPU"))
         self._batch_size = _GPU_BATCH if self._on_gpu else _CPU_BATCH
         self._store = functools.cache(self._open_store)
         self._function = functools.cache(self._trace)
         self._block_digest = functools.cache(self._hash_block)
 
+    def narrowed(self, readout: Readout, precision: str) -> "Extractor":
+        """Make the extractor for a part of this one's read-out, on the same blocks.
+
+        For a few images in `precision`, it takes its features from this one's cache and graph.
+        """
+        spec, width = self.classifier.spec, self.classifier.network.width
+        assert spec.readout
+        part = Classifier(dataclasses.replace(spec, readout=readout), blocks=self.classifier.blocks)
+        columns = np.arange(spec.readout.vectors * width).reshape(-1, width)
+        narrow = Extractor(part, self.config)
+        narrow._wider = _Wider(self, precision, columns[readout.within(spec.readout)].ravel())
+        narrow._block_digest = self._block_digest
+        return narrow
+
     def rows(self, examples: Sequence[Example], wanted: Pass, title: str, via: int = 0) -> Rows:
         """Get the examples' activations. Any that have to be made are also kept at depth `via`."""
         store, group = self._store(wanted), current_group()
         distinct = list({example.digest: example for example in examples}.values())
-        depths = (via, wanted.depth) if via else (wanted.depth,)
         missing = [distinct[at] for at in _held_by_none(group, store, distinct)]
-        if own := missing[share_of(len(missing), group.rank, group.size)]:
+        share = missing[share_of(len(missing), group.rank, group.size)]
+        wider, top = self._wider, self.classifier.full_depth
+        is_few = missing and len(distinct) <= _MOST_WIDE_ROWS
+        if wider and is_few and wanted == Pass(top, 0, wider.precision):
+            self._copy_from(wider, missing, store, title)
+        elif share:
             started = time.monotonic()
-            self._extract(own, wanted, title, depths)
-            _log.info("%s: %d computed in %.1f s.", title, len(own), time.monotonic() - started)
+            self._extract(share, wanted, title, (via, wanted.depth) if via else (wanted.depth,))
+            _log.info("%s: %d computed in %.1f s.", title, len(share), time.monotonic() - started)
         _exchange_rows(group, store, distinct)
         return store.rows([example.digest for example in examples])
 
-    def keep(self, examples: Sequence[Example], wanted: Pass, activations: np.ndarray) -> None:
-        """Put activations that are at hand into the cache, so that `rows` finds them."""
-        store = self._store(wanted)
-        new = {e.digest: at for at, e in enumerate(examples) if e.digest not in store}
-        with store.adding(len(new)) as add:
-            if new:
-                add(list(new), activations[list(new.values())])
+    def _copy_from(
+        self, wider: _Wider, examples: Sequence[Example], store: FeatureStore, title: str
+    ) -> None:
+        wanted = Pass(wider.extractor.classifier.full_depth, 0, wider.precision)
+        features = wider.extractor.rows(examples, wanted, title)[np.arange(len(examples))]
+        with store.adding(len(examples)) as add:
+            add([example.digest for example in examples], features[:, wider.columns])
 
     def _extract(
         self, examples: list[Example], wanted: Pass, title: str, depths: tuple[int, ...]
@@ -106,9 +133,9 @@ class Extractor:
         batches = view_dataset(
             examples,
             spec=self._spec,
-            config=self._data,
+            config=self.config.data,
             batch_size=self._batch_size,
-            seed=self._seed,
+            seed=self.config.train.seed,
             view=wanted.view,
         )
         function = self._function(depths, wanted.precision)
@@ -127,51 +154,53 @@ class Extractor:
     ) -> Callable[[tf.Tensor], list[tf.Tensor]]:
         def extract(x: tf.Tensor) -> list[tf.Tensor]:
             outputs = []
-            with self._classifier.computing_in(precision):
+            with self.classifier.computing_in(precision):
                 for start, stop in itertools.pairwise((0, *depths)):
-                    x = self._classifier.run(x, start, stop)
+                    x = self.classifier.run(x, start, stop)
                     outputs.append(tf.cast(x, tf.float32))
             return outputs
 
-        images = tf.TensorSpec((None, *self._classifier.shape_at(0)))
+        images = tf.TensorSpec((None, *self.classifier.shape_at(0)))
         return tf.function(extract, autograph=False).get_concrete_function(images)
 
     def _hash_block(self, depth: int) -> str:
         digest = hashlib.sha256()
-        for variable in self._classifier.blocks[depth].weights:
+        for variable in self.classifier.blocks[depth].weights:
             digest.update(np.ascontiguousarray(variable.numpy()).data)
         return digest.hexdigest()
 
     def _behaviour(self, depth: int) -> str:
         """Hash what a user's model computes, which can change while its name and weights stay."""
-        noise = np.random.default_rng(0).uniform(0, 255, (1, *self._classifier.shape_at(0)))
-        activations = self._classifier.run(tf.constant(noise, tf.float32), 0, depth)
+        noise = np.random.default_rng(0).uniform(0, 255, (1, *self.classifier.shape_at(0)))
+        activations = self.classifier.run(tf.constant(noise, tf.float32), 0, depth)
         return hashlib.sha256(np.ascontiguousarray(activations).data).hexdigest()
 
     def _open_store(self, wanted: Pass) -> FeatureStore:
-        network, settings = self._classifier.network, self._classifier.spec.settings
+        network, settings = self.classifier.network, self.classifier.spec.settings
         facts = [
             _FORMAT_VERSION,
             [network.mean, network.std, network.bgr, settings.batch_norm_epsilon],
             self._behaviour(wanted.depth) if network.users_own else network.name,
-            self._classifier.shape_at(wanted.depth),
+            self.classifier.shape_at(wanted.depth),
             [self._block_digest(depth) for depth in range(wanted.depth)],
             dataclasses.asdict(self._spec),
             dataclasses.asdict(wanted),
-            [self._seed, self._data.augment.model_dump()] if wanted.view else None,
-            *([dataclasses.astuple(readout)] if (readout := self._classifier.spec.readout) else []),
+            [self.config.train.seed, self.config.data.augment.model_dump()]
+            if wanted.view
+            else None,
+            *([dataclasses.astuple(readout)] if (readout := self.classifier.spec.readout) else []),
             # A GPU's entries without this mark may have been rounded to TF32.
             *(["no TF32"] if self._on_gpu else []),
         ]
         key = hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
-        folder = cache.entry(self._cache_dir, "features", key)
-        return FeatureStore(folder, self._classifier.shape_at(wanted.depth))
+        folder = cache.entry(self.config.project.cache_dir, "features", key)
+        return FeatureStore(folder, self.classifier.shape_at(wanted.depth))
 
 
 def _holdings(group: WorkerGroup, store: FeatureStore, examples: Sequence[Example]) -> np.ndarray:
     """Find which worker has which example, as bool [workers, examples]."""
-    own = np.array([example.digest in store for example in examples], bool)
-    return np.stack([held for (held,) in group.gather_arrays([own])])
+    here = np.array([example.digest in store for example in examples], bool)
+    return np.stack([held for (held,) in group.gather_arrays([here])])
 
 
 def _held_by_none(
@@ -194,8 +223,10 @@ def _exchange_rows(group: WorkerGroup, store: FeatureStore, examples: Sequence[E
     with store.adding(int(lacked.sum())) as add:
         for start in range(0, max(map(len, queues)), count):
             parts = [queue[start : start + count] for queue in queues]
-            own = [examples[at].digest for at in parts[group.rank]]
-            sent = group.gather_arrays([store.rows(own)[np.arange(len(own))]] if own else [])
+            digests = [examples[at].digest for at in parts[group.rank]]
+            sent = group.gather_arrays(
+                [store.rows(digests)[np.arange(len(digests))]] if digests else []
+            )
             for part, arrays in zip(parts, sent, strict=True):
                 if (new := ~held[group.rank, part]).any():
                     add([examples[at].digest for at in part[new]], arrays[0][new])

@@ -4,14 +4,21 @@ Both come in closed form from one eigendecomposition of the images' kernel matri
 not grow with the width of the features. It grows with the cube of the images: keep them few.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
-__all__ = ["PENALTIES", "Labels", "Ridge", "RidgeFit", "platt_scaling", "standardisation"]
+__all__ = [
+    "PENALTIES",
+    "Labels",
+    "Ridge",
+    "RidgeFit",
+    "held_out_answers",
+    "platt_scaling",
+    "standardisation",
+]
 
 # In units of one image's squared length.
 PENALTIES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
@@ -69,6 +76,34 @@ class RidgeFit:
         return float(self.losses.mean()) if len(self.losses) else 0.0
 
 
+def held_out_answers(
+    coordinates: np.ndarray,
+    inverse_spectrum: np.ndarray,
+    moments: np.ndarray,
+    targets: np.ndarray,
+    groups: np.ndarray,
+) -> np.ndarray:
+    """Compute what a ridge regression would answer for some images, had it not seen their groups.
+
+    Args:
+        coordinates: The images' features along the main axes of all the images' features.
+        inverse_spectrum: For each axis, 1 over its sum of squares plus the penalty.
+        moments: The products of all the images' coordinates with their targets, as [axes, classes].
+        targets: The images' targets. Scale both them and the coordinates to weigh an image.
+        groups: Each image's group, all of which must be among these images.
+    """
+    shrunk = coordinates * inverse_spectrum
+    residuals = targets - shrunk @ moments
+    order = np.argsort(groups, kind="stable")
+    _, starts, sizes = np.unique(groups[order], return_index=True, return_counts=True)
+    for size in np.unique(sizes):
+        members = order[starts[sizes == size, None] + np.arange(size)]
+        # A group's held-out residuals need only its own block of the hat matrix.
+        leverages = shrunk[members] @ coordinates[members].transpose(0, 2, 1)
+        residuals[members] = np.linalg.solve(np.eye(size) - leverages, residuals[members])
+    return np.asarray(targets - residuals)
+
+
 class Ridge:
     """Weighted ridge regression on 0/1 targets. `kernel` has the products of centred features."""
 
@@ -79,14 +114,10 @@ class Ridge:
         self._mean = np.average(labels.targets, axis=0, weights=self._roots[:, 0] ** 2)
         # The added 1 is a constant feature, so the intercept is held out with the rest.
         weighted = (kernel.astype(float) / self._unit + 1) * self._roots * self._roots.T
-        self._spectrum, self._axes = np.linalg.eigh(weighted)
-        self._turned = self._axes.T @ ((labels.targets - self._mean) * self._roots)
-        members, by_size = defaultdict(list), defaultdict(list)
-        for position, group in enumerate(labels.groups.tolist()):
-            members[group].append(position)
-        for positions in members.values():
-            by_size[len(positions)].append(positions)
-        self._groups_by_size = [np.array(groups) for groups in by_size.values()]
+        spectrum, self._axes = np.linalg.eigh(weighted)
+        self._spectrum = spectrum.clip(0)  # Rounding makes the smallest negative.
+        self._targets = (labels.targets - self._mean) * self._roots
+        self._turned = self._axes.T @ self._targets
 
     def best(self, penalties: Sequence[float] = PENALTIES) -> RidgeFit:
         """Fit under the penalty with the least held-out loss; of equals, the strongest."""
@@ -95,14 +126,11 @@ class Ridge:
     def fit(self, penalty: float) -> RidgeFit:
         """Fit under one penalty, scaled so that the held-out answers are calibrated logits."""
         labels, judged = self._labels, self._judged
-        scaled = self._axes / (self._spectrum + penalty)
-        dual = scaled @ self._turned
-        residuals = np.empty_like(dual)
-        for groups in self._groups_by_size:
-            # A group's held-out residuals need only its own block of the inverse matrix.
-            blocks = scaled[groups] @ self._axes[groups].transpose(0, 2, 1)
-            residuals[groups] = np.linalg.solve(blocks, dual[groups])
-        answers = labels.targets - residuals / self._roots - 0.5
+        inverse, lengths = 1 / (self._spectrum + penalty), np.sqrt(self._spectrum)
+        dual = self._axes @ (inverse[:, None] * self._turned)
+        coordinates, moments = self._axes * lengths, lengths[:, None] * self._turned
+        answers = held_out_answers(coordinates, inverse, moments, self._targets, labels.groups)
+        answers = answers / self._roots + self._mean - 0.5
         targets, weights = labels.targets[judged], labels.weights[judged]
         gain, offsets = platt_scaling(answers[judged], targets, weights, labels.multi_label)
         logits, dual = gain * answers + offsets, gain * dual * self._roots
@@ -148,12 +176,12 @@ def platt_scaling(
     targets = targets * (1 - doubt) + doubt * (targets.mean() if count else 0)
 
     def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
-        gain, shared, own = np.exp(values[0]), values[1], values[2:]
-        losses, slopes = _cross_entropy(gain * answers + shared + own, targets, multi_label)
+        gain, shared, offsets = np.exp(values[0]), values[1], values[2:]
+        losses, slopes = _cross_entropy(gain * answers + shared + offsets, targets, multi_label)
         slopes *= weights[:, None]
-        pull = own / _OFFSET_DEVIATION**2
+        pull = offsets / _OFFSET_DEVIATION**2
         gradient = [gain * (slopes * answers).sum(), slopes.sum(), *(slopes.sum(axis=0) + pull)]
-        return losses @ weights + own @ pull / 2, np.array(gradient)
+        return losses @ weights + offsets @ pull / 2, np.array(gradient)
 
     start = np.r_[2.0, np.zeros(classes + 1)]
     bounds = [np.log(_GAINS), *[(None, None)] * (classes + 1)]

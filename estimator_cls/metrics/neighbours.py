@@ -4,6 +4,8 @@ from collections.abc import Hashable, Iterable
 
 import numpy as np
 
+from estimator_cls.data.splits import connected_groups
+
 __all__ = ["MOST_IMAGES", "deal_folds", "label_kinds", "near_groups", "near_pairs", "unit_length"]
 
 # Every pair is compared, which beyond this would take longer than a minute.
@@ -22,7 +24,7 @@ def unit_length(vectors: np.ndarray) -> np.ndarray:
 def label_kinds(labels: Iterable[Hashable]) -> np.ndarray:
     """Number the images' sets of labels in one column, which `near_pairs` takes for `targets`."""
     numbers: dict[Hashable, int] = {}
-    return np.array([[numbers.setdefault(own, len(numbers))] for own in labels])
+    return np.array([[numbers.setdefault(label, len(numbers))] for label in labels])
 
 
 def near_pairs(embeddings: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -55,14 +57,11 @@ def near_groups(
     embeddings: np.ndarray, targets: np.ndarray, groups: np.ndarray | None = None
 ) -> np.ndarray:
     """Number the images so that near pairs, and members of the given `groups`, share a number."""
-    from scipy import sparse
-
     count, pairs = len(embeddings), near_pairs(embeddings, targets)
     if groups is not None:
         _, firsts, numbers = np.unique(groups, return_index=True, return_inverse=True)
         pairs = np.vstack([pairs, np.column_stack([np.arange(count), firsts[numbers]])])
-    links = sparse.coo_array((np.ones(len(pairs)), pairs.T), (count, count))
-    return np.asarray(sparse.csgraph.connected_components(links, directed=False)[1])
+    return connected_groups(count, pairs)
 
 
 def deal_folds(groups: np.ndarray, targets: np.ndarray, folds: int, seed: int = 0) -> np.ndarray:
@@ -73,8 +72,8 @@ def deal_folds(groups: np.ndarray, targets: np.ndarray, folds: int, seed: int = 
     held, chosen = np.zeros((targets.shape[1], folds)), np.empty(len(firsts), int)
     totals, shuffled = np.zeros(folds), np.random.default_rng(seed).permutation(len(firsts))
     for group in shuffled[np.argsort(-sizes[shuffled], kind="stable")]:
-        own = held[classes[firsts[group]]]
-        chosen[group] = fold = np.lexsort((totals, own))[0]
-        own[fold] += sizes[group]
+        of_its_class = held[classes[firsts[group]]]
+        chosen[group] = fold = np.lexsort((totals, of_its_class))[0]
+        of_its_class[fold] += sizes[group]
         totals[fold] += sizes[group]
     return chosen[numbers]

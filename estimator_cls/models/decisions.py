@@ -10,6 +10,7 @@ import tensorflow as tf
 from estimator_cls.data.sampling import spread
 from estimator_cls.estimator.checkpoints.tensor_files import read_tensors
 from estimator_cls.estimator.distributed.worker_group import current_group
+from estimator_cls.estimator.store import held_out_key
 from estimator_cls.metrics.decision import DecisionRule
 from estimator_cls.metrics.operating_points import RateTarget
 
@@ -20,6 +21,7 @@ __all__ = [
     "DecisionVariables",
     "HeldOut",
     "read_held_out",
+    "read_held_out_logits",
     "read_rule",
     "read_validation_answers",
     "read_validation_logits",
@@ -159,6 +161,15 @@ def read_held_out(checkpoint_path: str) -> HeldOut:
 def read_validation_answers(checkpoint_path: str) -> HeldOut:
     """Read the answers for the validation images, or for an even sample of very many."""
     return _answers_in(*_read(checkpoint_path, "validation_answers"))
+
+
+def read_held_out_logits(checkpoint_path: str) -> np.ndarray | None:
+    """Read each validation image's logits from the fit without it, if the checkpoint has them."""
+    key = held_out_key("features", "logits")
+    try:
+        return read_tensors(checkpoint_path, key)[key]
+    except tf.errors.NotFoundError:
+        return None
 
 
 def read_validation_logits(checkpoint_path: str) -> tuple[np.ndarray, np.ndarray]:

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from estimator_cls.config.model import WildcatConfig
 from estimator_cls.errors import InputError
-from estimator_cls.features.ridge import Labels, Ridge, standardisation
+from estimator_cls.features.ridge import standardisation
 from estimator_cls.models.spec import VECTORS
 
 __all__ = [
@@ -122,19 +122,6 @@ class ReadoutHead(LinearHead):
             centre, scale = standardisation(inputs)
             self.centre.assign(centre)
             self.scale.assign(scale * self._shrink)
-
-    def solve(self, inputs: np.ndarray, labels: Labels, penalty: float) -> np.ndarray:
-        """Fit the head by ridge regression, and return each image's held-out logits.
-
-        It overwrites `inputs`, which may be large.
-        """
-        self.standardise(inputs)
-        inputs -= self.centre.numpy()
-        inputs *= self.scale.numpy()
-        fit = Ridge(inputs @ inputs.T, labels).fit(penalty)
-        self.kernel.assign(inputs.T @ fit.dual.astype(np.float32))
-        self.bias.assign(fit.bias.astype(np.float32))
-        return fit.held_out.astype(np.float32)
 
     def clear(self) -> None:
         """Forget what was fitted, and scale the features by their size instead of their spread."""

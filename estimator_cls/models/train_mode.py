@@ -18,9 +18,9 @@ from estimator_cls.models.objectives import objective, smoothed
 from estimator_cls.models.optimizers import build_optimizer, l2_coefficient
 from estimator_cls.models.parts import get_averages, get_classifier, get_simulation
 from estimator_cls.models.schedules import HeadSchedule, TuneSchedule
-from estimator_cls.models.spec import HeadStage, ModelSpec, RidgeStage, TuneStage
+from estimator_cls.models.spec import HeadStage, ModelSpec, TuneStage
 
-__all__ = ["auxiliary_layer", "fit_head", "score_solved_head", "tune"]
+__all__ = ["auxiliary_layer", "fit_head", "tune"]
 
 _Labels = Mapping[str, tf.Tensor]
 
@@ -70,22 +70,6 @@ def fit_head(
     )
 
 
-def score_solved_head(
-    inputs: tf.Tensor, start: int, labels: _Labels, model: ModelSpec, stage: RidgeStage
-) -> EstimatorSpec:
-    """Trace a step that reports the loss and changes nothing: the input has solved the head."""
-    classifier = get_classifier(model)
-    logits = classifier.head(classifier.run(inputs, start, classifier.full_depth))
-    loss, metrics = _loss(logits, labels, model, stage.label_smoothing)
-    return EstimatorSpec(
-        ModeKeys.TRAIN,
-        loss=loss,
-        optimizer=get_or_create("head_optimizer", lambda: keras.optimizers.SGD(0.0)),
-        trainable_variables=[classifier.head.bias],
-        training_metrics={**metrics, "classification_loss": loss, "penalty": stage.penalties[0]},
-    )
-
-
 def auxiliary_layer(classifier: Classifier, name: str | None) -> str | None:
     """Find the layer that gets the auxiliary head. It must lie in a block that is tuned."""
     depth = classifier.tuned_depth
@@ -132,10 +116,12 @@ def tune(
         factors += [(variable, 1.0) for variable in head.trainable_variables]
     if stage.teacher_weight:
         embeddings = classifier.head.embedding(features)
-        losses, own = distillation_losses(logits, embeddings, labels["teacher"], model.multi_label)
+        losses, projection = distillation_losses(
+            logits, embeddings, labels["teacher"], model.multi_label
+        )
         for name, values in losses.items():
             terms[name] = stage.teacher_weight * tf.reduce_mean(values * labels["weights"])
-        factors += [(variable, 1.0) for variable in own]
+        factors += [(variable, 1.0) for variable in projection]
     variables = [variable for variable, _ in factors]
     penalties = [
         tf.cast(loss, tf.float32) for block in classifier.blocks[depth:] for loss in block.losses

@@ -17,10 +17,18 @@ from estimator_cls.data.splits import object_numbers
 from estimator_cls.features.ridge import Labels, Ridge, RidgeFit, standardisation
 from estimator_cls.models.spec import VECTORS, Readout
 
-__all__ = ["Evidence", "candidates", "labels_of", "sample_of", "weigh", "widest"]
+__all__ = [
+    "SAMPLED_IMAGES",
+    "Evidence",
+    "candidates",
+    "compare_readouts",
+    "labels_of",
+    "sample_of",
+    "widest",
+]
 
 # Beyond these, a choice is no better, and its cost grows faster than the data.
-_SAMPLED_IMAGES, _SAMPLED_CLASSES = 1000, 100
+SAMPLED_IMAGES, _SAMPLED_CLASSES = 1000, 100
 # Of the cached features and of the head's kernel, in floats.
 _LARGEST_CACHE, _LARGEST_KERNEL = 2**29, 2**23
 # Images are near copies if their squared distance is under this share of the usual one in a class.
@@ -61,7 +69,7 @@ def sample_of(examples: Sequence[Example]) -> list[Example]:
     sizes = Counter(label for example in ordered for label in example.labels)
     kept = {label for label, _ in sizes.most_common(_SAMPLED_CLASSES)}
     ordered = [e for e in ordered if not e.labels or kept.intersection(e.labels)]
-    return [ordered[at] for at in spread(len(ordered), _SAMPLED_IMAGES)]
+    return [ordered[at] for at in spread(len(ordered), SAMPLED_IMAGES)]
 
 
 def labels_of(
@@ -84,14 +92,14 @@ def candidates(
     """
 
     def blocks(*twelfths: int) -> tuple[int, ...]:
-        own = tuple(sorted({math.ceil(block_count * share / 12) for share in twelfths}))
-        return model.pooled_blocks or own
+        numbers = {math.ceil(block_count * share / 12) for share in twelfths}
+        return model.pooled_blocks or tuple(sorted(numbers))
 
     last, upper, every = blocks(12), blocks(8, 10, 12), blocks(3, 6, 8, 10, 12)
     listed = [(last, "mean"), (last, "extremes"), (upper, "deviation"), (upper, "extremes")]
     listed += [(every, pooling) for pooling in ("deviation", "extremes", "grid")]
     listed += [(blocks(4, 6, 8), pooling) for pooling in ("deviation", "grid")]
-    plain, *others = dict.fromkeys(Readout(own, model.pooling or kind) for own, kind in listed)
+    plain, *others = dict.fromkeys(Readout(taps, model.pooling or kind) for taps, kind in listed)
     most = min(_LARGEST_CACHE // images, _LARGEST_KERNEL // classes) // width
     return [plain, *(readout for readout in others if readout.vectors <= most)]
 
@@ -162,7 +170,7 @@ def _best(fits: Mapping[Readout, RidgeFit]) -> Readout:
     return min(fits, key=lambda readout: fits[readout].loss)
 
 
-def weigh(
+def compare_readouts(
     vectors: np.ndarray,
     readouts: Sequence[Readout],
     labels: Labels,
@@ -184,8 +192,10 @@ def weigh(
     fits, plain = _fits(vectors, readouts, labels, penalty), readouts[0]
     chosen = _best(fits) if _beats(fits[_best(fits)], fits[plain]) else plain
     pays, why_tuning = False, "no lower blocks were measured, to tell whether it pays"
-    if cut := {own: fit for own, fit in fits.items() if own.blocks[-1] < plain.blocks[-1]}:
-        lower = cut[cut_readout := _best(cut)]
+    cut = {readout: fit for readout, fit in fits.items() if readout.blocks[-1] < plain.blocks[-1]}
+    if cut:
+        cut_readout = _best(cut)
+        lower = cut[cut_readout]
         wins = _beats(lower, fits[plain]) and lower.loss < _LOWER_BLOCKS_WIN * fits[plain].loss
         pays = may_tune and wins and fits[chosen].error >= _ERROR_WORTH_TUNING
         close = pays and lower.loss < _TUNING_MAKES_UP * fits[chosen].loss

@@ -1,15 +1,13 @@
 """Runs the frozen network over a sample of the training images, to gather the `Evidence`."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import keras
 import numpy as np
 import pydantic
 import tensorflow as tf
 
-from estimator_cls.data.index import DataIndex, Example
+from estimator_cls.data.index import DataIndex
 from estimator_cls.estimator.devices.startup import distribution_strategy
 from estimator_cls.estimator.distributed.worker_group import current_group
 from estimator_cls.estimator.store import Store
@@ -20,9 +18,9 @@ from estimator_cls.models.spec import ModelSpec
 from estimator_cls.recipe.evidence import (
     Evidence,
     candidates,
+    compare_readouts,
     labels_of,
     sample_of,
-    weigh,
     widest,
 )
 from estimator_cls.recipe.plan import Plan
@@ -31,12 +29,10 @@ __all__ = ["Measured", "load_classifier", "measure"]
 
 
 class Measured(NamedTuple):
-    """The evidence, and the network's blocks at its size, so that training need not load them."""
+    """The evidence, and the extractor for the size and the read-out that it favours."""
 
     evidence: Evidence
-    blocks: Sequence[keras.Layer]
-    # Caches more images' features under a title, with the graph that is already traced.
-    extract: Callable[[Sequence[Example], str], None]
+    extractor: Extractor
 
 
 def measure(plan: Plan, index: DataIndex) -> Measured:
@@ -73,31 +69,21 @@ def _measure_at(plan: Plan, index: DataIndex, size: tuple[int, int]) -> Measured
     readouts = candidates(network.block_count, config.model, len(train), classes, network.width)
     image = dataclasses.replace(plan.model.image, height=size[0], width=size[1])
     model = dataclasses.replace(plan.model, image=image, readout=widest(readouts))
-    probe = load_classifier(plan, model)
+    wide, precision = Extractor(load_classifier(plan, model), config), plan.stages[-1].precision
 
-    def extractor_of(classifier: Classifier) -> Extractor:
-        return Extractor(classifier, config.data, config.train.seed, config.project.cache_dir)
-
-    wanted = Pass(probe.full_depth, 0, plan.stages[-1].precision)
-    wide = extractor_of(probe)
+    wanted = Pass(wide.classifier.full_depth, 0, precision)
     rows = wide.rows(sample, wanted, f"Training features at {size[0]} px")
     vectors = rows[np.arange(len(sample))].reshape(len(sample), -1, network.width)
     labels = labels_of(sample, classes, index.multi_label, config.data)
     may_tune = plan.tunes and config.train.tune is not False
-    own = weigh(
+    evidence = compare_readouts(
         vectors, readouts, labels, size, penalty=config.train.ridge_penalty, may_tune=may_tune
     )
     # Unlike CPUs may round their way to different choices.
-    chiefs = current_group().from_chief(dataclasses.asdict(own))
-    readout = (evidence := pydantic.TypeAdapter(Evidence).validate_python(chiefs)).readout
+    chiefs = current_group().from_chief(dataclasses.asdict(evidence))
+    evidence = pydantic.TypeAdapter(Evidence).validate_python(chiefs)
 
-    chosen = Classifier(dataclasses.replace(model, readout=readout), blocks=probe.blocks)
-    columns = np.arange(rows.shape[-1]).reshape(-1, network.width)[readout.within(widest(readouts))]
-    narrow = extractor_of(chosen)
-
-    def extract(examples: Sequence[Example], title: str) -> None:
-        features = wide.rows(examples, wanted, title)[np.arange(len(examples))][:, columns.ravel()]
-        narrow.keep(examples, dataclasses.replace(wanted, depth=chosen.full_depth), features)
-
-    extract(sample, "Training features")
-    return Measured(evidence, probe.blocks, extract)
+    # The sample's chosen features are at hand, so a larger training split need not compute them.
+    narrow = wide.narrowed(evidence.readout, precision)
+    narrow.rows(sample, Pass(narrow.classifier.full_depth, 0, precision), "Training features")
+    return Measured(evidence, narrow)

@@ -1,10 +1,11 @@
-"""Whether a finished run still has all its files, and how it gets back those that it lacks."""
+"""What a run still has to do, and how a finished one gets back files that it has lost."""
 
 import contextlib
 import json
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from estimator_cls.config import Config
@@ -15,11 +16,42 @@ from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import LABELS_FILE, MANIFEST_FILE, read_manifest
 from estimator_cls.support import atomic
 from estimator_cls.support.checksums import checksum_of
+from estimator_cls.training import resume
 
-__all__ = ["has_new_test_images", "lacking", "reopen", "write_checksums"]
+__all__ = ["WorkLeft", "lacking", "reopen", "work_left", "write_checksums"]
 
 _log = logging.getLogger(__name__)
 _FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class WorkLeft:
+    """What a training command finds to do in a run folder."""
+
+    # Whether there are steps to take, or files to write.
+    is_unfinished: bool = False
+    # The files that are missing or damaged, although training has ended.
+    damaged_files: Sequence[Path] = ()
+    # Whether the run is finished and whole, but was scored on other test images.
+    new_test_images: bool = False
+
+    @property
+    def is_nothing(self) -> bool:
+        """Whether the command can leave the run as it is."""
+        return not (self.is_unfinished or self.new_test_images)
+
+
+def work_left(
+    run: RunFolder, config: Config, index: DataIndex, changes: Collection[str], scores_test: bool
+) -> WorkLeft:
+    """Look at a run, whose settings with the keys in `changes` the command would change."""
+    damaged = lacking(run, config) if resume.has_ended(run) else []
+    if damaged or not resume.is_finished(run, config, len(index.splits["train"]), changes):
+        return WorkLeft(is_unfinished=True, damaged_files=damaged)
+    if scores_test and _has_new_test_images(run, index):
+        _log.info("%s has finished, but its test images have changed. Scoring those.", run.path)
+        return WorkLeft(new_test_images=True)
+    return WorkLeft()
 
 
 def _settled_files(run: RunFolder, config: Config) -> Iterator[Path]:
@@ -46,9 +78,8 @@ def _changed(run: RunFolder) -> list[Path]:
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
         record = json.loads(run.checksums_file.read_bytes())
         sums = dict(record["crc32"]) if record["format_version"] == _FORMAT_VERSION else {}
-        return [
-            run.path / name for name, own in sums.items() if checksum_of(run.path / name) != own
-        ]
+        files = {run.path / name: checksum for name, checksum in sums.items()}
+        return [file for file, checksum in files.items() if checksum_of(file) != checksum]
     return []
 
 
@@ -75,29 +106,32 @@ def lacking(run: RunFolder, config: Config) -> list[Path]:
     return list(dict.fromkeys(found))
 
 
-def has_new_test_images(run: RunFolder, index: DataIndex) -> bool:
+def _has_new_test_images(run: RunFolder, index: DataIndex) -> bool:
     """Whether the best export was scored on other test images, or other labels, than these."""
     test, export = index.splits.get("test"), run.newest_export()
-    if not (test and export and (figures := read_manifest(export).figures)):
+    figures = read_manifest(export).figures if export else None
+    if not (test and figures):
         return False
     return sample_of("test", test, index.class_names).fingerprint != figures.sample.fingerprint
 
 
-def reopen(run: RunFolder, lacks: list[Path], retests: bool = False) -> None:
+def reopen(run: RunFolder, work: WorkLeft) -> None:
     """Get a run that has ended ready to write its files again. Nothing damaged is deleted."""
-    if lacks:
-        names = dict.fromkeys("/".join(file.relative_to(run.path).parts[:2]) for file in lacks)
+    damaged = work.damaged_files
+    if damaged:
+        names = dict.fromkeys("/".join(file.relative_to(run.path).parts[:2]) for file in damaged)
         _log.info(
             "Completing %s, where these are missing or damaged: %s.", run.path, some(names, 9)
         )
-    if run.metrics_file in lacks:
+    if run.metrics_file in damaged:
         _log.warning("%s is damaged and cannot be made again.", run.metrics_file)
-    inside = [file.relative_to(run.exports) for file in lacks if file.is_relative_to(run.exports)]
+    inside = [file.relative_to(run.exports) for file in damaged if file.is_relative_to(run.exports)]
     for version in {run.exports.joinpath(*file.parts[:2]) for file in inside if file.parts[1:]}:
         if version.exists():
             aside = version.rename(version.with_name(f"damaged-{version.name}-{time.time_ns()}"))
             _log.warning("%s is damaged, and is exported again. It is now %s.", version, aside.name)
-    if (state := run.checkpoints.newest_state()) and state.stop_reason and (lacks or retests):
+    state = run.checkpoints.newest_state()
+    if state and state.stop_reason and (damaged or work.new_test_images):
         state.exports_due = True  # Each exporter then writes what its folder lacks.
         run.checkpoints.update_state(state)
     atomic.remove(run.checksums_file)

@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import keras
 import numpy as np
 
 from estimator_cls.data.index import DataIndex, Example
@@ -19,7 +18,6 @@ from estimator_cls.metrics.intervals import bootstrap_intervals, share_interval
 from estimator_cls.metrics.neighbours import deal_folds, near_groups
 from estimator_cls.metrics.registry import class_metrics, decision_metrics, measure
 from estimator_cls.metrics.scores import Scores
-from estimator_cls.models.classifier import Classifier
 from estimator_cls.models.spec import HeadStage, RidgeStage
 from estimator_cls.recipe.evidence import labels_of
 from estimator_cls.recipe.measuring import load_classifier
@@ -29,7 +27,8 @@ from estimator_cls.runs.manifest import read_manifest
 from estimator_cls.runs.model_paths import find_export
 from estimator_cls.support.terminal import quietly
 from estimator_cls.training.estimator_specs import run_estimator
-from estimator_cls.training.input_fns import InputFns
+from estimator_cls.training.job import Job
+from estimator_cls.training.results import Publisher
 from estimator_cls.training.stored_answers import read_split_answers
 
 __all__ = ["cross_validate"]
@@ -61,30 +60,33 @@ def _trained(
     """Run the recipe again for each fold, which takes no part in choosing that run's best step."""
     config = plan.config.model_copy(deep=True)
     config.export.exporters, config.plugins.exporters = ("best",), ()
-    grouped = [dataclasses.replace(e, group=str(own)) for e, own in zip(pool, groups, strict=True)]
-    for number, fold in enumerate(numbers := np.unique(folds), 1):
+    grouped = [
+        dataclasses.replace(example, group=str(group))
+        for example, group in zip(pool, groups, strict=True)
+    ]
+    numbers = np.unique(folds)
+    for number, fold in enumerate(numbers, 1):
         _log.info("Training fold %d of %d.", number, len(numbers))
         test, rest = (
             [grouped[at] for at in np.flatnonzero((folds == fold) == held)]
             for held in (True, False)
         )
         train, val = hold_out(rest, config.data.val_fraction, config.train.seed)
-        own = dataclasses.replace(index, splits={"train": train, "val": val, "test": test})
-        own_plan = dataclasses.replace(plan, config=config, stages=plan_stages(config, len(train)))
+        images = dataclasses.replace(index, splits={"train": train, "val": val, "test": test})
+        fold_plan = dataclasses.replace(plan, config=config, stages=plan_stages(config, len(train)))
         # Nobody can use a fold's evaluations and exports, so they stay out of the log.
         with tempfile.TemporaryDirectory(prefix="estimator-cls-") as folder, quietly(logging.INFO):
-            run_estimator(own_plan, own, run := RunFolder(Path(folder)), (), time.monotonic())
-            scores = read_split_answers(run, read_manifest(find_export(folder)), own)["test"].scores
-        yield scores
+            job = Job(RunFolder(Path(folder)), fold_plan, images, time.monotonic())
+            with Publisher(job) as publisher:
+                run_estimator(job, (), publisher.exporters)
+                publisher.publish()
+            answers = read_split_answers(job.run, read_manifest(find_export(folder)), images)
+        yield answers["test"].scores
 
 
-def cross_validate(
-    plan: Plan, index: DataIndex, run: RunFolder, blocks: Sequence[keras.Layer]
-) -> CrossValidation:
-    """Deal the images into `train.folds` folds, with groups and near shots whole, and score each.
-
-    `run` has finished. `blocks` are the network's, if they were loaded.
-    """
+def cross_validate(job: Job) -> CrossValidation:
+    """Deal a finished job's images into `train.folds` folds, with objects whole, and score each."""
+    plan, index, run = job.plan, job.index, job.run
     model, config, train, val = plan.model, plan.config, index.splits["train"], index.splits["val"]
     solved = isinstance(plan.stages[0], RidgeStage) and run.checkpoints.steps()[-1] == 1
     positions = {
@@ -93,17 +95,16 @@ def cross_validate(
     }
     pool = [*train, *(val[at] for at in positions["val"])]
     labels = labels_of(pool, len(model.class_names), model.multi_label, config.data)
-    groups, inputs = labels.groups, InputFns(plan, index)
+    groups = labels.groups
     if isinstance(plan.stages[0], HeadStage):
-        intact = solved and blocks  # Tuning changes them in place.
-        classifier = Classifier(model, blocks=blocks) if intact else load_classifier(plan, model)
-        embeddings = np.concatenate(
-            [inputs.embeddings(classifier, *own) for own in positions.items()]
-        )
+        intact = job.extractor if solved else None  # Tuning changes the blocks in place.
+        classifier = intact.classifier if intact else load_classifier(plan, model)
+        bank = dataclasses.replace(job, extractor=intact).bank(classifier)
+        embeddings = np.concatenate([bank.embeddings(*chosen) for chosen in positions.items()])
         groups = near_groups(embeddings, labels.targets, groups)
     folds = deal_folds(groups, labels.targets, config.train.folds or 2, config.train.seed)
     if solved:
-        features = np.concatenate([inputs.features(classifier, *own) for own in positions.items()])
+        features = np.concatenate([bank.features(*chosen) for chosen in positions.items()])
         parts = list(_solved(plan, features, dataclasses.replace(labels, groups=groups), folds))
     else:
         parts = list(_trained(plan, index, pool, groups, folds))

@@ -1,4 +1,4 @@
-"""Turns a `Plan` into an `Estimator` and its specs, and runs them."""
+"""Fits a job's model: its recipe becomes an `Estimator` and specs for `train_and_evaluate`."""
 
 import contextlib
 import functools
@@ -9,31 +9,27 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import keras
 import tensorflow as tf
 
 from estimator_cls import hooks
 from estimator_cls.config import TrainConfig
 from estimator_cls.data.images.failures import naming_bad_images
-from estimator_cls.data.index import DataIndex, Example
 from estimator_cls.data.sheet import preview_pairs, write_tensorboard_pairs
 from estimator_cls.errors import InputError, RunError
-from estimator_cls.estimator.callbacks import Metrics, SessionRunContext, SessionRunHook
+from estimator_cls.estimator.callbacks import Exporter, Metrics, SessionRunContext, SessionRunHook
 from estimator_cls.estimator.contract import EvalSpec, RunConfig, Stage, TrainSpec
 from estimator_cls.estimator.devices.startup import distribution_strategy
 from estimator_cls.estimator.disk import disk_problem
 from estimator_cls.estimator.distributed.worker_group import current_group
 from estimator_cls.estimator.estimator import Estimator, train_and_evaluate
 from estimator_cls.models.model_fn import model_fn
-from estimator_cls.models.spec import TuneStage
+from estimator_cls.models.spec import HeadStage, RidgeStage
 from estimator_cls.plugins import build_plugin, plugin_errors
 from estimator_cls.recipe.plan import Plan
-from estimator_cls.runs.folder import RunFolder, Summary
-from estimator_cls.serving.verification import Verifier
-from estimator_cls.training.export_setup import build_exporters
+from estimator_cls.runs.folder import RunFolder
+from estimator_cls.training.head_fit import clear_head, solve_head, standardise_head
 from estimator_cls.training.input_fns import InputFns
-from estimator_cls.training.results import collect_results
-from estimator_cls.training.teaching import taught_examples
+from estimator_cls.training.job import Job
 
 __all__ = ["explaining_failures", "run_estimator"]
 
@@ -116,60 +112,56 @@ def _explained(
     return RunError(f"TensorFlow failed: {' '.join(lines[-3:])[:600]}")
 
 
-def run_estimator(
-    plan: Plan,
-    index: DataIndex,
-    run: RunFolder,
-    extra: Sequence[SessionRunHook],
-    started_at: float,
-    blocks: Sequence[keras.Layer] = (),
-    unlabelled: Sequence[Example] = (),
-    scores_test: bool = True,
-) -> Summary:
-    """Call `train_and_evaluate` on the plan, and gather the results, which a worker lacks.
-
-    The `extra` hooks run after the built-in ones. `blocks` are the network's, if they are loaded.
-    """
-    train, taught = (
-        plan.config.train,
-        functools.partial(taught_examples, plan, index, unlabelled, run),
+def _stage(job: Job, position: int) -> Stage:
+    stage = job.plan.stages[position]
+    if isinstance(stage, RidgeStage):
+        return Stage(stage.name, params={"stage": stage}, fit=functools.partial(solve_head, job))
+    initialize, start_from_best = None, False
+    if isinstance(stage, HeadStage):
+        initialize = functools.partial(standardise_head, job)
+    elif stage.clears_head:
+        initialize = functools.partial(clear_head, job)
+    else:
+        start_from_best = position > 0
+    return Stage(
+        stage.name,
+        stage.steps,
+        params={"stage": stage},
+        accumulation_steps=stage.accumulation_steps,
+        eval_every_steps=stage.eval_every_steps,
+        start_from_best=start_from_best,
+        initialize=initialize,
     )
-    inputs = InputFns(plan, index, blocks, taught if train.teacher else None)
-    stages = [
-        Stage(
-            stage.name,
-            stage.steps,
-            params={"stage": stage},
-            accumulation_steps=stage.accumulation_steps,
-            eval_every_steps=stage.eval_every_steps,
-            start_from_best=position > 0 and isinstance(stage, TuneStage) and not stage.clears_head,
-        )
-        for position, stage in enumerate(plan.stages)
-    ]
+
+
+def run_estimator(
+    job: Job, users_hooks: Sequence[SessionRunHook] = (), exporters: Sequence[Exporter] = ()
+) -> None:
+    """Take the job's run to its last checkpoint. Without `exporters`, nothing is exported."""
+    plan, run, train = job.plan, job.run, job.plan.config.train
     if current_group().is_chief and not run.tensorboard.exists():
         data, image = plan.config.data, plan.model.image
-        pairs = preview_pairs(index, image, data, _SHOWN_PAIRS, train.seed, _SHOWN_PAIRS)
+        pairs = preview_pairs(job.index, image, data, _SHOWN_PAIRS, train.seed, _SHOWN_PAIRS)
         write_tensorboard_pairs(pairs, run.tensorboard)
-    verifier = Verifier(plan.config.export.tolerance)
-    all_hooks = [*_hooks(plan, started_at), *extra]
+    inputs = InputFns(job)
+    stages = [_stage(job, position) for position in range(len(plan.stages))]
+    all_hooks = [*_hooks(plan, job.started_at), *users_hooks]
     train_spec = TrainSpec(inputs.train, train.max_steps, all_hooks, stages=stages)
     eval_spec = EvalSpec(
         inputs.val,
         train.eval_max_batches,
-        exporters=build_exporters(plan, index, run, verifier),
+        exporters=exporters,
         start_delay_secs=train.eval_start_delay_secs,
         throttle_secs=train.eval_throttle_secs,
         other_inputs={"train_eval": inputs.train_eval} if train.eval_train_examples else {},
     )
-    with contextlib.closing(verifier):
-        bad_images = naming_bad_images([*index.select("all"), *unlabelled], plan.model.image)
-        with plugin_errors(), explaining_failures(train, run), bad_images:
-            train_and_evaluate(_estimator(plan, run), train_spec, eval_spec)
-        task = current_group().task
-        if not (task.is_chief or task.is_evaluator):
-            return Summary()
-        held_out = inputs.held_out_logits
-        return collect_results(run, plan.model, index, verifier, held_out, scores_test)
+    images = [*job.index.select("all"), *job.unlabelled]
+    with (
+        plugin_errors(),
+        explaining_failures(train, run),
+        naming_bad_images(images, plan.model.image),
+    ):
+        train_and_evaluate(_estimator(plan, run), train_spec, eval_spec)
 
 
 @contextlib.contextmanager

@@ -6,7 +6,6 @@ import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-import keras
 import numpy as np
 
 from estimator_cls.data.image_records import content_hash, read_sides
@@ -16,44 +15,38 @@ from estimator_cls.data.splits import firm_links, hold_out, related_groups, with
 from estimator_cls.errors import InputError, RunError, counted
 from estimator_cls.estimator.distributed.worker_group import current_group
 from estimator_cls.features.copies import Fingerprints
-from estimator_cls.features.extractor import Pass
 from estimator_cls.features.shots import copy_pairs, shot_pairs
 from estimator_cls.metrics.neighbours import MOST_IMAGES, label_kinds, near_pairs
-from estimator_cls.models.classifier import Classifier
-from estimator_cls.recipe.measuring import Measured, load_classifier
+from estimator_cls.recipe.measuring import load_classifier
 from estimator_cls.recipe.plan import Plan
 from estimator_cls.runs.findings import Finding
-from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import FEWEST_OBJECTS, SPLIT_WORDS
 from estimator_cls.support.terminal import quietly
 from estimator_cls.training import held_out
 from estimator_cls.training.data_source import reading_findings, split_source
-from estimator_cls.training.input_fns import InputFns
+from estimator_cls.training.job import Job
 
 __all__ = ["with_fair_splits"]
 
 _log = logging.getLogger(__name__)
 # Each test image costs a pass that training does not need, so a sample stands for them.
 _TEST_IMAGES = 48
-# For more images, the widest features cost more than tracing a graph for the chosen ones.
-_WIDE_ROWS = 1000
 # A few look-alikes pass for shots in most data, and fewer than this share move no figure far.
 _NOTABLE_SHARE = 0.1
 _NAME_THE_OBJECT = "If several images show one object, name it in a group column."
 
 
-def with_fair_splits(
-    plan: Plan, index: DataIndex, run: RunFolder, measured: Measured | None
-) -> tuple[DataIndex, Sequence[keras.Layer]]:
+def with_fair_splits(job: Job) -> Job:
     """Group shots of one object, keep them out of a split that we draw, and leave copies out.
 
     Pixels are compared under every recipe, and embeddings too if the network is pretrained. A run
     that has started keeps its training and validation images, and the groups that it found.
 
     Returns:
-        The index with its findings, and the network's blocks if training can go on with them.
+        The job with the new splits and their findings, and with the network if it was loaded.
     """
-    given, blocks = index.as_given(), measured.blocks if measured else ()
+    plan, run, index, given = job.plan, job.run, job.index, job.index.as_given()
+    job = dataclasses.replace(job, index=given)
     examples = given.select("all")
     copies: list[list[int]] = []
     shots: list[list[int]] = []
@@ -68,7 +61,7 @@ def with_fair_splits(
         if embeds:
             tested = [tested[at] for at in spread(len(tested), _TEST_IMAGES)]
         if embeds and not run.started:
-            embeddings, blocks = _embeddings(plan, given, [examples[at] for at in tested], measured)
+            embeddings = _embeddings(job, np.array(tested, int) - test_start)
             positions = np.array([*range(test_start), *tested])
             kinds = label_kinds(examples[at].labels for at in positions)
             shots += positions[near_pairs(embeddings, kinds)].tolist()
@@ -90,7 +83,7 @@ def with_fair_splits(
         findings += _parted_shots(fair, {content_hash(examples[at]) for at in tested})
         findings += _unfound_shots(plan, fair)
     findings += [*held_out.unscored_classes(fair), *reading_findings(fair)]
-    return dataclasses.replace(fair, findings=findings), blocks
+    return dataclasses.replace(job, index=dataclasses.replace(fair, findings=findings))
 
 
 def _pixel_pairs(
@@ -103,30 +96,23 @@ def _pixel_pairs(
         raise RunError(str(error)) from error
 
 
-def _embeddings(
-    plan: Plan, index: DataIndex, tested: Sequence[Example], measured: Measured | None
-) -> tuple[np.ndarray, Sequence[keras.Layer]]:
-    """Embed the training images, the validation images and `tested`, and give reusable blocks."""
-    inputs, precision, val = InputFns(plan, index), plan.stages[-1].precision, index.splits["val"]
-    if measured:
-        classifier, blocks = Classifier(plan.model, blocks=measured.blocks), measured.blocks
-        if inputs.validation_precision == precision and len(val) <= _WIDE_ROWS:
-            measured.extract(val, "Validation features")
-        if tested:
-            measured.extract(tested, "Test sample")
+def _embeddings(job: Job, tested: np.ndarray) -> np.ndarray:
+    """Embed the training images, the validation images, and the test images at `tested`.
+
+    This loads the network if need be, and leaves it with the job if training can go on with it.
+    """
+    is_warm = bool(job.plan.model.warm_start.path)
+    if job.extractor:
+        classifier = job.extractor.classifier
     else:
-        is_warm = bool(plan.model.warm_start.path)
         # Training makes its own warm start, and reports that one.
         with quietly(logging.INFO) if is_warm else contextlib.nullcontext():
-            classifier = load_classifier(plan, plan.model)
-        blocks = () if is_warm else classifier.blocks
-    counts = {split: len(index.splits[split]) for split in ("train", "val")}
-    parts = [inputs.embeddings(classifier, split, np.arange(n)) for split, n in counts.items()]
-    if tested:
-        wanted = Pass(classifier.full_depth, 0, precision)
-        rows = inputs.extractor(classifier).rows(tested, wanted, "Test sample")
-        parts.append(classifier.head.embedding(rows[np.arange(len(tested))]))
-    return np.concatenate(parts), blocks
+            classifier = load_classifier(job.plan, job.plan.model)
+    bank = job.bank(classifier)
+    if is_warm:
+        job.extractor = None
+    train, val = bank.embeddings("train"), bank.embeddings("val")
+    return np.concatenate([train, val, bank.embeddings("test", tested)])
 
 
 def _drawn_again(plan: Plan, index: DataIndex) -> DataIndex:

@@ -1,21 +1,20 @@
-"""What a finished run achieved, read from its exports."""
+"""Publishes a run's model: its exports, their scores, and the findings that the gate reads."""
 
 import contextlib
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import cast
+from typing import Self, cast
 
 import numpy as np
 
-from estimator_cls.data.index import DataIndex, Example
+from estimator_cls.data.index import Example
 from estimator_cls.estimator.distributed.worker_group import current_group
 from estimator_cls.metrics.decision import DecisionRule
 from estimator_cls.metrics.registry import score
 from estimator_cls.metrics.scores import Scores
-from estimator_cls.models.decisions import read_validation_logits
-from estimator_cls.models.spec import ModelSpec
+from estimator_cls.models.decisions import read_held_out_logits, read_validation_logits
 from estimator_cls.predictors.exported import SavedModelPredictor
 from estimator_cls.predictors.labelled import score_examples
 from estimator_cls.runs.folder import Calibration, ExportEntry, RunFolder, Summary
@@ -24,12 +23,13 @@ from estimator_cls.runs.model_paths import find_export
 from estimator_cls.serving.verification import Verifier
 from estimator_cls.support.urls import public_path
 from estimator_cls.training.assessing import assess_exports
+from estimator_cls.training.export_setup import build_exporters
+from estimator_cls.training.job import Job
 from estimator_cls.training.stored_answers import SplitAnswers, write_split_answers
 
-__all__ = ["collect_results", "score_splits"]
+__all__ = ["Publisher", "score_splits"]
 
 _PIXELS_PER_BATCH = 8 * 224 * 224
-_SOLVED_STEP = 1
 
 
 def score_splits(
@@ -49,9 +49,9 @@ def score_splits(
         size = min(max(_PIXELS_PER_BATCH // math.prod(predictor.info["image_size"]), 1), 256)
         return {
             name: SplitAnswers(
-                own, score_examples(predictor, own, f"Scoring the {name} split", size)
+                examples, score_examples(predictor, examples, f"Scoring the {name} split", size)
             )
-            for name, own in splits.items()
+            for name, examples in splits.items()
         }
 
 
@@ -71,69 +71,85 @@ def _per_class(scores: Scores, names: Sequence[str]) -> dict[str, dict[str, floa
 
 
 def _kept_answers(
-    run: RunFolder, manifest: Manifest, val: Sequence[Example], held_out: np.ndarray | None
+    run: RunFolder, manifest: Manifest, val: Sequence[Example]
 ) -> SplitAnswers | None:
-    """Give the validation answers of the export's step, unless the export must score them again.
+    """Read the validation answers from the export's checkpoint. None means scoring them again.
 
-    A checkpoint keeps only a sample of very many. That has to do for a model that has learnt from
-    the images, if their `held_out` logits are not at hand either.
+    An evaluation keeps only a sample of very many. That has to do for a model that has learnt from
+    the images, if its checkpoint lacks the answers that the fit held out.
     """
-    learnt, positions = manifest.info.get("learnt_validation"), np.arange(len(val))
-    if held_out is not None and manifest.step == _SOLVED_STEP:
-        logits = held_out
-    elif manifest.step in run.checkpoints.steps():
-        positions, logits = read_validation_logits(run.checkpoints.prefix(manifest.step))
-    else:
+    if manifest.step not in run.checkpoints.steps():
         return None
-    if (
-        not len(positions)
-        or positions[-1] >= len(val)
-        or (len(positions) < len(val) and not learnt)
-    ):
+    checkpoint = run.checkpoints.prefix(manifest.step)
+    logits, positions = read_held_out_logits(checkpoint), np.arange(len(val))
+    if logits is None:
+        positions, logits = read_validation_logits(checkpoint)
+    is_of_these_images = len(positions) and positions[-1] < len(val)
+    is_enough = len(positions) == len(val) or manifest.info.get("learnt_validation")
+    if not (is_of_these_images and is_enough):
         return None
     probabilities = DecisionRule.stored_in(manifest.info).probabilities(logits)
     return SplitAnswers.of([val[at] for at in positions.tolist()], probabilities, manifest.info)
 
 
-def collect_results(
-    run: RunFolder,
-    model: ModelSpec,
-    index: DataIndex,
-    verifier: Verifier,
-    held_out: np.ndarray | None,
-    scores_test: bool = True,
-) -> Summary:
-    """Gather the exports' figures. The chief stores the answers, and completes the manifests.
+class Publisher:
+    """Has a job's `exporters`, and completes what they write. Use it in a `with` statement.
 
-    `held_out` has the validation images' logits, if the head was solved on those too.
+    The exporters and the scoring share one session, so the graph is compiled once.
     """
-    best, final, val = find_export(run.path), run.newest_export("final"), index.splits["val"]
-    manifest, is_chief = read_manifest(best), current_group().is_chief
-    kept = _kept_answers(run, manifest, val, held_out)
-    unscored = {
-        "val": [] if kept else val,
-        "test": index.splits.get("test", ()) if is_chief and scores_test else (),
-    }
-    answers = {"val": kept} if kept else {}
-    answers |= score_splits(best, {name: own for name, own in unscored.items() if own}, verifier)
-    if is_chief:
-        write_split_answers(run, manifest, answers)
-        manifest = assess_exports(run, model)
-    errors = {split: own.scores.calibration_errors() for split, own in answers.items()}
-    results = Summary(
-        status="finished",
-        best=_entry(best),
-        final=_entry(final) if final else None,
-        test=score(answers["test"].scores) if "test" in answers else None,
-        per_class={
-            split: _per_class(own.scores, index.class_names) for split, own in answers.items()
-        },
-        findings=[dataclasses.asdict(finding) for finding in manifest.findings],
-        warnings=[str(finding) for finding in manifest.findings],
-        calibration=cast(Calibration, {"temperature": manifest.info["temperature"], **errors}),
-    )
-    if "test" in answers and index.multi_label:
-        precisions = answers["test"].scores.average_precisions.tolist()
-        by_class = zip(index.class_names, precisions, strict=True)
-        results["test_ap"] = {name: ap for name, ap in by_class if not math.isnan(ap)}
-    return results
+
+    def __init__(self, job: Job) -> None:
+        self._run, self._model, self._index = job.run, job.plan.model, job.index
+        self._verifier = Verifier(job.plan.config.export.tolerance)
+        self.exporters = build_exporters(job.plan, job.index, job.run, self._verifier)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._verifier.close()
+
+    def publish(self, scores_test: bool = True) -> Summary:
+        """Score the best export, write its findings into the exports, and return the results.
+
+        In a cluster only the chief writes, and a worker's results are empty.
+        """
+        task = current_group().task
+        if not (task.is_chief or task.is_evaluator):
+            return Summary()
+        best = find_export(self._run.path)
+        manifest = read_manifest(best)
+        answers = self._answers(best, manifest, scores_test and task.is_chief)
+        if task.is_chief:
+            write_split_answers(self._run, manifest, answers)
+            manifest = assess_exports(self._run, self._model)
+        scores = {split: scored.scores for split, scored in answers.items()}
+        return self._results(best, manifest, scores)
+
+    def _answers(
+        self, export: Path, manifest: Manifest, scores_test: bool
+    ) -> dict[str, SplitAnswers]:
+        splits = self._index.splits
+        kept = _kept_answers(self._run, manifest, splits["val"])
+        unscored = {} if kept else {"val": splits["val"]}
+        if scores_test and splits.get("test"):
+            unscored["test"] = splits["test"]
+        return ({"val": kept} if kept else {}) | score_splits(export, unscored, self._verifier)
+
+    def _results(self, best: Path, manifest: Manifest, scores: Mapping[str, Scores]) -> Summary:
+        names, final = self._index.class_names, self._run.newest_export("final")
+        errors = {split: scores[split].calibration_errors() for split in scores}
+        results = Summary(
+            status="finished",
+            best=_entry(best),
+            final=_entry(final) if final else None,
+            test=score(scores["test"]) if "test" in scores else None,
+            per_class={split: _per_class(scores[split], names) for split in scores},
+            findings=[dataclasses.asdict(finding) for finding in manifest.findings],
+            warnings=[str(finding) for finding in manifest.findings],
+            calibration=cast(Calibration, {"temperature": manifest.info["temperature"], **errors}),
+        )
+        if "test" in scores and self._index.multi_label:
+            by_class = zip(names, scores["test"].average_precisions.tolist(), strict=True)
+            results["test_ap"] = {name: ap for name, ap in by_class if not math.isnan(ap)}
+        return results

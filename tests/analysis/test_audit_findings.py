@@ -5,7 +5,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 from estimator_cls.analysis.audit.findings import AuditFindings, find_copies, with_feature_findings
-from estimator_cls.analysis.audit.label_errors import _Ridge, second_opinions
+from estimator_cls.analysis.audit.label_errors import _BlockwiseFit, second_opinions
 from estimator_cls.config import Config, DataConfig
 from estimator_cls.data.index import DataIndex
 from estimator_cls.data.loading import load_data
@@ -49,7 +49,7 @@ def test_shots_that_are_no_copies_are_found_across_a_split():
 def test_left_out_answers_are_those_of_fitting_again_without_the_example():
     features, labels = clusters(25, 3)
     everyone = np.arange(25)
-    ridge = _Ridge(
+    ridge = _BlockwiseFit(
         features.__getitem__, [example(at, [c]) for at, c in enumerate(labels)], everyone, 3
     )
     answers, _ = ridge.left_out(everyone)

@@ -1,15 +1,21 @@
 import itertools
 import json
 import shutil
+from unittest.mock import Mock
 
+import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import estimator_cls as ec
 from estimator_cls.estimator import triggers
 from estimator_cls.estimator.checkpoints import directory
+from estimator_cls.estimator.controller import Controller
 from estimator_cls.estimator.disk import locked
+from estimator_cls.exporters import BestExporter
 from estimator_cls.hooks import EarlyStoppingHook
+from estimator_cls.runs.manifest import read_manifest
 from tests.killing import KillAt, Killed
 
 
@@ -169,3 +175,80 @@ def test_a_second_trainer_is_refused(toy):
         pytest.raises(ec.InputError, match="Another process"),
     ):
         toy.run(toy.estimator(), 1)
+
+
+class Solver:
+    """A stage's `fit`, which sets the toy network to the exact answer."""
+
+    def __init__(self, toy, held_out=None):
+        self.toy, self.held_out, self.calls = toy, held_out, 0
+
+    def __call__(self, params):
+        self.calls += 1
+        network = ec.get_or_create(
+            "network",
+            lambda: keras.Sequential(
+                [
+                    keras.Input([3]),
+                    keras.layers.Dense(4),
+                    keras.layers.Dropout(params.dropout),
+                    keras.layers.Dense(1),
+                ]
+            ),
+        )
+        first = np.zeros((3, 4), "float32")
+        first[:, 0] = [1, -2, 3]
+        network.set_weights([first, np.zeros(4), np.eye(4)[:, :1], np.zeros(1)])
+        return ec.FitResult(0.25, len(self.toy.X), metrics={"rank": 3}, held_out=self.held_out)
+
+
+class Events(ec.SessionRunHook):
+    def __init__(self):
+        self.steps, self.evaluations = [], []
+
+    def after_run(self, run_context, run_values):
+        self.steps.append((run_context.step, run_context.is_fit, dict(run_values.results)))
+
+    def after_evaluation(self, run_context, metrics):
+        self.evaluations.append(metrics["mae"])
+
+
+def test_a_fit_is_one_step_with_hooks_a_checkpoint_and_an_export(toy):
+    solver, events, estimator = Solver(toy), Events(), toy.estimator()
+    stages = [ec.Stage("solve", fit=solver), ec.Stage("tune", 2)]
+    best = BestExporter("best", toy.receiver)
+    _, (version,) = toy.run(estimator, None, [events], [best], stages)
+    assert solver.calls == 1 and toy.steps() == [1, 2, 3]
+    assert events.steps[0] == (1, True, {"loss": 0.25, "rank": 3})
+    assert [step[:2] for step in events.steps[1:]] == [(2, False), (3, False)]
+    assert events.evaluations[0] == pytest.approx(0, abs=1e-5) and read_manifest(version).step == 1
+    with pytest.raises(ValueError, match="Leave its steps out"):
+        ec.Stage("solve", 5, fit=solver)
+
+
+@pytest.mark.parametrize("holds_out", [True, False])
+def test_a_fit_is_judged_by_its_held_out_answers_even_after_a_restart(toy, holds_out):
+    solver = Solver(toy, ({"x": toy.X[:4]}, toy.Y[:4] + 2) if holds_out else None)
+    stages = [ec.Stage("solve", fit=solver), ec.Stage("tune", 1)]
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Controller, "must_halt", lambda self: True)
+        patch.setattr(Controller, "_halt", Mock(side_effect=KeyboardInterrupt))
+        toy.run(toy.estimator(dropout=0), None, stages=stages)
+    toy.run(toy.estimator(dropout=0), None, [events := Events()], stages=stages)
+    # A checkpoint without such answers may be one from before they were kept.
+    assert solver.calls == (1 if holds_out else 2)
+    assert events.evaluations[0] == pytest.approx(2 * holds_out, abs=1e-5)
+    assert events.evaluations[1] < 1  # The next stage is evaluated on the validation input.
+    kept = [tf.train.list_variables(f"{toy.folder}/run/checkpoints/{n}/model.ckpt") for n in (1, 2)]
+    assert [any("held out" in key for key, _ in keys) for keys in kept] == [holds_out, False]
+
+
+def test_a_stage_is_initialized_once_before_its_first_step(toy):
+    solver = Solver(toy)
+    stages = [ec.Stage("first", 2), ec.Stage("second", 3, initialize=solver)]
+    with pytest.raises(Killed):
+        toy.run(toy.estimator(dropout=0), None, [events := Events(), KillAt(4)], stages=stages)
+    losses = [results["loss"] for *_, results in events.steps]
+    assert losses[1] > 1 and losses[2] == pytest.approx(0, abs=1e-6)
+    toy.run(toy.estimator(dropout=0), None, stages=stages)
+    assert solver.calls == 1

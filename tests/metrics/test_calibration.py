@@ -1,4 +1,3 @@
-import contextlib
 import json
 import shutil
 from unittest.mock import Mock
@@ -18,14 +17,15 @@ from estimator_cls.metrics.calibration import (
 )
 from estimator_cls.metrics.decision import DecisionRule
 from estimator_cls.models.decisions import DecisionVariables
-from estimator_cls.models.saved_run import open_run
 from estimator_cls.predictors.graph_model import GraphModel
+from estimator_cls.recipe.plan_builder import PlanBuilder
+from estimator_cls.recipe.stats import DeviceStats, dataset_stats
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import read_manifest
 from estimator_cls.runs.model_paths import find_export
-from estimator_cls.serving.verification import Verifier
 from estimator_cls.training import results
 from estimator_cls.training.data_source import load_index
+from estimator_cls.training.job import Job
 from estimator_cls.training.stored_answers import read_split_answers
 
 
@@ -125,8 +125,10 @@ def test_a_clusters_logits_are_not_kept_and_the_export_is_scored_instead(
     run = shutil.copytree(flawed_run, tmp_path / "run")
     monkeypatch.setattr(results, "read_validation_logits", lambda _: ([], []))
     index = load_index(load_config(run / "config.yaml"), RunFolder(run))
-    with contextlib.closing(Verifier(1e-3)) as verifier:
-        found = results.collect_results(RunFolder(run), open_run(run).model, index, verifier, None)
+    config = RunFolder(run).read_config()
+    plan = PlanBuilder(config, dataset_stats(index), DeviceStats(0, 2), RunFolder(run)).build()
+    with results.Publisher(Job(RunFolder(run), plan, index)) as publisher:
+        found = publisher.publish()
     kept = json.loads((run / "summary.json").read_bytes())["calibration"]["val"]
     assert found["calibration"]["val"] == pytest.approx(kept, abs=1e-4)
 

@@ -8,7 +8,7 @@ from estimator_cls.data.index import Example, Source
 from estimator_cls.features.ridge import Labels
 from estimator_cls.models.spec import Readout
 from estimator_cls.recipe import evidence
-from estimator_cls.recipe.evidence import candidates, labels_of, sample_of, weigh, widest
+from estimator_cls.recipe.evidence import candidates, compare_readouts, labels_of, sample_of, widest
 
 READOUTS = candidates(12, ModelConfig())
 WHOLE, PLAIN = widest(READOUTS), Readout((12,), "mean")
@@ -34,7 +34,7 @@ def features(signals, count=240, classes=4, seed=0):
 
 
 def weighed(vectors, labels, **options):
-    return weigh(vectors, READOUTS, labels, (168, 168), **options)
+    return compare_readouts(vectors, READOUTS, labels, (168, 168), **options)
 
 
 def test_the_plain_readout_stays_where_the_last_block_knows_best():

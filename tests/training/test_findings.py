@@ -21,6 +21,7 @@ from estimator_cls.runs.manifest import read_manifest
 from estimator_cls.runs.model_paths import find_model
 from estimator_cls.serving.server import ModelSource, Server, ServerOptions
 from estimator_cls.training.data_source import load_index
+from estimator_cls.training.job import Job
 from estimator_cls.training.near_shots import with_fair_splits
 from tests.analysis.scenes import scene
 from tests.killing import KillAt, Killed
@@ -227,7 +228,7 @@ def fair_splits(data, tmp_path, settings):
     config = load_config(overrides={"data.path": data, "model.image_size": 28, **settings})
     index = load_index(config)
     plan = PlanBuilder(config, dataset_stats(index), DeviceStats(0, 2)).build()
-    return with_fair_splits(plan, index, RunFolder(tmp_path / "run"), None)[0]
+    return with_fair_splits(Job(RunFolder(tmp_path / "run"), plan, index)).index
 
 
 def found(index):

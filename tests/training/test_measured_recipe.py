@@ -37,13 +37,13 @@ def measured(train, tiny_dinov2):
 @pytest.fixture
 def tuning_pays(monkeypatch):
     """Random weights give no such evidence. The choices that follow from it are the real ones."""
-    weigh, calls = measuring.weigh, []
+    compare, calls = measuring.compare_readouts, []
 
     def biased(vectors, readouts, *arguments, **options):
-        calls.append(found := weigh(vectors, readouts, *arguments, **options))
+        calls.append(found := compare(vectors, readouts, *arguments, **options))
         return dataclasses.replace(found, readout=readouts[-1], tuning_pays=True)
 
-    monkeypatch.setattr(measuring, "weigh", biased)
+    monkeypatch.setattr(measuring, "compare_readouts", biased)
     return calls
 
 
@@ -143,7 +143,7 @@ def test_the_head_is_published_first_and_a_kill_anywhere_changes_nothing(
 
     shutil.rmtree(tmp_path / "cache")
     with monkeypatch.context() as patch, pytest.raises(Killed):
-        patch.setattr(Extractor, "keep", killed)
+        patch.setattr(Extractor, "_copy_from", killed)
         measured(**options)
     for step in (1, 2):
         with pytest.raises(Killed):

@@ -12,15 +12,15 @@ import numpy as np
 from estimator_cls.analysis.audit.findings import AuditFindings, find_copies, with_feature_findings
 from estimator_cls.analysis.audit.label_errors import Features
 from estimator_cls.backbones.catalogue import has_convolutions
-from estimator_cls.config import Config, load_config
+from estimator_cls.config import Config, ModelConfig, load_config
 from estimator_cls.data.index import DataIndex, Example
 from estimator_cls.data.loading import load_data
 from estimator_cls.data.splits import hold_out
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.devices.startup import start_tensorflow
 from estimator_cls.features.copies import Fingerprints
-from estimator_cls.models.spec import Readout
-from estimator_cls.recipe.evidence import candidates, sample_of, widest
+from estimator_cls.models.spec import ModelSpec, Readout
+from estimator_cls.recipe.evidence import SAMPLED_IMAGES, candidates, widest
 from estimator_cls.recipe.plan_builder import PlanBuilder
 from estimator_cls.recipe.stats import dataset_stats, device_stats
 from estimator_cls.runs.folder import RunFolder
@@ -55,45 +55,42 @@ def _as_trained(index: DataIndex, config: Config) -> Mapping[str, Sequence[Examp
     return {"train": train, "val": val}
 
 
-def _cached_features(
-    classifier: "Classifier",
-    config: Config,
-    examples: Sequence[Example],
-    trained_on: Sequence[Example],
-) -> list[Features]:
-    """Get the embeddings and, if the classifier pools more, each block's mean and deviation.
+def _with_widest_readout(model: ModelSpec, images: int) -> ModelSpec:
+    """Give a model the read-out that training measures on, if it measures on all `images`.
 
-    They come through training's cache, which has training images in its own precision.
+    Training, the report and the audit then all find each other's features in the cache.
     """
-    from estimator_cls.features.extractor import Extractor, Pass
+    network = model.network
+    if images > SAMPLED_IMAGES:
+        return model
+    size = images, len(model.class_names), network.width
+    readouts = candidates(network.block_count, ModelConfig(), *size)
+    return dataclasses.replace(model, readout=widest(readouts))
 
-    extractor = Extractor(classifier, config.data, config.train.seed, config.project.cache_dir)
-    digests = {example.digest for example in trained_on}
-    trained = np.array([example.digest in digests for example in examples])
-    places, parts = np.empty(len(examples), int), []
-    for chosen, precision in ((trained, config.train.precision), (~trained, None)):
-        if len(positions := np.flatnonzero(chosen).tolist()):
-            places[positions] = np.arange(len(positions))
-            wanted = Pass(classifier.full_depth, 0, precision or "float32")
-            rows = extractor.rows([examples[at] for at in positions], wanted, "New features")
-            parts.append((chosen, rows))
+
+def _cached_features(
+    classifier: "Classifier", config: Config, examples: Sequence[Example]
+) -> list[Features]:
+    """Get the embeddings and, if the classifier pools more, each block's mean and deviation."""
+    from estimator_cls.features.bank import FeatureBank
+    from estimator_cls.features.extractor import Extractor
+
+    rows = FeatureBank(Extractor(classifier, config), {"all": examples}, config.train).rows("all")
     *grid, width = classifier.shape_at(classifier.full_depth)
-    columns = [np.arange(width)]
-    if readout := classifier.spec.readout:
+    columns, readout = [np.arange(width)], classifier.spec.readout
+    if readout:
         pooled = Readout(readout.blocks, "mean" if readout.pooling == "mean" else "deviation")
         vectors = columns[0].reshape(readout.vectors, -1)
-        wanted_readouts = dict.fromkeys([Readout(readout.blocks[-1:], "mean"), pooled])
-        columns = [vectors[own.within(readout)].ravel() for own in wanted_readouts]
+        parts = dict.fromkeys([Readout(readout.blocks[-1:], "mean"), pooled])
+        columns = [vectors[part.within(readout)].ravel() for part in parts]
     # A WILDCAT head's features are whole maps, of which few fit in memory.
     step = max(2**24 // classifier.bytes_at(classifier.full_depth), 1)
 
     def features(read: np.ndarray, positions: np.ndarray) -> np.ndarray:
         result = np.empty((len(positions), len(read)), np.float32)
-        for chosen, rows in parts:
-            own = np.flatnonzero(chosen[positions])
-            for some in (own[at : at + step] for at in range(0, len(own), step)):
-                taken = rows[places[positions[some]]][..., read]
-                result[some] = taken.mean(tuple(range(1, len(grid) + 1)))
+        for start in range(0, len(positions), step):
+            taken = rows[positions[start : start + step]][..., read]
+            result[start : start + step] = taken.mean(tuple(range(1, len(grid) + 1)))
         return result
 
     return [functools.partial(features, read) for read in columns]
@@ -117,13 +114,10 @@ def audit_data(
             f"{name} has no published weights here, and random features say little about labels. "
             "Leave --network out, or train it and pass the run as --model."
         )
-    model, examples = plan.model, audited.select("all")
-    if plan.trial_sizes and len(sample_of(splits["train"])) == stats.train_count:
-        # Training measures on these wider features, and so finds them in the cache.
-        readouts = candidates(model.network.block_count, plan.config.model)
-        model = dataclasses.replace(model, readout=widest(readouts))
-    classifier = Classifier(model)
-    features = _cached_features(classifier, plan.config, examples, splits["train"])
+    model = plan.model
+    if plan.trial_sizes or (run and model.readout):
+        model = _with_widest_readout(model, stats.train_count)
+    features = _cached_features(Classifier(model), plan.config, audited.select("all"))
     return with_feature_findings(find_copies(audited, Fingerprints(config)), features, name)
 
 
@@ -131,9 +125,14 @@ def audit_with_run(
     run: "SavedRun", config: Config, index: DataIndex, audited: DataIndex
 ) -> AuditFindings:
     """Audit on the run's own network, which needs no download. `config` names the cache."""
+    from estimator_cls.models.classifier import Classifier
+
     config = run.config.model_copy(update={"project": config.project})
     with run.restored() as (classifier, *_):
-        trained_on = _as_trained(index, config)["train"]
-        features = _cached_features(classifier, config, audited.select("all"), trained_on)
+        readout = run.model.readout
+        if readout and readout.blocks[-1] == run.model.network.block_count:  # None was dropped.
+            model = _with_widest_readout(run.model, len(_as_trained(index, config)["train"]))
+            classifier = Classifier(model, blocks=classifier.blocks)
+        features = _cached_features(classifier, config, audited.select("all"))
     name = f"this run's {Path(run.model.network.name).name}"
     return with_feature_findings(find_copies(audited, Fingerprints(config)), features, name)

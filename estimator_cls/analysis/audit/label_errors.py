@@ -14,7 +14,7 @@ import numpy as np
 
 from estimator_cls.data.index import Example
 from estimator_cls.data.sampling import spread, targets_of
-from estimator_cls.features.ridge import platt_scaling, standardisation
+from estimator_cls.features.ridge import PENALTIES, held_out_answers, platt_scaling, standardisation
 from estimator_cls.metrics.calibration import fit_temperature, to_probabilities
 
 __all__ = ["Features", "Opinion", "second_opinions"]
@@ -23,8 +23,8 @@ __all__ = ["Features", "Opinion", "second_opinions"]
 Features = Callable[[np.ndarray], np.ndarray]
 
 _BLOCK = 2048
-# In units of one example's squared length.
-_PENALTIES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
+# Wrong labels may call for a stronger penalty than training tries.
+_PENALTIES = (*PENALTIES, 10.0)
 # Brings answers near 0 and 1 to the size of logits, before the temperature is fitted.
 _GAIN = 10.0
 # Of an image's several labels, one is often a close call, so only a sure dissent counts.
@@ -44,8 +44,11 @@ class Opinion(NamedTuple):
     score: float
 
 
-class _Ridge:
-    """A fit on the `used` examples, under the penalty that suits a sample of them best."""
+class _BlockwiseFit:
+    """A fit on the `used` examples, under the penalty that suits a sample of them best.
+
+    It reads their features a block at a time, so its memory does not grow with their number.
+    """
 
     def __init__(
         self, features: Features, examples: Sequence[Example], used: np.ndarray, classes: int
@@ -53,12 +56,13 @@ class _Ridge:
         self._features, self._examples, self._classes = features, examples, classes
         self._blocks = np.array_split(used, math.ceil(len(used) / _BLOCK))
         self.sample = used[spread(len(used), _BLOCK)]
-        self._centre, self._scale = standardisation(seen := features(self.sample))
+        seen = features(self.sample)
+        self._centre, self._scale = standardisation(seen)
         seen = (seen - self._centre) * self._scale
         self._length = math.sqrt(seen.var(axis=0).sum()) or 1.0
         self._basis = None
         if seen.shape[1] > _AXES:
-            spectrum, turns = (own[..., -_AXES:] for own in np.linalg.eigh(seen @ seen.T))
+            spectrum, turns = (part[..., -_AXES:] for part in np.linalg.eigh(seen @ seen.T))
             self._basis = seen.T @ (turns / np.sqrt(spectrum.clip(1e-3 * self._length**2)))
         # Unweighted, a large class would claim every image of a small one.
         sizes = Counter(label for at in used for label in examples[at].labels)
@@ -68,7 +72,8 @@ class _Ridge:
 
         gram, moments = np.zeros((1, 1)), np.zeros((1, 1))
         for block in self._blocks:
-            weighted = (inputs := self._inputs(block)).T * self._weights[block]
+            inputs = self._inputs(block)
+            weighted = inputs.T * self._weights[block]
             gram, moments = gram + weighted @ inputs, moments + weighted @ self.targets(block)
         self._spectrum, self._axes = np.linalg.eigh(gram)
         # For each round: the fit's moments, and the gain and offsets that make its answers logits.
@@ -90,11 +95,13 @@ class _Ridge:
 
     def _answers(self, positions: np.ndarray, turned: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The last round's leave-one-out answers, and the newest softening of the labels."""
-        shrunk = turned / (self._spectrum + self._penalty)
-        leverage = ((shrunk * turned).sum(axis=1) * self._weights[positions])[:, None]
+        inverse, roots = 1 / (self._spectrum + self._penalty), self._weights[positions, None] ** 0.5
+        alone = np.arange(len(positions))
         soft = given = self.targets(positions)
         for at, moments in enumerate(self._moments):
-            answers = (shrunk @ moments - leverage * soft) / (1 - leverage)
+            answers = (
+                held_out_answers(turned * roots, inverse, moments, soft * roots, alone) / roots
+            )
             if at < len(self._scalings):
                 gain, offsets = self._scalings[at]
                 likelihoods = np.where(given, 1, _EXPECTED_NOISE / (self._classes - 1))
@@ -125,10 +132,10 @@ def _opinions(probabilities: np.ndarray, given: np.ndarray, multi_label: bool) -
         doubts = np.abs(probabilities - given)
         scores, suggested = doubts.max(axis=1), (given > 0.5) ^ (doubts > _SURE)
     else:
-        own = (probabilities * given).sum(axis=1)
-        likelier = probabilities.max(axis=1) > own
+        of_given = (probabilities * given).sum(axis=1)
+        likelier = probabilities.max(axis=1) > of_given
         chosen = np.where(likelier, probabilities.argmax(axis=1), given.argmax(axis=1))
-        scores, suggested = 1 - own, chosen[:, None] == np.arange(given.shape[1])
+        scores, suggested = 1 - of_given, chosen[:, None] == np.arange(given.shape[1])
     labels = [tuple(np.flatnonzero(row).tolist()) for row in suggested]
     return list(map(Opinion, labels, scores.tolist()))
 
@@ -147,7 +154,8 @@ def second_opinions(
     stand_in = np.arange(len(examples))
     for group in copies:
         stand_in[list(group)] = group[0]
-    fits = (_Ridge(features, examples, np.unique(stand_in), classes) for features in readouts)
+    used = np.unique(stand_in)
+    fits = (_BlockwiseFit(features, examples, used, classes) for features in readouts)
     ridge = min(fits, key=lambda fit: fit.error)
     if multi_label:
         answers, targets = ridge.left_out(ridge.sample)

@@ -1,0 +1,105 @@
+"""Chooses a run's recipe: a draft from counts, and then a decision from the images' features."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from estimator_cls.config import Config
+from estimator_cls.config.plugins import plugin_references
+from estimator_cls.data.index import DataIndex
+from estimator_cls.data.splits import related_groups
+from estimator_cls.errors import InputError
+from estimator_cls.estimator.devices.startup import start_tensorflow
+from estimator_cls.estimator.distributed.heartbeat import beating
+from estimator_cls.estimator.distributed.worker_group import current_group
+from estimator_cls.recipe.evidence import Evidence
+from estimator_cls.recipe.plan import Plan
+from estimator_cls.recipe.plan_builder import PlanBuilder, needs_convolutions
+from estimator_cls.recipe.stats import DatasetStats, dataset_stats
+from estimator_cls.runs.folder import RunFolder
+from estimator_cls.training import cluster_checks, students
+from estimator_cls.training.data_record import data_fingerprint
+
+if TYPE_CHECKING:
+    from estimator_cls.training.job import Job
+
+__all__ = ["RecipeChooser"]
+
+
+class RecipeChooser:
+    """Turns a run's request into a `Job`. Making one starts TensorFlow.
+
+    Every trainer of a cluster takes part in each call, and all get the same recipe.
+    """
+
+    def __init__(self, run: RunFolder, config: Config, index: DataIndex, started_at: float) -> None:
+        self._run, self._config, self._index, self._started_at = run, config, index, started_at
+        if config.train.teacher and not run.started:
+            students.check_teacher(config.train.teacher, index)
+        self._unlabelled = students.unlabelled_images(config, index)
+        self._stats = self._stats_of(index)
+        if not plugin_references(config.plugins):  # Loading them has started it.
+            convolutions = needs_convolutions(config, self._stats)
+            start_tensorflow(config.session, convolutions=convolutions, cluster=True)
+
+    def draft(self) -> Plan:
+        """Make every choice that needs no pass over the images, and refuse what cannot be run."""
+        self._devices = cluster_checks.cluster_devices(current_group())
+        draft = self._build(self._stats)
+        cluster_checks.check_same_run(current_group(), draft.config, self._index)
+        if self._config.train.folds:
+            _check_folds(self._index, self._config.train.folds)
+        return draft
+
+    def decide(self, draft: Plan, keeps_splits: bool = False) -> "Job":
+        """Measure what the draft leaves open, and make the splits a fair test unless they stay."""
+        from estimator_cls.recipe.measuring import measure
+        from estimator_cls.training.job import Job
+        from estimator_cls.training.near_shots import with_fair_splits
+
+        job = Job(self._run, draft, self._index, self._started_at, unlabelled=self._unlabelled)
+        if current_group().task.is_evaluator:  # It follows what the chief has recorded.
+            return job
+        evidence = None
+        with self._before_first_checkpoint(draft):
+            if draft.trial_sizes:
+                evidence, job.extractor = measure(draft, self._index)
+                job.plan = self._build(self._stats, evidence)
+            if not keeps_splits:
+                job = with_fair_splits(job)
+        if job.index.left_out or data_fingerprint(job.index) != data_fingerprint(self._index):
+            job.plan = self._build(self._stats_of(job.index), evidence)
+        return job
+
+    def _stats_of(self, index: DataIndex) -> DatasetStats:
+        return dataclasses.replace(dataset_stats(index), unlabelled_count=len(self._unlabelled))
+
+    def _build(self, stats: DatasetStats, evidence: Evidence | None = None) -> Plan:
+        return PlanBuilder(self._config, stats, self._devices, self._run, evidence).build()
+
+    @contextlib.contextmanager
+    def _before_first_checkpoint(self, draft: Plan) -> Iterator[None]:
+        from estimator_cls.training.estimator_specs import explaining_failures
+
+        task, run = current_group().task, self._run
+        # The evaluator waits for the first checkpoint only while it hears from the chief.
+        is_awaited = task.is_chief and task.has_evaluator
+        if is_awaited:
+            run.checkpoints.folder.mkdir(exist_ok=True)
+        with (
+            beating(run.path, "chief", last=False) if is_awaited else contextlib.nullcontext(),
+            explaining_failures(draft.config.train, run),
+        ):
+            yield
+
+
+def _check_folds(index: DataIndex, folds: int) -> None:
+    if current_group().size > 1 or current_group().task.has_evaluator:
+        raise InputError("--folds runs in one process. Drop it, or unset TF_CONFIG.")
+    groups = len(related_groups([*index.splits["train"], *index.splits["val"]]))
+    if groups < 2 * folds:
+        raise InputError(
+            f"--folds {folds} needs {2 * folds} different images or groups, and there are "
+            f"{groups}. Ask for fewer folds."
+        )
