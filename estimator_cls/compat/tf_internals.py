@@ -11,6 +11,7 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 __all__ = [
     "OBJECT_GRAPH_KEY",
     "PYTHON_OPS",
+    "SKIPPED_BY_GRAPPLER",
     "frozen_graph_def",
     "listed_variable_keys",
     "must_compile",
@@ -23,6 +24,9 @@ __all__ = [
 OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 # The ops through which a graph calls back into Python.
 PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+# Attributes for a `tf.function`. Grappler, TensorFlow's graph optimiser, leaves the functions of
+# `tf.data` as they are, and all that they call. The mark has no other effect on a function.
+SKIPPED_BY_GRAPPLER = {"_tf_data_function": True}
 # Of the variable creator that tf.function installs; strategies and users get 100.
 _TF_FUNCTION_PRIORITY = 50
 

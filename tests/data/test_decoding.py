@@ -9,6 +9,7 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from tensorflow.python.grappler import tf_optimizer
 
 from estimator_cls.config import DataConfig
 from estimator_cls.data.convert import ImageError, to_servable
@@ -37,6 +38,22 @@ def test_every_kind_gives_pillows_upright_pixels(kind):
     assert np.abs(pixels - expected).max() <= 1
     probe = probe_bytes(ALL_KINDS[kind], 1.0)
     assert (probe.height, probe.width) == expected.shape[:2]
+
+
+def test_the_optimiser_leaves_the_decoders_as_they_are():
+    """Inlining and optimising them would cost a second in each signature and each dataset."""
+    with tf.Graph().as_default() as graph:
+        pixels = decode(tf.compat.v1.placeholder(tf.string, []), 1.0, None)
+        graph.add_to_collection("train_op", pixels)  # Grappler's name for what it must keep.
+        traced = tf.compat.v1.train.export_meta_graph()
+    optimised = tf_optimizer.OptimizeGraph(tf.compat.v1.ConfigProto(), traced)
+
+    def sizes(graph_def):
+        return {item.signature.name: len(item.node_def) for item in graph_def.library.function}
+
+    assert len(optimised.node) < 50
+    assert sum(sizes(optimised).values()) > 500
+    assert sizes(optimised) == sizes(traced.graph_def)
 
 
 def test_a_black_drawing_on_a_clear_background_is_black_on_white():

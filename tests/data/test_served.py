@@ -1,12 +1,10 @@
 """Every kind of image, through a real training run and then through its export."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import tensorflow as tf
 
+from estimator_cls import train as train_command
 from estimator_cls.config import DataConfig
 from estimator_cls.data.convert import to_servable
 from estimator_cls.data.images.spec import ImageSpec
@@ -21,7 +19,7 @@ def test_training_and_serving_see_the_same_picture(root, put, load, tmp_path):
     flags |= {"network": "small_cnn", "image_size": "16x24", "batch_size": 16, "max_steps": 12}
     flags |= {"gpu": "none", "set": "data.max_megapixels=0.25", "strict": True}
     arguments = [f"--{name}={value}" for name, value in flags.items()]
-    subprocess.run([sys.executable, "-m", "estimator_cls.train", *arguments], check=True)
+    assert train_command.main(arguments) == 0
 
     (version,) = (tmp_path / "run/export/final").glob("[0-9]*")
     signatures = tf.saved_model.load(str(version)).signatures

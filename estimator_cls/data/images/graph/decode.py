@@ -5,6 +5,7 @@ import functools
 import tensorflow as tf
 
 from estimator_cls.data.images.graph.binary import big_endian, little_endian, matches, read, stretch
+from estimator_cls.data.images.graph.branches import run_branch
 from estimator_cls.data.images.graph.exif import turn_upright
 from estimator_cls.data.images.graph.gif import decode_gif
 from estimator_cls.data.images.graph.guards import UNKNOWN_FORMAT, checked, on_white, within_limit
@@ -28,17 +29,16 @@ def decode(
     of a 16-bit PNG are scaled from `intensity_range`, or else keep their high byte.
     """
     decoders = {
-        b"\xff\xd8": lambda: _decode_jpeg(encoded, max_megapixels, ample_side),
-        b"\x89P": lambda: _decode_png(encoded, max_megapixels, intensity_range),
-        b"GI": lambda: decode_gif(encoded, max_megapixels),
-        b"RI": lambda: decode_webp(encoded, max_megapixels),
-        b"BM": lambda: _decode_bmp(encoded, max_megapixels),
+        b"\xff\xd8": lambda data: _decode_jpeg(data, max_megapixels, ample_side),
+        b"\x89P": lambda data: _decode_png(data, max_megapixels, intensity_range),
+        b"GI": lambda data: decode_gif(data, max_megapixels),
+        b"RI": lambda data: decode_webp(data, max_megapixels),
+        b"BM": lambda data: _decode_bmp(data, max_megapixels),
     }
     known = tf.equal(tf.strings.substr(encoded, 0, 2), list(decoders))
     choice = tf.argmax(tf.cast(known, tf.int32), output_type=tf.int32)
     choice = checked(choice, tf.reduce_any(known), UNKNOWN_FORMAT)
-    image = tf.switch_case(choice, list(decoders.values()))
-    image.set_shape([None, None, 3])
+    image = run_branch(choice, list(decoders.values()), encoded)
     return turn_upright(image, encoded)
 
 

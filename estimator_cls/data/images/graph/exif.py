@@ -3,6 +3,7 @@
 import tensorflow as tf
 
 from estimator_cls.data.images.graph.binary import big_endian, little_endian, matches, read, stretch
+from estimator_cls.data.images.graph.branches import run_branch
 
 __all__ = ["orientation_of", "turn_upright"]
 
@@ -20,15 +21,18 @@ _MOVES = [[0, 0, 0], [0, 0, 1], [0, 1, 1], [0, 1, 0], [1, 0, 0], [1, 0, 1], [1, 
 def turn_upright(image: tf.Tensor, encoded: tf.Tensor) -> tf.Tensor:
     """Turn uint8 [h, w, 3] pixels as the file that they came from says."""
 
-    def turned() -> tf.Tensor:
+    def as_stored(image: tf.Tensor, _encoded: tf.Tensor) -> tf.Tensor:
+        return image
+
+    def turned(image: tf.Tensor, encoded: tf.Tensor) -> tf.Tensor:
         moves = tf.gather(_MOVES, orientation_of(encoded) - 1)
         swapped = tf.transpose(image, tf.gather([[0, 1, 2], [1, 0, 2]], moves[0]))
         axes = tf.reshape(tf.where(tf.not_equal(moves[1:], 0)), [-1])
-        return tf.ensure_shape(tf.reverse(swapped, axes), [None, None, 3])
+        return tf.reverse(swapped, axes)
 
     # One search spares most files the parser.
     marked = matches(encoded, rf"\C*(?:{_JPEG_MARK}|{_CHUNK_MARK}){_TIFF_START}")
-    return tf.cond(marked, turned, lambda: image)
+    return run_branch(tf.cast(marked, tf.int32), [as_stored, turned], image, encoded)
 
 
 def orientation_of(encoded: tf.Tensor) -> tf.Tensor:

@@ -78,9 +78,9 @@ def decode_gif(encoded: tf.Tensor, max_megapixels: float) -> tf.Tensor:
     )
     indices = tf.cast(tf.io.decode_gif(alone)[0, :, :, 0], tf.int32)
 
-    own_palette = flags >= _HAS_PALETTE
+    has_local_palette = flags >= _HAS_PALETTE
     palette = tf.where(
-        own_palette,
+        has_local_palette,
         stretch(encoded, start + 10, _palette_bytes(flags)),
         stretch(encoded, 13, _palette_bytes(screen[4])),
     )
