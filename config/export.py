@@ -12,20 +12,22 @@ from pydantic import (
 )
 
 from estimator_cls.config.section import Names, Section
+from estimator_cls.formats.registry import FILE_FORMATS
 
 __all__ = ["ExportConfig"]
 
-_EXPORTERS = ("best", "final", "latest", "tflite", "onnx")
+_SAVED_MODEL_EXPORTERS = ("best", "final", "latest")
 _TensorName = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]*$")]
 
 
 class ExportConfig(Section):
-    """The SavedModels, TFLite and ONNX files that a run writes."""
+    """The SavedModels and converted files that a run writes."""
 
     exporters: Names = Field(
         ("best", "final"),
-        description="`best`, with any of `final`, `latest`, `tflite` and `onnx`. The last two "
-        "convert the best model when training ends.",
+        description="`best`, with any of `final` and `latest`, and any format of file: "
+        f"{', '.join(f'`{name}`' for name in FILE_FORMATS)}. "
+        "Each format converts the best model when training ends.",
     )
     exports_to_keep: NonNegativeInt = Field(
         3, description="Versions that each exporter keeps; 0 keeps all."
@@ -44,7 +46,7 @@ class ExportConfig(Section):
         1e-3, gt=0, description="How far an export's answers may be from the trainer's."
     )
     quantize: Literal["float16", "dynamic", "int8"] | None = Field(
-        None, description="How TFLite and ONNX files are made smaller. Null keeps float32."
+        None, description="How converted files are made smaller. Null keeps float32."
     )
     max_accuracy_drop: float = Field(
         1.0,
@@ -72,9 +74,10 @@ class ExportConfig(Section):
     @field_validator("exporters")
     @classmethod
     def _known_exporters(cls, names: tuple[str, ...]) -> tuple[str, ...]:
-        if "best" not in names or not set(names) <= set(_EXPORTERS):
-            raise ValueError("expected best, with any of final, latest, tflite and onnx")
-        return tuple(name for name in _EXPORTERS if name in names)
+        known = (*_SAVED_MODEL_EXPORTERS, *FILE_FORMATS)
+        if "best" not in names or not set(names) <= set(known):
+            raise ValueError(f"expected best, with any of {', '.join(known[1:])}")
+        return tuple(name for name in known if name in names)
 
     @model_validator(mode="after")
     def _distinct_outputs(self) -> Self:

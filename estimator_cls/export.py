@@ -10,6 +10,7 @@ import sys
 from estimator_cls import api
 from estimator_cls.cli import Command
 from estimator_cls.errors import InputError
+from estimator_cls.formats.registry import FILE_FORMATS
 from estimator_cls.metrics.operating_points import target_in_words
 from estimator_cls.support.terminal import say
 
@@ -19,7 +20,10 @@ _command = Command("export", __doc__)
 _FLAGS = _command.flags
 for _name, _help in (
     ("model_dir", "A run folder (its best model), <run>/checkpoints/<step>, or an export."),
-    ("format", "saved_model, tflite or onnx. Default: as --output ends, else saved_model."),
+    (
+        "format",
+        f"saved_model, {', '.join(FILE_FORMATS)}. Default: as --output ends, else saved_model.",
+    ),
     ("output", "The file, or a SavedModel's folder of versions. Default: in <run>/export."),
 ):
     _command.flag(_name, str, None, _help)

@@ -11,6 +11,7 @@ import sys
 from estimator_cls import api
 from estimator_cls.cli import Command
 from estimator_cls.errors import InputError
+from estimator_cls.formats.registry import DEFAULT_FILE_FORMAT, FILE_FORMATS, suffixes
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.frontier import Frontier
 from estimator_cls.support.tables import print_parts, table
@@ -22,8 +23,13 @@ _command = Command("shrink", __doc__)
 _FLAGS = _command.flags
 for _name, _kind, _help in (
     ("model", str, "A run folder, which means its best model, or one of its exports."),
-    ("output", str, "A .tflite, a .onnx, or a SavedModel's folder of versions."),
-    ("format", str, "saved_model, tflite or onnx. Default: by --output, or tflite without one."),
+    ("output", str, f"A {suffixes()} file, or a SavedModel's folder of versions."),
+    (
+        "format",
+        str,
+        f"saved_model, {', '.join(FILE_FORMATS)}. "
+        f"Default: by --output, or {DEFAULT_FILE_FORMAT.name} without one.",
+    ),
     ("max_size_mb", float, "The largest file, in millions of bytes."),
     ("max_latency_ms", float, "The longest time for one image that is already resized."),
     ("max_accuracy_drop", float, "The most points that it may lose. Default: no limit."),
@@ -62,7 +68,8 @@ def main() -> None:
     except api.NothingFitsError as error:
         _print_table(error.frontier)
         raise
-    _print_table(frontier := result.frontier)
+    frontier = result.frontier
+    _print_table(frontier)
     test = None
     if result.test_interval:
         low, high = result.test_interval

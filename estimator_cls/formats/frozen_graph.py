@@ -3,22 +3,13 @@
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import tensorflow as tf
 
 from estimator_cls.compat.tf_internals import frozen_graph_def
-from estimator_cls.errors import InputError
-from estimator_cls.estimator.checkpoints.tensor_files import without_wildcards
-from estimator_cls.runs.edge_files import INPUT, OUTPUT
-from estimator_cls.runs.manifest import read_manifest
+from estimator_cls.formats.record import INPUT, OUTPUT
 
-__all__ = ["FAST_INT8", "WEIGHTS_ONLY", "FrozenGraph", "freeze", "freeze_export"]
-
-# The quantisation that an int8 ONNX file falls back on: 8-bit weights, and float32 arithmetic.
-WEIGHTS_ONLY = "int8 weights"
-# For a transformer in ONNX: one range for all tokens, which is a fifth faster and less exact.
-FAST_INT8 = "fast int8"
+__all__ = ["FrozenGraph", "freeze"]
 
 
 @dataclass(frozen=True)
@@ -41,7 +32,7 @@ class FrozenGraph:
         return any(node.op == "Softmax" and node.name != answer for node in self.graph_def.node)
 
     def function(self) -> tf.types.experimental.ConcreteFunction:
-        """Wrap the graph as a function, which TFLite's converter takes."""
+        """Wrap the graph as a function from the pixels to its outputs by name."""
 
         def imported(image: tf.Tensor) -> dict[str, tf.Tensor]:
             results = tf.graph_util.import_graph_def(
@@ -62,18 +53,6 @@ class FrozenGraph:
         return replace(self, graph_def=graph_def)
 
 
-def freeze_export(export: Path) -> FrozenGraph:
-    """Freeze a SavedModel's `pixels` signature, which needs no code of the run."""
-    with without_wildcards(export) as plain:
-        model = tf.saved_model.load(str(plain))
-    if "pixels" not in model.signatures:
-        raise InputError(f"{export} has no pixels signature. Give an export that train wrote.")
-    signature = model.signatures["pixels"]
-    height, width = signature.structured_input_signature[1][INPUT].shape[1:3]
-    has_target = "rate_targets" in read_manifest(export).info
-    return freeze(lambda image: signature(image=image), height, width, has_target)
-
-
 def freeze(
     answers_of: Callable[[tf.Tensor], Mapping[str, tf.Tensor]],
     height: int,
@@ -89,7 +68,7 @@ def freeze(
     def named(image: tf.Tensor) -> list[tf.Tensor]:
         answers = answers_of(image)
         decision = "predicted" if "predicted" in answers else "class_ids"
-        for name in (OUTPUT, *[decision] * with_decision, "novelty"):
+        for name in (OUTPUT, decision, "novelty") if with_decision else (OUTPUT, "novelty"):
             if name in answers:
                 outputs[name] = tf.identity(answers[name], name)
         if "novelty" in outputs:  # From that node, so that it follows any change of its scale.
@@ -102,7 +81,7 @@ def freeze(
         # With constants for variables, nothing is left whose order matters.
         node.input[:] = [name for name in node.input if not name.startswith("^")]
         node.device = ""
-        # Swish names a custom gradient, for which TFLite's converter would drop the signature.
+        # Swish names a custom gradient, for which a converter would drop the signature.
         node.attr.pop("_gradient_op_type", None)
     _bypass(graph, lambda node: node.op in ("Identity", "EnsureShape") and node.name not in outputs)
     _drop_empty_batch_guard(graph)
@@ -124,10 +103,10 @@ def _bypass(graph: tf.compat.v1.GraphDef, chosen: Callable[[tf.compat.v1.NodeDef
 
 
 def _drop_empty_batch_guard(graph: tf.compat.v1.GraphDef) -> None:
-    """The `model_fn` pads an empty batch to one image, and cuts its answers back to the count.
+    """Remove the nodes that pad an empty batch to one image, and cut its answers back to none.
 
-    Only a server meets one. Shapes that are computed as it runs would keep the model off LiteRT's
-    fast kernels and off accelerators.
+    Only a server meets an empty batch. Shapes that are computed as the model runs would keep it off
+    a runtime's fast kernels and off accelerators.
     """
     nodes = {node.name: node for node in graph.node}
 

@@ -1,187 +1,71 @@
-"""A frozen graph as an ONNX model."""
+"""ONNX, which ONNX Runtime runs. `onnx_conversion.py` has the long work of converting."""
 
-import copy
-import itertools
-import os
-import tempfile
-from collections.abc import Callable, Iterable
+from __future__ import annotations
+
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-import numpy as np
-import onnx
-import onnxruntime
-import tensorflow as tf
-import tf2onnx
-from onnxruntime import quantization
-from onnxruntime.transformers.float16 import convert_float_to_float16
-from onnxruntime.transformers.onnx_model import OnnxModel
+from estimator_cls.formats.record import (
+    FAST_INT8,
+    INPUT,
+    WEIGHTS_ONLY,
+    Calibration,
+    FileFormat,
+    Runner,
+)
 
-from estimator_cls.formats.frozen_graph import FAST_INT8, WEIGHTS_ONLY, FrozenGraph
-from estimator_cls.formats.onnx_fusions import PLAIN_GEMM, fuse
-from estimator_cls.runs.edge_files import INPUT
+if TYPE_CHECKING:
+    from estimator_cls.formats.frozen_graph import FrozenGraph
 
-__all__ = ["to_onnx"]
-
-_OPSET = 17
-_PRODUCTS = ("MatMul", "Gemm")
-_WEIGHTED = (*_PRODUCTS, "Conv")
-# Signed weights are faster in ONNX Runtime. But on x86 CPUs that lack VNNI its sums overflow
-# unless they keep to 7 bits.
-_UNSIGNED = quantization.QuantType.QUInt8
+__all__ = ["Onnx"]
 
 
-class _Batches(quantization.CalibrationDataReader):
-    def __init__(self, batches: Iterable[np.ndarray]) -> None:
-        self._feeds = ({INPUT: batch} for batch in batches)
+class Onnx(FileFormat):
+    """Keeps its texts as the model's metadata properties."""
 
-    def get_next(self) -> dict[str, np.ndarray] | None:
-        return next(self._feeds, None)
+    name = "onnx"
+    title = "ONNX"
+    suffix = ".onnx"
+    quantizations = ("float16", "dynamic", "int8", WEIGHTS_ONLY, FAST_INT8)
+    runtime = "ONNX Runtime"
+    runtime_packages = ("onnx", "onnxruntime")
+    converter_packages = ("tf2onnx",)
 
+    def convert(self, graph: FrozenGraph, quantize: str | None, calibration: Calibration) -> bytes:
+        from estimator_cls.formats.onnx_conversion import to_onnx
 
-def to_onnx(
-    graph: FrozenGraph, quantize: str | None, calibration: Callable[[], Iterable[np.ndarray]]
-) -> bytes:
-    """Convert a graph, whose input and output stay float32. `calibration` gives pixels."""
-    # Or it copies all the weights before each of its passes, in case that one fails.
-    os.environ.setdefault("TF2ONNX_CATCH_ERRORS", "FALSE")
-    names = {f"{name}:0": name for name in (INPUT, *graph.outputs)}
-    model, _ = tf2onnx.convert.from_graph_def(
-        _without_erfc(graph.graph_def),
-        input_names=[f"{INPUT}:0"],
-        output_names=[f"{name}:0" for name in graph.outputs],
-        opset=_OPSET,
-        tensors_to_rename=names,
-    )
-    # tf2onnx passes on the ops that it does not know.
-    if unknown := {n.op_type for n in model.graph.node if not onnx.defs.has(n.op_type, n.domain)}:
-        raise ValueError(f"it has no {', '.join(sorted(unknown))}")
-    for tensor in (*model.graph.input, *model.graph.output):
-        tensor.type.tensor_type.shape.dim[0].dim_param = "batch"
-    with tempfile.TemporaryDirectory(prefix="estimator-cls-") as folder:
-        source, target = Path(folder, "float.onnx"), Path(folder, "quantised.onnx")
-        _fold(model, source)
-        # A transformer's LayerNorm would overflow float16, so only its weights are halved.
-        if quantize == WEIGHTS_ONLY or (quantize == "float16" and graph.has_attention):
-            onnx.save(_with_small_weights(onnx.load(source), quantize == WEIGHTS_ONLY), target)
-        elif quantize == "float16":
-            onnx.save(_in_float16(onnx.load(source)), target)
-        elif quantize in ("dynamic", FAST_INT8):
-            if quantize == "dynamic":
-                _scale_rows(source)
-            # Its kernel for a convolution whose ranges are found as it runs takes no signed ones.
-            signed = all(node.op_type != "Conv" for node in onnx.load(source).graph.node)
-            weights = quantization.QuantType.QInt8 if signed else _UNSIGNED
-            quantization.quantize_dynamic(
-                source, target, per_channel=True, weight_type=weights, reduce_range=signed
-            )
-        elif quantize == "int8":
-            batches = _Batches(calibration())
-            quantization.quantize_static(
-                source,
-                target,
-                batches,
-                per_channel=True,
-                reduce_range=True,
-                activation_type=_UNSIGNED,
-                nodes_to_exclude=_head_nodes(source),
-            )
-        return (target if quantize else source).read_bytes()
+        return to_onnx(graph, quantize, calibration)
 
+    def largest_weight(self, quantize: str) -> int:
+        # On x86 CPUs that lack VNNI, the runtime's sums overflow unless weights keep to 7 bits.
+        return 64 if quantize == "int8" else 127
 
-def _without_erfc(graph_def: tf.compat.v1.GraphDef) -> tf.compat.v1.GraphDef:
-    """Write each `Erfc` as `1 - Erf`. TensorFlow's GELU uses it, and ONNX lacks it."""
-    graph_def = copy.deepcopy(graph_def)
-    for node in [node for node in graph_def.node if node.op == "Erfc"]:
-        erf = graph_def.node.add(name=f"{node.name}/erf", op="Erf", input=node.input)
-        one = graph_def.node.add(name=f"{node.name}/one", op="Const")
-        erf.attr["T"].type = one.attr["dtype"].type = kind = node.attr["T"].type
-        one.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(1, kind))
-        node.op, node.input[:] = "Sub", [one.name, erf.name]
-    return graph_def
+    def with_texts(self, content: bytes, texts: Mapping[str, str]) -> bytes:
+        import onnx
 
+        model = onnx.load_from_string(content)
+        onnx.helper.set_model_props(model, dict(texts))
+        return bytes(model.SerializeToString())
 
-def _in_float16(model: onnx.ModelProto) -> onnx.ModelProto:
-    halved = OnnxModel(convert_float_to_float16(model, keep_io_types=True))
-    halved.topological_sort()  # It appends its casts, and the standard wants them in order.
-    return halved.model
+    def read_text(self, path: Path, name: str) -> str | None:
+        import onnx
+        from google.protobuf.message import DecodeError
 
+        try:
+            properties = onnx.load_from_string(path.read_bytes()).metadata_props
+        except DecodeError:
+            return None
+        return next((str(entry.value) for entry in properties if entry.key == name), None)
 
-def _with_small_weights(model: onnx.ModelProto, int8: bool) -> onnx.ModelProto:
-    """Store the weights in 8 or 16 bits. The runtime makes them float32 again as it loads."""
-    graph, make = model.graph, onnx.helper.make_node
-    # A kernel's output channels come first, and a matrix's last.
-    axes = {
-        node.input[1]: -(node.op_type != "Conv") for node in graph.node if node.op_type in _WEIGHTED
-    }
-    for tensor in [tensor for tensor in graph.initializer if tensor.name in axes]:
-        name, values = tensor.name, onnx.numpy_helper.to_array(tensor)
-        others = tuple(np.delete(np.arange(values.ndim), axes[name]))
-        step = (
-            np.abs(values).max(others, keepdims=True).clip(1e-12) / 127 if int8 else np.float32(1)
-        )
-        small = np.rint(values / step).astype(np.int8) if int8 else values.astype(np.float16)
-        tensor.CopyFrom(onnx.numpy_helper.from_array(small, f"{name}/small"))
-        graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(step), f"{name}/step"))
-        graph.node.insert(0, make("Mul", [f"{name}/whole", f"{name}/step"], [name]))
-        graph.node.insert(
-            0, make("Cast", [tensor.name], [f"{name}/whole"], to=onnx.TensorProto.FLOAT)
-        )
-    return model
+    def load(self, content: bytes, threads: int) -> Runner:
+        import onnxruntime
 
-
-def _scale_rows(path: Path) -> None:
-    """Bring each row that meets a weight matrix to one size, and undo that after the product.
-
-    ONNX's dynamic quantisation has one range for a whole tensor, which a few of a transformer's
-    tokens would fill. This gives each token its own, as LiteRT does, and halves the error.
-    """
-    model = onnx.load(path)
-    graph, nodes = model.graph, list[onnx.NodeProto]()
-    weights = {tensor.name for tensor in graph.initializer}
-    graph.initializer.append(onnx.numpy_helper.from_array(np.array(1e-12, np.float32), "tiny"))
-
-    def add(op: str, *inputs: str, output: str = "", **attributes: Any) -> str:
-        name = f"by_row_{len(nodes)}"
-        nodes.append(onnx.helper.make_node(op, inputs, [output or name], name, **attributes))
-        return output or name
-
-    for node in graph.node:
-        options = {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute}
-        plain = options.items() <= PLAIN_GEMM.items()
-        if node.op_type not in _PRODUCTS or node.input[1] not in weights or not plain:
-            nodes.append(copy.deepcopy(node))
-            continue
-        rows, matrix, *bias = node.input
-        size = add("Max", add("ReduceMax", add("Abs", rows), axes=[-1]), "tiny")
-        product = add("Mul", add("MatMul", add("Div", rows, size), matrix), size)
-        add("Add" if bias else "Identity", product, *bias, output=node.output[0])
-    del graph.node[:]
-    graph.node.extend(nodes)
-    onnx.save(model, path)
-
-
-def _fold(model: onnx.ModelProto, path: Path) -> None:
-    """Merge BatchNorm into the convolutions, and fuse chains of ops, into standard ones only."""
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-    options.optimized_model_filepath = str(path)
-    options.log_severity_level = 4
-    onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-    folded = onnx.load(path)
-    if not any(item.HasField("g") for node in folded.graph.node for item in node.attribute):
-        # It does not see what a branch or a loop reads.
-        fuse(folded)
-    # It declares every domain that it knows, which other runtimes would refuse.
-    used = {"", *(node.domain for node in folded.graph.node)}
-    for unused in [entry for entry in folded.opset_import if entry.domain not in used]:
-        folded.opset_import.remove(unused)
-    onnx.save(folded, path)
-
-
-def _head_nodes(path: Path) -> list[str]:
-    """Name the nodes after the last feature map. They stay in float, as in a TFLite file."""
-    graph = onnx.shape_inference.infer_shapes(onnx.load(path)).graph
-    ranks = {value.name: len(value.type.tensor_type.shape.dim) for value in graph.value_info}
-    tail = itertools.takewhile(lambda node: ranks.get(node.output[0], 2) <= 2, graph.node[::-1])
-    return [node.name for node in tail]
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4
+        options.intra_op_num_threads = threads
+        # Or its idle threads would go on spinning while TensorFlow decodes the next images.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+        names = [output.name for output in session.get_outputs()]
+        return lambda pixels: dict(zip(names, session.run(names, {INPUT: pixels}), strict=True))

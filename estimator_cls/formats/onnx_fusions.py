@@ -101,8 +101,8 @@ def _scaled_product(graph: _Graph, output: str) -> list[onnx.NodeProto]:
     for found in graph.matches(("Mul", "product", "factors"), output, {}):
         product, factors = graph.makers.get(found["product"]), graph.value(found["factors"])
         if product and graph.is_dense(product) and factors.ndim == 1:
-            own = (graph.constant(graph.value(name) * factors) for name in product.input[1:])
-            return [onnx.helper.make_node("Gemm", [product.input[0], *own], [output], output)]
+            scaled = (graph.constant(graph.value(name) * factors) for name in product.input[1:])
+            return [onnx.helper.make_node("Gemm", [product.input[0], *scaled], [output], output)]
     return []
 
 
@@ -111,14 +111,16 @@ def _with_products_joined(graph: _Graph, nodes: list[onnx.NodeProto]) -> Iterato
     sharing = defaultdict(list)
     for node in filter(graph.is_dense, nodes):
         sharing[node.input[0], graph.value(node.input[2]).shape].append(node)
-    groups = {node.output[0]: own for own in sharing.values() if len(own) > 1 for node in own}
+    groups = {
+        node.output[0]: group for group in sharing.values() if len(group) > 1 for node in group
+    }
     for node in nodes:
         if not (group := groups.get(node.output[0])):
             yield node
         elif node is group[0]:
-            parts = ([graph.value(own.input[at]) for own in group] for at in (1, 2))
-            weights = [graph.constant(np.concatenate(own, axis=-1)) for own in parts]
-            joined, outputs = f"{node.output[0]}/joined", [own.output[0] for own in group]
+            parts = ([graph.value(member.input[at]) for member in group] for at in (1, 2))
+            weights = [graph.constant(np.concatenate(part, axis=-1)) for part in parts]
+            joined, outputs = f"{node.output[0]}/joined", [member.output[0] for member in group]
             yield onnx.helper.make_node("Gemm", [node.input[0], *weights], [joined], joined)
             yield onnx.helper.make_node("Split", [joined], outputs, f"{joined}/split", axis=1)
 
@@ -130,13 +132,13 @@ def fuse(model: onnx.ModelProto) -> None:
     for node in reversed(model.graph.node):
         if needed.intersection(node.output):
             output = node.output[0]
-            rewritten = (own(graph, output) for own in (_layer_norm, _gelu, _scaled_product))
+            rewritten = (rule(graph, output) for rule in (_layer_norm, _gelu, _scaled_product))
             chain = next(filter(None, rewritten), [node])
             nodes += reversed(chain)
             needed.update(name for step in chain for name in step.input)
     kept = onnx.GraphProto(node=_with_products_joined(graph, nodes[::-1]))
     used = {name for node in kept.node for name in node.input} | {*outputs}
-    kept.initializer.extend(own for name, own in graph.constants.items() if name in used)
+    kept.initializer.extend(tensor for name, tensor in graph.constants.items() if name in used)
     for field in ("node", "initializer"):
         model.graph.ClearField(field)
     model.graph.MergeFrom(kept)

@@ -1,28 +1,82 @@
-"""A frozen graph as a TFLite flatbuffer."""
+"""TFLite: a flatbuffer for phones and small devices, which LiteRT runs."""
 
-from collections.abc import Callable, Iterable
+from __future__ import annotations
 
-import numpy as np
-import tensorflow as tf
+import io
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from estimator_cls.compat.tflite import convert_with_float_head, with_first_output
-from estimator_cls.formats.frozen_graph import FrozenGraph
-from estimator_cls.runs.edge_files import OUTPUT
+from estimator_cls.formats.record import OUTPUT, Calibration, FileFormat, Runner
+from estimator_cls.support.terminal import muted
 
-__all__ = ["to_tflite"]
+if TYPE_CHECKING:
+    import numpy as np
+
+    from estimator_cls.formats.frozen_graph import FrozenGraph
+
+__all__ = ["TFLite"]
 
 
-def to_tflite(
-    graph: FrozenGraph, quantize: str | None, calibration: Callable[[], Iterable[np.ndarray]]
-) -> bytes:
-    """Convert a graph, whose input and output stay float32. `calibration` gives pixels."""
-    # With an owner for the function, the file gets a signature that names its input and output.
-    converter = tf.lite.TFLiteConverter.from_concrete_functions([graph.function()], tf.Module())
-    if quantize:
-        converter.optimizations = [tf.lite.Optimize.DEFAULT]
-    if quantize == "float16":
-        converter.target_spec.supported_types = [tf.float16]
-    elif quantize == "int8" and not graph.has_ranges:
-        converter.representative_dataset = lambda: ([batch] for batch in calibration())
-        return with_first_output(convert_with_float_head(converter), OUTPUT)
-    return with_first_output(converter.convert(), OUTPUT)
+class TFLite(FileFormat):
+    """Keeps its texts in a zip archive after the flatbuffer, which is TFLite's own convention."""
+
+    name = "tflite"
+    title = "TFLite"
+    suffix = ".tflite"
+    quantizations = ("float16", "dynamic", "int8")
+    runtime = "LiteRT"
+    runtime_packages = ("ai_edge_litert",)
+    takes_learnt_ranges = True
+
+    def convert(self, graph: FrozenGraph, quantize: str | None, calibration: Calibration) -> bytes:
+        import tensorflow as tf
+
+        from estimator_cls.compat.tflite import convert_with_float_head, with_first_output
+
+        # With an owner for the function, the file gets a signature that names its input and output.
+        converter = tf.lite.TFLiteConverter.from_concrete_functions([graph.function()], tf.Module())
+        if quantize:
+            converter.optimizations = [tf.lite.Optimize.DEFAULT]
+        if quantize == "float16":
+            converter.target_spec.supported_types = [tf.float16]
+        elif quantize == "int8" and not graph.has_ranges:
+            converter.representative_dataset = lambda: ([batch] for batch in calibration())
+            return with_first_output(convert_with_float_head(converter), OUTPUT)
+        return with_first_output(converter.convert(), OUTPUT)
+
+    def with_texts(self, content: bytes, texts: Mapping[str, str]) -> bytes:
+        if zipfile.is_zipfile(io.BytesIO(content)):
+            with zipfile.ZipFile(io.BytesIO(content)) as archive:
+                content = content[: archive.infolist()[0].header_offset]
+        buffer = io.BytesIO(content)
+        with zipfile.ZipFile(buffer, "a") as archive:
+            for name, text in texts.items():
+                archive.writestr(zipfile.ZipInfo(name), text)
+        return buffer.getvalue()
+
+    def read_text(self, path: Path, name: str) -> str | None:
+        try:
+            with zipfile.ZipFile(path) as archive:
+                return archive.read(name).decode()
+        except (zipfile.BadZipFile, zlib.error, KeyError, ValueError):
+            return None
+
+    def load(self, content: bytes, threads: int) -> Runner:
+        from ai_edge_litert.interpreter import Interpreter
+
+        with muted():  # It announces its kernels, whatever the log level.
+            interpreter = Interpreter(model_content=content, num_threads=threads)
+            interpreter.allocate_tensors()
+        (image,) = interpreter.get_input_details()
+        outputs = interpreter.get_signature_runner().get_output_details()
+        indices = {name: details["index"] for name, details in outputs.items()}
+
+        def run(pixels: np.ndarray) -> dict[str, np.ndarray]:
+            interpreter.set_tensor(image["index"], pixels)
+            interpreter.invoke()
+            return {name: interpreter.get_tensor(index) for name, index in indices.items()}
+
+        return run

@@ -40,7 +40,7 @@ _LIVE = (
     "as its highest version; then read its log."
 )
 
-# These are the same for a SavedModel and for a TFLite or ONNX file.
+# These are the same for a SavedModel and for a converted file.
 _QUALITY_CHECKS = (
     Check(
         quality_checks.data,

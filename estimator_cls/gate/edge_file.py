@@ -1,4 +1,4 @@
-"""A TFLite or ONNX file under test, and the checks that only such a file has."""
+"""A converted file under test, and the checks that only such a file has."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -9,12 +9,13 @@ import numpy as np
 from estimator_cls.data.images.pictures import pattern
 from estimator_cls.data.index import Example
 from estimator_cls.errors import InputError
+from estimator_cls.formats.record import OUTPUT
 from estimator_cls.gate.options import ValidationOptions
 from estimator_cls.gate.outcomes import Failed, Skipped
 from estimator_cls.metrics.scores import Scores
-from estimator_cls.predictors.exported import RUNTIME_NAMES, EdgePredictor
+from estimator_cls.predictors.exported import EdgePredictor
 from estimator_cls.predictors.interface import Answers
-from estimator_cls.runs.edge_files import OUTPUT, Description, format_of, read_description
+from estimator_cls.runs.edge_files import Description, format_of_file, read_description
 from estimator_cls.runs.findings import Finding
 from estimator_cls.runs.manifest import Figures
 
@@ -25,7 +26,7 @@ _QUANTISED_TOLERANCE = 0.05
 
 
 class EdgeFile:
-    """A TFLite or ONNX file under test. The quality checks use it as they do an `Export`."""
+    """A converted file under test. The quality checks use it as they do an `Export`."""
 
     def __init__(self, path: Path, options: ValidationOptions) -> None:
         self.path = path
@@ -66,8 +67,9 @@ class EdgeFile:
 
     def load(self) -> None:
         """Load the file in its runtime."""
-        content, kind = self.path.read_bytes(), format_of(self.path)
-        self._predictor = EdgePredictor(str(self.path), content, kind, read_description(self.path))
+        content, description = self.path.read_bytes(), read_description(self.path)
+        file_format = format_of_file(self.path)
+        self._predictor = EdgePredictor(str(self.path), content, file_format, description)
 
     def close(self) -> None:
         """Release the runtime."""
@@ -91,7 +93,7 @@ def manifest(file: EdgeFile) -> str:
 def load(file: EdgeFile) -> str:
     """Check that the file loads in its runtime."""
     file.load()
-    return f"loads in {RUNTIME_NAMES[format_of(file.path)]}"
+    return f"loads in {format_of_file(file.path).runtime}"
 
 
 def requests(file: EdgeFile) -> str:
@@ -123,9 +125,11 @@ def recorded_answers(file: EdgeFile) -> str:
     tolerance = max(file.options.tolerance, _QUANTISED_TOLERANCE if integer else 0)
     if answer.shape != recorded.shape:
         raise Failed(f"it has {len(answer)} outputs, and {len(recorded)} were recorded")
-    if not (difference := np.abs(answer - recorded).max()) <= tolerance:
+    difference = np.abs(answer - recorded).max()
+    if not difference <= tolerance:  # Not `>`, which would let NaN pass.
         raise Failed(f"its answer differs from the recorded one by {difference:.3g}")
-    if (expected := file.manifest.pattern_novelty) is not None:
+    expected = file.manifest.pattern_novelty
+    if expected is not None:
         novelty = float(file.pattern_answers.get("novelty", [np.nan])[0])
         if not abs(novelty - expected) <= tolerance * (1 + expected):
             raise Failed(f"its novelty is {novelty:.4g}, and {expected:.4g} was recorded")

@@ -49,7 +49,7 @@ _OUR_METRICS = (*METRICS, "loss", *TARGET_METRICS, UNKNOWN_RATE)
 
 
 def model_under_test(path: Path, options: ValidationOptions) -> ModelUnderTest:
-    """Wrap a TFLite or ONNX file, or a SavedModel's version folder, for the checks."""
+    """Wrap a converted file, or a SavedModel's version folder, for the checks."""
     return EdgeFile(path, options) if path.is_file() else Export(path, options)
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from estimator_cls.errors import InputError, RunError, did_you_mean
 from estimator_cls.estimator.versions import latest_version, publish_version
+from estimator_cls.formats.registry import file_format_of
 from estimator_cls.gate.checks import CHECKS, EDGE_CHECKS, Check
 from estimator_cls.gate.options import ValidationOptions
 from estimator_cls.gate.outcomes import Failed, Skipped
@@ -21,7 +22,7 @@ from estimator_cls.gate.quality_checks import (
 from estimator_cls.gate.report import CheckResult, Report
 from estimator_cls.metrics.registry import is_share
 from estimator_cls.predictors.status import ServingError
-from estimator_cls.runs.edge_files import FORMATS, format_of, require_packages
+from estimator_cls.runs.edge_files import format_of_file
 from estimator_cls.runs.findings import BLOCKING_CODES
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.model_paths import find_export, find_model
@@ -39,7 +40,7 @@ def validate_export(model: str | Path, options: ValidationOptions | None = None)
 
     Args:
         model: A run folder (its best export), an exporter's folder (its newest version), one
-            version, or a TFLite or ONNX file.
+            version, or a converted file.
         options: Further checks to run, and where to publish. By default, none and nowhere.
 
     Returns:
@@ -91,7 +92,7 @@ def _find(model: Path) -> Path:
             raise
         return visible[0]
     if found.kind == "edge_file":
-        require_packages(format_of(found.path))
+        format_of_file(found.path)  # A missing runtime is bad usage, and no fault of the file.
         return found.path
     return find_export(model)
 
@@ -123,7 +124,7 @@ def _check_options(options: ValidationOptions, path: Path) -> None:
     if options.grpc_server and not re.fullmatch(r"[^/\s]+:[0-9]+", options.grpc_server):
         raise InputError(f"--grpc_server {options.grpc_server}: write it as host:8500.")
     if options.baseline:
-        if not options.baseline.is_dir() and format_of(options.baseline) not in FORMATS:
+        if not options.baseline.is_dir() and not file_format_of(options.baseline):
             raise InputError(
                 f"--baseline {options.baseline} is not a folder. Give the model in production, or "
                 "an empty folder before the first release."
@@ -147,7 +148,7 @@ def _check_options(options: ValidationOptions, path: Path) -> None:
 
 def _copy(source: Path, folder: Path) -> None:
     if source.is_file():
-        shutil.copyfile(source, folder / f"model.{format_of(source)}")
+        shutil.copyfile(source, folder / format_of_file(source).file_name)
         return
     try:
         shutil.copytree(source, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)

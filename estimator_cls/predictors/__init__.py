@@ -1,1 +1,1 @@
-"""The one way to run a model, whether it is a SavedModel, a TFLite or ONNX file or a checkpoint."""
+"""The one way to run a model, whether it is a SavedModel, a converted file or a checkpoint."""

@@ -1,4 +1,4 @@
-"""A TFLite or ONNX file behind a SavedModel's signatures, so that clients need not know."""
+"""A converted file behind a SavedModel's signatures, so that clients need not know."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -12,11 +12,11 @@ from estimator_cls.data.images.preprocess import preprocess_request
 from estimator_cls.data.images.spec import CONVERSION_SIGNATURE
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.receiver import DEFAULT_SIGNATURE
+from estimator_cls.formats.record import INPUT
 from estimator_cls.predictors.exported import EdgePredictor
 from estimator_cls.predictors.graph_model import as_serving_error
 from estimator_cls.predictors.served_model import ServedModel
 from estimator_cls.predictors.status import ServingError, StatusCode, invalid
-from estimator_cls.runs.edge_files import INPUT
 
 __all__ = ["EdgeModel"]
 
@@ -43,7 +43,7 @@ def _signature(inputs: _Specs, outputs: _Specs) -> meta_graph_pb2.SignatureDef:
 
 
 class EdgeModel(ServedModel):
-    """Gives a file an export's signatures but `inspect`. A failed load is a `ServingError`."""
+    """Serves every signature of an export except `inspect`. A failed load is a `ServingError`."""
 
     def __init__(self, path: Path) -> None:
         try:
@@ -59,7 +59,7 @@ class EdgeModel(ServedModel):
             name: tf.TensorSpec([None, *rows.shape[1:]], rows.dtype)
             for name, rows in self._answers(self._blank).items()
         }
-        named = {self._renamed.get(name, name): own for name, own in answers.items()}
+        named = {self._renamed.get(name, name): output for name, output in answers.items()}
         scores = answers["probabilities"]
         ranked = {"classes": tf.TensorSpec(scores.shape, tf.string), "scores": scores}
         signatures = {
@@ -103,5 +103,5 @@ class EdgeModel(ServedModel):
             scores = answers["probabilities"]
             answers = {"classes": np.tile(self._labels, (len(scores), 1)), "scores": scores}
         elif signature == DEFAULT_SIGNATURE:
-            answers = {self._renamed.get(own, own): rows for own, rows in answers.items()}
-        return {own: answers[own] for own in outputs}
+            answers = {self._renamed.get(key, key): rows for key, rows in answers.items()}
+        return {output: answers[output] for output in outputs}

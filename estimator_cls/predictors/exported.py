@@ -1,7 +1,7 @@
 """Predictors for exported models, each in the runtime that serves it."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -12,20 +12,17 @@ from estimator_cls.data.images.pictures import pattern
 from estimator_cls.data.scan import worker_count
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.receiver import DEFAULT_SIGNATURE
+from estimator_cls.formats.record import INPUT, OUTPUT, FileFormat
 from estimator_cls.predictors.comparison import latency_ms
 from estimator_cls.predictors.interface import INSPECTED, Answers, Predictor
 from estimator_cls.predictors.status import ServingError, StatusCode
-from estimator_cls.runs.edge_files import INPUT, OUTPUT, Description, format_of, read_description
+from estimator_cls.runs.edge_files import Description, format_of_file, read_description
 from estimator_cls.runs.manifest import Manifest, read_labels, read_manifest
-from estimator_cls.support.terminal import muted
 
 if TYPE_CHECKING:
     from estimator_cls.predictors.graph_model import GraphModel
 
-__all__ = ["RUNTIME_NAMES", "EdgePredictor", "SavedModelPredictor"]
-
-RUNTIME_NAMES = {"tflite": "LiteRT", "onnx": "ONNX Runtime"}
-Runner = Callable[[np.ndarray], Answers]
+__all__ = ["EdgePredictor", "SavedModelPredictor"]
 
 
 class SavedModelPredictor(Predictor):
@@ -45,7 +42,8 @@ class SavedModelPredictor(Predictor):
         """Load a version that `train` or `export` wrote."""
         from estimator_cls.predictors.graph_model import GraphModel
 
-        if "input_name" not in (manifest := read_manifest(export)).info:
+        manifest = read_manifest(export)
+        if "input_name" not in manifest.info:
             raise InputError(f"{export} is not an image classifier. Give one that train wrote.")
         try:
             return cls(GraphModel(export), manifest, extras)
@@ -81,13 +79,35 @@ class SavedModelPredictor(Predictor):
 
 
 class EdgePredictor(Predictor):
-    """Runs a TFLite or ONNX model in its own runtime, behind the one preprocessing function."""
+    """Runs a converted file in its format's runtime, behind the one preprocessing function.
+
+    A failure, of the load or of a call, is a `ServingError`.
+    """
 
     def __init__(
-        self, source: str, model: bytes, file_format: str, description: Description
+        self, source: str, content: bytes, file_format: FileFormat, description: Description
     ) -> None:
         super().__init__(source, description.labels, description.info, description.step)
-        self.answer_pixels = _load_runner(model, file_format)
+        self._runtime = file_format.runtime
+        # A runtime may have only one set of tensors, and each call uses every core.
+        self._lock = threading.Lock()
+        try:
+            self._run = file_format.load(content, worker_count(DataConfig()))
+        except Exception as error:  # Runtimes' errors have no narrower base class.
+            message = f"{self._runtime} cannot load it: {error}"
+            raise ServingError(StatusCode.DATA_LOSS, message) from error
+
+    def answer_pixels(self, pixels: np.ndarray) -> Answers:
+        """Compute the file's outputs, for images that have the model's size already."""
+        try:
+            # One at a time, as on a device. Dynamic quantisation may take its ranges from the whole
+            # batch, so an image's answer would otherwise depend on its neighbours.
+            with self._lock:
+                rows = [self._run(image[None]) for image in np.asarray(pixels, np.float32)]
+            return {output: np.concatenate([row[output] for row in rows]) for output in rows[0]}
+        except Exception as error:
+            message = f"{self._runtime} cannot run it: {error}"
+            raise ServingError(StatusCode.INTERNAL, message) from error
 
     def run_pixels(self, pixels: np.ndarray) -> np.ndarray:
         """Compute just the probabilities, for images that have the model's size already."""
@@ -102,7 +122,7 @@ class EdgePredictor(Predictor):
     def open(cls, path: Path) -> Self:
         """Load a file that `export` wrote."""
         try:
-            return cls(str(path), path.read_bytes(), format_of(path), read_description(path))
+            return cls(str(path), path.read_bytes(), format_of_file(path), read_description(path))
         except ServingError as error:
             raise InputError(f"{path}: {error} Copy or export the file again.") from error
 
@@ -119,57 +139,3 @@ class EdgePredictor(Predictor):
 
 def _one_image(predictor: Predictor) -> np.ndarray:
     return pattern(predictor.spec.height, predictor.spec.width)[None].astype(np.float32)
-
-
-def _load_runner(model: bytes, file_format: str) -> Runner:
-    """A failure, of the load or of a call, is a `ServingError`."""
-    name = RUNTIME_NAMES[file_format]
-    try:
-        run = (_litert if file_format == "tflite" else _onnx_runtime)(model)
-    except Exception as error:  # ONNX Runtime's errors have no narrower base class.
-        raise ServingError(StatusCode.DATA_LOSS, f"{name} cannot load it: {error}") from error
-
-    # A LiteRT interpreter has one set of tensors, and either runtime uses every core.
-    lock = threading.Lock()
-
-    def guarded(pixels: np.ndarray) -> Answers:
-        try:
-            # One at a time, as on a device. Dynamic quantisation in ONNX takes its ranges from the
-            # whole batch, so an image's answer would otherwise depend on its neighbours.
-            with lock:
-                rows = [run(image[None]) for image in np.asarray(pixels, np.float32)]
-            return {output: np.concatenate([row[output] for row in rows]) for output in rows[0]}
-        except Exception as error:
-            raise ServingError(StatusCode.INTERNAL, f"{name} cannot run it: {error}") from error
-
-    return guarded
-
-
-def _litert(model: bytes) -> Runner:
-    from ai_edge_litert.interpreter import Interpreter
-
-    with muted():  # It announces its kernels, whatever the log level.
-        interpreter = Interpreter(model_content=model, num_threads=worker_count(DataConfig()))
-        interpreter.allocate_tensors()
-    (image,) = interpreter.get_input_details()
-    outputs = interpreter.get_signature_runner().get_output_details()
-
-    def run(pixels: np.ndarray) -> Answers:
-        interpreter.set_tensor(image["index"], pixels)
-        interpreter.invoke()
-        return {name: interpreter.get_tensor(own["index"]) for name, own in outputs.items()}
-
-    return run
-
-
-def _onnx_runtime(model: bytes) -> Runner:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    options.intra_op_num_threads = worker_count(DataConfig())
-    # Or its idle threads would go on spinning while TensorFlow decodes the next images.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-    names = [output.name for output in session.get_outputs()]
-    return lambda pixels: dict(zip(names, session.run(names, {INPUT: pixels}), strict=True))

@@ -32,8 +32,8 @@ class CheckpointPredictor(Predictor):
         params = {"model": model, "layers": list(layers)}
         self._runtime = Runtime(model_fn, run.folder.path, RunConfig(), params)
         self.load(checkpoint)
-        own = (*self.output_names, *(f"layer/{layer}" for layer in layers))
-        self._outputs = {name: name for name in own} | {name: INSPECTED[name] for name in extras}
+        wanted = (*self.output_names, *(f"layer/{layer}" for layer in layers))
+        self._outputs = {name: name for name in wanted} | {name: INSPECTED[name] for name in extras}
         with plugin_errors():
             self._graph = self._runtime.predictor({"image": tf.zeros([1, *model.image_size, 3])})
 

@@ -64,11 +64,15 @@ def unseen_by(models: Sequence[StoredModel], examples: Sequence[Example]) -> Uns
 def within_classes(
     examples: Sequence[Example], class_names: Sequence[str], multi_label: bool
 ) -> dict[int, Example]:
-    """Take other classes' labels off, by position. A single-label example goes with its label."""
+    """Remove the labels of other classes, and return the examples that remain by their positions.
+
+    A single-label example of another class is left out.
+    """
     known, kept = set(class_names), {}
     for at, example in enumerate(examples):
-        if (own := tuple(name for name in example.label_names if name in known)) or multi_label:
-            kept[at] = dataclasses.replace(example, label_names=own)
+        labels = tuple(name for name in example.label_names if name in known)
+        if labels or multi_label:
+            kept[at] = dataclasses.replace(example, label_names=labels)
     return kept
 
 
@@ -92,11 +96,12 @@ def paired_with(
             f"No image is of a class that both models have ({some(shared) or 'there is none'})."
         )
     chosen = list(kept.values())
-    before, after = ({own: at for at, own in enumerate(n)} for n in (old.class_names, new_names))
+    old_columns = {name: column for column, name in enumerate(old.class_names)}
+    new_columns = {name: column for column, name in enumerate(new_names)}
     scores = score_examples(old, chosen, "Scoring the older model", known=known)
     return Paired(
         [examples[at] for at in kept],
         shared,
-        scores.subset(np.arange(len(chosen)), [before[name] for name in shared]),
-        new.subset(np.array(list(kept)), [after[name] for name in shared]),
+        scores.subset(np.arange(len(chosen)), [old_columns[name] for name in shared]),
+        new.subset(np.array(list(kept)), [new_columns[name] for name in shared]),
     )

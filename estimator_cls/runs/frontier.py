@@ -109,10 +109,16 @@ class Frontier(_Record):
     def rows(self) -> list[list[str]]:
         """Make the table, with its headings first."""
         rows = [["Model", "Size, MB", "Latency, ms", self.metric_title, "95% interval", "Result"]]
-        for own in (self.full, *self.candidates):
-            low, high = own.interval or (0, 0)
-            scored = [f"{own.score or 0:.1%}", f"{100 * low:.1f} to {high:.1%}"]
-            figures = [f"{own.size_mb:.2f}", f"{own.latency_ms:.1f}"]
-            figures += scored if own.interval else ["-", "not trained"]
-            rows.append([own.name, *figures, "" if own is self.full else self.verdict(own)])
+        for candidate in (self.full, *self.candidates):
+            low, high = candidate.interval or (0, 0)
+            scored = [f"{candidate.score or 0:.1%}", f"{100 * low:.1f} to {high:.1%}"]
+            figures = [f"{candidate.size_mb:.2f}", f"{candidate.latency_ms:.1f}"]
+            figures += scored if candidate.interval else ["-", "not trained"]
+            rows.append(
+                [
+                    candidate.name,
+                    *figures,
+                    "" if candidate is self.full else self.verdict(candidate),
+                ]
+            )
         return rows

@@ -8,7 +8,8 @@ from typing import Literal, NamedTuple
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.checkpoints.directory import prefix_of
 from estimator_cls.estimator.versions import latest_version
-from estimator_cls.runs.edge_files import FORMATS, format_of, read_description
+from estimator_cls.formats.registry import FILE_FORMATS, file_format_of
+from estimator_cls.runs.edge_files import read_description
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import Manifest, read_labels, read_manifest
 from estimator_cls.support.outputs import reading
@@ -27,7 +28,7 @@ class StoredModel(NamedTuple):
     """One model on disk, and the run that it lies in, if any."""
 
     kind: Literal["saved_model", "edge_file", "checkpoint"]
-    # The version's folder, the TFLite or ONNX file, or the checkpoint's prefix.
+    # The version's folder, the converted file, or the checkpoint's prefix.
     path: Path
     run: RunFolder | None
 
@@ -61,10 +62,11 @@ def find_model(given: str | Path) -> StoredModel:
 
 def _model_at(path: Path) -> StoredModel:
     run = RunFolder.containing(path)
-    if run and (absolute := path.absolute()).is_relative_to(run.checkpoints.folder):
+    absolute = path.absolute()
+    if run and absolute.is_relative_to(run.checkpoints.folder):
         newest = run.checkpoints.latest() if absolute == run.checkpoints.folder else None
         return StoredModel("checkpoint", Path(prefix_of(newest or absolute)), run)
-    if format_of(path) in FORMATS and not path.is_dir():
+    if file_format_of(path) and not path.is_dir():
         if not path.is_file():
             raise InputError(f"{path} does not exist. `estimator-cls export` writes such files.")
         return StoredModel("edge_file", path, run)
@@ -81,7 +83,7 @@ def _model_at(path: Path) -> StoredModel:
     version = RunFolder(path).newest_export() or latest_version(path) or path
     if file := edge_file_in(version):
         return StoredModel("edge_file", file, run)
-    if version == path and run and run.path == path.absolute():
+    if version == path and run and run.path == absolute:
         raise InputError(
             f"{path} has no export yet. Let its training go on, or give `export`, `evaluate` or "
             f"`predict` its newest weights: {path}/checkpoints."
@@ -95,16 +97,17 @@ def _model_at(path: Path) -> StoredModel:
 
 
 def edge_file_in(version: Path) -> Path | None:
-    """Find the TFLite or ONNX file that a version is, or that it holds in place of a SavedModel."""
+    """Find the converted file that a version is, or that it holds in place of a SavedModel."""
     if (version / "saved_model.pb").exists():
         return None
-    files = (version, *(version / f"model.{name}" for name in FORMATS))
-    return next((file for file in files if format_of(file) in FORMATS and file.is_file()), None)
+    files = (version, *(version / record.file_name for record in FILE_FORMATS.values()))
+    return next((file for file in files if file_format_of(file) and file.is_file()), None)
 
 
 def find_servable(given: str | Path) -> Path:
     """Find the version's folder, or the lone file, that a server is to load for a path."""
-    if (model := find_model(given)).kind == "checkpoint":
+    model = find_model(given)
+    if model.kind == "checkpoint":
         raise InputError(f"{given} is a checkpoint. Give its run folder, or `export` it.")
     in_folder = model.kind == "edge_file" and Path(given).expanduser().is_dir()
     return model.path.parent if in_folder else model.path
@@ -112,7 +115,8 @@ def find_servable(given: str | Path) -> Path:
 
 def find_export(given: str | Path) -> Path:
     """Find a SavedModel's version folder as `find_model` does, and refuse any other model."""
-    if (model := find_model(given)).kind != "saved_model":
+    model = find_model(given)
+    if model.kind != "saved_model":
         raise InputError(f"{given} is no SavedModel. Give a run folder or an export's folder.")
     return model.path
 
@@ -120,14 +124,16 @@ def find_export(given: str | Path) -> Path:
 def find_checkpoint(given: str | Path) -> tuple[RunFolder, str]:
     """Find a run, and the prefix of the checkpoint that a path in it is or was exported from."""
     path = Path(given).expanduser().absolute()
-    if (run := RunFolder.containing(path)) is None:
+    run = RunFolder.containing(path)
+    if run is None:
         problem = "is not in a run folder" if path.exists() else "does not exist"
         raise InputError(
             f"{given} {problem}. This needs a run's checkpoints, so give the folder that "
             "`train` wrote."
         )
     step = run.best_step() if path in (run.path, run.exports) else find_model(path).manifest().step
-    if step not in (steps := run.checkpoints.steps()):
+    steps = run.checkpoints.steps()
+    if step not in steps:
         raise InputError(
             f"{run.path} no longer has the checkpoint of step {step}. Give the run folder, or one "
             f"of the steps in {run.checkpoints.folder}: {', '.join(map(str, steps[-5:]))}."

@@ -18,7 +18,7 @@ _Size = tuple[int, int]
 # The students, the most accurate first, each with its millions of weights.
 STUDENT_WEIGHTS = {"resnet18_stage3": 2.79, "resnet18_stage2": 0.68, "small_cnn": 0.28}
 # A larger input costs a student more time than it repays.
-_STUDENT_SIDES = {"small_cnn": 64, "": 144}
+_STUDENT_SIDE, _SMALL_STUDENT_SIDES = 144, {"small_cnn": 64}
 # Below these shares of its input's side and of its blocks, a network has lost to a student.
 _LEAST_SIDE, _LEAST_DEPTH = 1 / 3, 1 / 3
 # Some time goes into reading a block's weights, whatever the input: as much as these pixels take.
@@ -41,18 +41,18 @@ class Design:
     def title(self) -> str:
         """Its name in the table."""
         side = str(self.size[0]) if len({*self.size}) == 1 else "x".join(map(str, self.size))
-        parts = [f"{self.network} student" if self.student else self.network, f"{side} px"]
-        return ", ".join(parts + [counted(self.blocks, "block")] * bool(self.blocks))
+        title = f"{self.network}{' student' if self.student else ''}, {side} px"
+        return f"{title}, {counted(self.blocks, 'block')}" if self.blocks else title
 
     @property
-    def weights(self) -> float:
+    def relative_size(self) -> float:
         """A number that its file's size is in proportion to, among designs of one network."""
         return self.blocks + 0.2  # The patches' embedding is a fifth of a block.
 
     @property
-    def cost(self) -> float:
-        """A number that its latency is roughly in proportion to, likewise."""
-        return self.weights * (math.prod(self.size) + _OVERHEAD_PIXELS)
+    def relative_latency(self) -> float:
+        """A number that its latency is roughly in proportion to, among designs of one network."""
+        return self.relative_size * (math.prod(self.size) + _OVERHEAD_PIXELS)
 
 
 def _sizes(network: Network, largest: _Size, least: float) -> list[_Size]:
@@ -77,21 +77,24 @@ class Designs:
         blocks = readout.blocks[-1] if readout else self._network.block_count
         self.reads_inner_blocks = bool(readout and len(readout.blocks) > 1)
         linear = run.config.model.head == "linear"  # Only that head reads inner blocks.
-        self.own = Design(Path(self._network.name).name, run.model.image_size, blocks * linear)
+        self.original = Design(
+            Path(self._network.name).name, run.model.image_size, blocks if linear else 0
+        )
 
     def depths(self) -> range:
         """List how many blocks a refitted network may keep, the most first."""
         least = math.ceil(_LEAST_DEPTH * self._network.block_count)
-        return range(self.own.blocks, min(least, self.own.blocks) - 1, -1)
+        return range(self.original.blocks, min(least, self.original.blocks) - 1, -1)
 
     def refits(self, blocks: int) -> list[Design]:
         """List the run's network with so many blocks at each size, the largest first."""
-        least = 1 if self._run.config.plugins.model_fn else _LEAST_SIDE  # That has no head of ours.
+        # A user's model_fn has no head of ours to fit again, so it keeps its size.
+        least = 1 if self._run.config.plugins.model_fn else _LEAST_SIDE
         return [
-            self.own
-            if (size, blocks) == (self.own.size, self.own.blocks)
-            else Design(self.own.network, size, blocks, self._refit_settings(size, blocks))
-            for size in _sizes(self._network, self.own.size, least)
+            self.original
+            if (size, blocks) == (self.original.size, self.original.blocks)
+            else Design(self.original.network, size, blocks, self._refit_settings(size, blocks))
+            for size in _sizes(self._network, self.original.size, least)
         ]
 
     def _refit_settings(self, size: _Size, blocks: int) -> Settings:
@@ -102,7 +105,7 @@ class Designs:
         }
         settings |= {"model.image_size": size, "model.auxiliary_layer": None}
         settings["train.trainable"] = "head"
-        if blocks < self.own.blocks:  # The top block of a cut network says too little alone.
+        if blocks < self.original.blocks:  # The top block of a cut network says too little alone.
             settings["model.pooled_blocks"] = [math.ceil(blocks * n / 4) for n in (2, 3, 4)]
         train, step = config.train, int(Path(run.checkpoint).parent.name)
         untuned = "head" in stage_names(config) and step <= (train.head_steps or 0)
@@ -117,9 +120,12 @@ class Designs:
 
     def students(self, network: Network) -> list[Design]:
         """List a student at each size, the largest first."""
-        own, longest = self.own.size, _STUDENT_SIDES.get(network.name, _STUDENT_SIDES[""])
-        factor = max(min(longest / max(own), 1), network.smallest_side / min(own))
-        largest = round(own[0] * factor), round(own[1] * factor)
+        full_size, longest = (
+            self.original.size,
+            _SMALL_STUDENT_SIDES.get(network.name, _STUDENT_SIDE),
+        )
+        factor = max(min(longest / max(full_size), 1), network.smallest_side / min(full_size))
+        largest = round(full_size[0] * factor), round(full_size[1] * factor)
         if network.architecture.get("model_type") == "vit":
             largest = (network.image_size,) * 2
         settings = task_settings(self._run.folder) | {"model.network": network.name}

@@ -15,13 +15,15 @@ from estimator_cls.estimator.devices.startup import start_tensorflow
 from estimator_cls.estimator.disk import locked
 from estimator_cls.estimator.interrupts import terminating_as_interrupt
 from estimator_cls.estimator.versions import publish_version
+from estimator_cls.formats.record import FileFormat
+from estimator_cls.formats.registry import DEFAULT_FILE_FORMAT, SAVED_MODEL, suffixes
 from estimator_cls.metrics.assessment import tested
 from estimator_cls.metrics.registry import headline_metric, measure
 from estimator_cls.plugins import plugin_errors
 from estimator_cls.predictors.comparison import size_bytes
 from estimator_cls.predictors.labelled import score_examples
 from estimator_cls.predictors.opening import open_predictor
-from estimator_cls.runs.edge_files import Description, described, format_of, require_packages
+from estimator_cls.runs.edge_files import Description, format_of_file, with_description
 from estimator_cls.runs.findings import blocking
 from estimator_cls.runs.frontier import Budget, Frontier
 from estimator_cls.runs.manifest import Manifest, write_manifest
@@ -29,7 +31,7 @@ from estimator_cls.runs.model_paths import StoredModel, find_checkpoint, find_ex
 from estimator_cls.support import atomic
 from estimator_cls.support.outputs import reading
 from estimator_cls.support.results import Record, Result
-from estimator_cls.training.export_model import SAVED_MODEL, check_versions_folder, chosen_format
+from estimator_cls.training.export_model import check_versions_folder, chosen_format
 from estimator_cls.training.labelled_data import run_config, training_data
 from estimator_cls.training.students import unlabelled_images
 
@@ -52,14 +54,14 @@ class ShrinkResult(Result):
     full_test_score: float | None = None
 
     def _headline(self) -> str:
-        own = self.frontier.chosen or self.frontier.full
-        return f"{own.name}: {own.size_mb:.1f} MB and {own.latency_ms:.1f} ms, in {self.path}"
+        model = self.frontier.chosen or self.frontier.full
+        return f"{model.name}: {model.size_mb:.1f} MB and {model.latency_ms:.1f} ms, in {self.path}"
 
     def _records(self) -> Iterator[Record]:
         frontier, shown = self.frontier, {"name", "size_mb", "latency_ms", "score", "interval"}
-        for own in (frontier.full, *frontier.candidates):
-            verdict = "" if own is frontier.full else frontier.verdict(own)
-            yield own.model_dump(include=shown) | {"result": verdict}
+        for candidate in (frontier.full, *frontier.candidates):
+            verdict = "" if candidate is frontier.full else frontier.verdict(candidate)
+            yield candidate.model_dump(include=shown) | {"result": verdict}
 
 
 class NothingFitsError(RunError):
@@ -71,21 +73,20 @@ class NothingFitsError(RunError):
 
 
 def shrink_model(
-    model: str | Path, output: Path | None, file_format: str | None, budget: Budget, config: Config
+    model: str | Path, output: Path | None, format_name: str | None, budget: Budget, config: Config
 ) -> ShrinkResult:
     """Find the most accurate model within a budget that can be made from a run, and write it."""
     started = time.monotonic()
-    file_format = chosen_format(file_format or (None if output else "tflite"), output)
+    target = chosen_format(format_name, output) if format_name or output else DEFAULT_FILE_FORMAT
     export = find_export(model).absolute()
     run, checkpoint = find_checkpoint(export)
-    ending = "" if file_format == SAVED_MODEL else f".{file_format}"
-    output = output or run.exports / f"small{ending}"
+    output = output or run.exports / f"small{target.suffix}"
     if output.resolve().is_relative_to(run.shrink_folder.resolve()):
         raise InputError(f"{output} is in the search's own folder. Choose another --output.")
-    if file_format == SAVED_MODEL:
-        check_versions_folder(output)
+    if isinstance(target, FileFormat):
+        target.require_packages(writing=True)
     else:
-        require_packages(file_format, writing=True)
+        check_versions_folder(output)
     student = find_network(config.model.network) if config.model.network else None
     merged = run_config(run, config)
     reading("the data", merged.data.path, merged.data.eval_path)
@@ -94,25 +95,25 @@ def shrink_model(
 
     start_tensorflow(config.session)
     from estimator_cls.models.saved_run import open_run
+    from estimator_cls.shrinking.candidates import CandidateBuilder
     from estimator_cls.shrinking.designs import Designs
     from estimator_cls.shrinking.search import Search
-    from estimator_cls.shrinking.workshop import Workshop
 
     with (
         terminating_as_interrupt(),
         plugin_errors(),
         locked(run.shrink_folder, "searching in"),
-        contextlib.closing(Workshop(run, export, index, file_format, config)) as workshop,
+        contextlib.closing(CandidateBuilder(run, export, index, target, config)) as builder,
     ):
         atomic.remove_leftovers(run.shrink_folder)
         designs, metric = Designs(open_run(checkpoint), export), headline_metric(index.multi_label)
-        full = workshop.full_model(designs.own).candidate
+        full = builder.build_saved_model(designs.original).candidate
         frontier = Frontier(
             step=find_model(export).manifest().step,
-            file_format=file_format,
+            file_format=target.name,
             budget=budget,
             metric=metric,
-            images=len(workshop.val),
+            images=len(builder.val),
             full=full.model_copy(update={"name": "The run's SavedModel"}),
         )
         _log.info(
@@ -120,7 +121,7 @@ def shrink_model(
             *(full.size_mb, full.latency_ms, budget),
         )
         seconds = config.train.time_budget
-        search = Search(frontier, designs, workshop, seconds and started + seconds)
+        search = Search(frontier, designs, builder, seconds and started + seconds)
         try:
             best = search.run(student)
         except KeyboardInterrupt:
@@ -145,7 +146,8 @@ def shrink_model(
     if scores is None:
         return ShrinkResult(output, frontier)
     summary = run.read_summary()
-    same_model = (best_entry := summary.get("best")) and best_entry["step"] == frontier.step
+    best_entry = summary.get("best")
+    same_model = best_entry and best_entry["step"] == frontier.step
     recorded = (summary.get("test") or {}).get(metric) if same_model else None
     value = measure(scores, [metric])[metric]
     return ShrinkResult(output, frontier, value, scores.headline_interval(), recorded)
@@ -154,7 +156,8 @@ def shrink_model(
 def _write(source: Path, manifest: Manifest, output: Path) -> Path:
     """Copy a file, or a SavedModel as a new version, with this manifest. Return where it is."""
     if isinstance(manifest, Description):
-        atomic.write_bytes(output, described(source.read_bytes(), format_of(source), manifest))
+        content = with_description(source.read_bytes(), format_of_file(source), manifest)
+        atomic.write_bytes(output, content)
         return output
 
     def copy(folder: Path) -> None:
@@ -166,16 +169,21 @@ def _write(source: Path, manifest: Manifest, output: Path) -> Path:
 
 def _nothing_fits(frontier: Frontier, cut_short: bool) -> str:
     budget, found = frontier.budget, frontier.candidates or [frontier.full]
-    if small := [own for own in found if own.score is not None and budget.fits(own)]:
-        nearest = min(small, key=frontier.points_lost)
+    within_budget = [
+        candidate for candidate in found if candidate.score is not None and budget.fits(candidate)
+    ]
+    if within_budget:
+        nearest = min(within_budget, key=frontier.points_lost)
         lost = f"{frontier.points_lost(nearest):.1f} points"
         problem = f"Nothing within {budget} loses {budget.max_accuracy_drop or 0:g} points or less"
         remedy = f"It loses {lost}: raise --max_accuracy_drop or the budget, or add --unlabelled."
     else:
-        nearest = min(found, key=lambda own: budget.share(own.size_mb, own.latency_ms))
+        nearest = min(
+            found, key=lambda candidate: budget.share(candidate.size_mb, candidate.latency_ms)
+        )
         problem, remedy = f"Nothing fits in {budget}", "Raise the budget to that."
-        if frontier.file_format == SAVED_MODEL:
-            remedy += " A .tflite or .onnx --output is a quarter of the size, and faster."
+        if frontier.file_format == SAVED_MODEL.name:
+            remedy += f" A {suffixes()} --output is a quarter of the size, and faster."
     reached = f"{nearest.size_mb:.2f} MB and {nearest.latency_ms:.1f} ms"
     if nearest.score is not None:
         reached += f", at {nearest.score:.1%} {frontier.metric_title.replace('Acc', 'acc')}"

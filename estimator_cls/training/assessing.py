@@ -8,7 +8,12 @@ from estimator_cls.metrics.decision import DecisionRule
 from estimator_cls.metrics.scores import Scores
 from estimator_cls.models.decisions import read_validation_answers
 from estimator_cls.models.spec import ModelSpec
-from estimator_cls.runs.edge_files import Description, described, format_of, read_description
+from estimator_cls.runs.edge_files import (
+    Description,
+    format_of_file,
+    read_description,
+    with_description,
+)
 from estimator_cls.runs.findings import Finding, merged
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import (
@@ -49,17 +54,18 @@ def assessed(
     evaluations = len({row["step"] for row in run.read_history() if row["split"] == "val"})
     findings = score_findings(answers, names, info, max(evaluations, 1))
     findings += record.findings if record else ()
-    findings = merged(findings, _of_the_best(run, manifest))
+    findings = merged(findings, _findings_of_best_step(run, manifest))
     return manifest.assessed(findings, figures)
 
 
-def _of_the_best(run: RunFolder, manifest: Manifest) -> list[Finding]:
-    """Give another step of a finished run what the test split says against the run's best one.
+def _findings_of_best_step(run: RunFolder, manifest: Manifest) -> list[Finding]:
+    """Return the test split's findings against the run's best step, for an export of another.
 
     Only the best is scored there, and a step that validates worse is not known to do better.
     """
     summary = run.read_summary()
-    if not (best := summary.get("best")) or best["step"] == manifest.step:
+    best = summary.get("best")
+    if not best or best["step"] == manifest.step:
         return []
     return _inherited([Finding(**found) for found in summary.get("findings", ())], best["step"])
 
@@ -74,7 +80,7 @@ def _inherited(findings: Sequence[Finding], step: int) -> list[Finding]:
     ]
 
 
-def _its_own(file: Manifest, source: Manifest) -> list[Finding]:
+def _findings_of_conversion(file: Manifest, source: Manifest) -> list[Finding]:
     """Pick the findings that a converted file did not take from the export that it came from."""
     return [finding for finding in file.findings if finding not in source.findings]
 
@@ -98,12 +104,12 @@ def assess_exports(run: RunFolder, model: ModelSpec) -> Manifest:
             kept = [finding for finding in old.findings if finding not in outdated]
             findings = merged(kept, _inherited(best.findings, best.step))
         elif old.model == best.model:
-            findings = merged(best.findings, _its_own(old, before) if file else ())
+            findings = merged(best.findings, _findings_of_conversion(old, before) if file else ())
         else:  # The user has exported it with another target.
             continue
         new = old.assessed(findings, old.figures if file or old.step != best.step else best.figures)
         if new != old and file and isinstance(new, Description):
-            atomic.write_bytes(file, described(file.read_bytes(), format_of(file), new))
+            atomic.write_bytes(file, with_description(file.read_bytes(), format_of_file(file), new))
         elif new != old:
             write_manifest(version, new)
     return best

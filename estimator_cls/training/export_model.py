@@ -1,4 +1,4 @@
-"""One `export` call: a checkpoint or an export, to a SavedModel, TFLite or ONNX."""
+"""One `export` call: a checkpoint or an export, to a SavedModel or a converted file."""
 
 import contextlib
 import logging
@@ -9,12 +9,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from estimator_cls.config import Config, DecisionConfig, ExportConfig
-from estimator_cls.errors import InputError, did_you_mean
+from estimator_cls.errors import InputError
+from estimator_cls.formats.record import FileFormat, Format
+from estimator_cls.formats.registry import (
+    SAVED_MODEL,
+    check_quantization,
+    file_format_of,
+    format_named,
+    suffixes,
+)
 from estimator_cls.metrics.registry import TARGET_METRICS
 from estimator_cls.plugins import plugin_errors
 from estimator_cls.predictors.comparison import Comparison
 from estimator_cls.predictors.opening import start_for
-from estimator_cls.runs.edge_files import FORMATS, format_of, read_description, require_packages
+from estimator_cls.runs.edge_files import read_description
 from estimator_cls.runs.findings import Finding
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import TargetInfo, read_manifest
@@ -28,10 +36,9 @@ from estimator_cls.training.labelled_data import run_config, training_data
 if TYPE_CHECKING:
     from estimator_cls.models.saved_run import SavedRun
 
-__all__ = ["SAVED_MODEL", "ExportResult", "check_versions_folder", "chosen_format", "export_model"]
+__all__ = ["ExportResult", "check_versions_folder", "chosen_format", "export_model"]
 
 _log = logging.getLogger(__name__)
-SAVED_MODEL = "saved_model"
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,7 +47,7 @@ class ExportResult(Result):
 
     path: Path
     step: int
-    # How a TFLite or ONNX file compares with the SavedModel. None for a SavedModel.
+    # How a converted file compares with the SavedModel. None for a SavedModel.
     comparison: Comparison | None
     # Each recall or precision target, and how its threshold did on held-out images.
     rate_targets: Sequence[TargetInfo] = ()
@@ -50,33 +57,34 @@ class ExportResult(Result):
         return f"step {self.step} in {self.path}"
 
     def _records(self) -> list[Record]:
-        if not (both := self.comparison):
+        if not self.comparison:
             return [{"path": str(self.path), "step": self.step}]
-        return [asdict(both.original), asdict(both.converted)]
+        return [asdict(self.comparison.original), asdict(self.comparison.converted)]
 
 
 def export_model(
-    model_dir: str | Path, file_format: str | None, output: Path | None, config: Config
+    model_dir: str | Path, format_name: str | None, output: Path | None, config: Config
 ) -> ExportResult:
     """Write the model at `model_dir` in a format, by default into its run's `export` folder."""
     path = Path(model_dir).expanduser().absolute()
-    file_format = chosen_format(file_format, output)
+    target = chosen_format(format_name, output)
     run = RunFolder.containing(path)
     merged = run_config(run, config) if run else config
     # What the run's own exporters were asked for must not quantise this file unasked.
     settings = merged.export.model_copy(update={"quantize": config.export.quantize})
-    if file_format == SAVED_MODEL and settings.quantize:
-        raise InputError("A SavedModel is not quantised. Use --format tflite or --format onnx.")
+    check_quantization(target, settings.quantize)
     reading("the data", merged.data.path, merged.data.eval_path)
 
-    whole_run = run is not None and run.path == path
-    own = run.read_config().decision if run else DecisionConfig()
-    decision = own.changed_by(config.decision)
-    moved = decision.model_dump() != own.model_dump()
-    rebuilt = whole_run and (file_format == SAVED_MODEL or not RunFolder(path).newest_export())
-    rebuilt = rebuilt or moved  # Only a checkpoint has the answers that a threshold comes from.
-    source = find_model(find_checkpoint(path)[1] if rebuilt else path)
-    if source.kind == "edge_file" or source.kind == file_format:
+    is_whole_run = run is not None and run.path == path
+    trained_decision = run.read_config().decision if run else DecisionConfig()
+    decision = trained_decision.changed_by(config.decision)
+    moves_decision = decision.model_dump() != trained_decision.model_dump()
+    # Only a checkpoint has the answers that a threshold comes from.
+    needs_checkpoint = moves_decision or (
+        is_whole_run and (target is SAVED_MODEL or not RunFolder(path).newest_export())
+    )
+    source = find_model(find_checkpoint(path)[1] if needs_checkpoint else path)
+    if source.kind == "edge_file" or (source.kind == "saved_model" and target is SAVED_MODEL):
         raise InputError(
             f"{path} is already exported. Give a run folder or one of its checkpoints."
         )
@@ -84,16 +92,16 @@ def export_model(
     if output is None:
         if run is None:
             raise InputError(f"{path} is in no run folder. Say where to write with --output.")
-        ending = "" if file_format == SAVED_MODEL else f".{file_format}"
         precision = f"-{settings.quantize}" if settings.quantize else ""
-        output = run.exports / f"step-{step}{precision}{ending}"
+        output = run.exports / f"step-{step}{precision}{target.suffix}"
 
-    if file_format == SAVED_MODEL:
-        check_versions_folder(output)
-    else:
-        require_packages(file_format, writing=True)
+    if isinstance(target, FileFormat):
+        target.require_packages(writing=True)
         index = training_data(source, config)
+    else:
+        check_versions_folder(output)
     start_for(source, config.session)
+    from estimator_cls.conversion.checked_file import convert_export
     from estimator_cls.models.saved_run import open_run
     from estimator_cls.training.export_setup import simulated_graph
 
@@ -101,41 +109,40 @@ def export_model(
         export, saved = source.path, None
         if source.kind == "checkpoint":
             saved, metrics = _evaluated(source)
-            if moved:
+            if moves_decision:
                 saved, fitted = saved.with_decision(decision, Path(folder))
                 metrics = {k: v for k, v in metrics.items() if k not in TARGET_METRICS} | fitted
-            base = output if file_format == SAVED_MODEL else Path(folder, "versions")
+            base = output if target is SAVED_MODEL else Path(folder, "versions")
             export = _saved_model(saved, metrics, base, settings)
         manifest = read_manifest(export)
-        targets = manifest.info.get("rate_targets", ())
-        if file_format == SAVED_MODEL:
-            return ExportResult(export, step, None, targets, manifest.findings)
-        from estimator_cls.formats.conversion import convert_export
+        rate_targets = manifest.info.get("rate_targets", ())
+        if not isinstance(target, FileFormat):
+            return ExportResult(export, step, None, rate_targets, manifest.findings)
 
         graph = None
-        simulated = merged.train.quant and (file_format, settings.quantize) == ("tflite", "int8")
+        simulated = (
+            merged.train.quant and target.takes_learnt_ranges and settings.quantize == "int8"
+        )
         # An export on its own is converted as it is: the ranges are in the checkpoint.
-        if simulated and (whole_run or saved):
+        if simulated and (is_whole_run or saved):
             graph = simulated_graph(saved or open_run(source.path))
-        content, comparison = convert_export(export, file_format, settings, index, graph, run)
+        content, comparison = convert_export(export, target, settings, index, graph, run)
     atomic.write_bytes(output, content)
-    return ExportResult(output, step, comparison, targets, read_description(output).findings)
+    return ExportResult(output, step, comparison, rate_targets, read_description(output).findings)
 
 
-def chosen_format(asked: str | None, output: Path | None) -> str:
+def chosen_format(asked: str | None, output: Path | None) -> Format:
     """Take the format that is asked for, or else the one that the output's ending implies."""
-    known = (SAVED_MODEL, *FORMATS)
-    implied = format_of(output) if output and format_of(output) in FORMATS else SAVED_MODEL
-    if asked and asked not in known:
-        hint = did_you_mean(asked, known)
-        raise InputError(f"There is no format {asked!r}.{hint} Use one of {', '.join(known)}.")
-    chosen = asked or implied
-    if output and (chosen != implied or (chosen != SAVED_MODEL and output.is_dir())):
-        wanted = "a folder" if chosen == SAVED_MODEL else f"a file that ends in .{chosen}"
-        raise InputError(f"--output {output}: the format {chosen} needs {wanted}.")
-    if output and not asked and chosen == SAVED_MODEL and format_of(output).isalpha():
+    if output is None:
+        return format_named(asked) if asked else SAVED_MODEL
+    implied = file_format_of(output) or SAVED_MODEL
+    chosen = format_named(asked) if asked else implied
+    if chosen is not implied or (chosen.suffix and output.is_dir()):
+        wanted = f"a file that ends in {chosen.suffix}" if chosen.suffix else "a folder"
+        raise InputError(f"--output {output}: the format {chosen.name} needs {wanted}.")
+    if not asked and chosen is SAVED_MODEL and output.suffix[1:].isalpha():
         _log.warning(
-            "%s ends in neither .tflite nor .onnx, so it is a folder for a SavedModel.", output.name
+            "%s does not end in %s, so it is a folder for a SavedModel.", output.name, suffixes()
         )
     return chosen
 

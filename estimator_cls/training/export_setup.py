@@ -14,10 +14,12 @@ from estimator_cls.errors import InputError
 from estimator_cls.estimator.callbacks import Exporter
 from estimator_cls.estimator.receiver import ReceiverFn
 from estimator_cls.exporters.best import BestExporter
-from estimator_cls.exporters.edge import OnnxExporter, TFLiteExporter
+from estimator_cls.exporters.edge import EdgeExporter
 from estimator_cls.exporters.latest import FinalExporter, LatestExporter
 from estimator_cls.exporters.saved_model import SavedModelExporter
 from estimator_cls.formats.frozen_graph import FrozenGraph, freeze
+from estimator_cls.formats.record import FileFormat
+from estimator_cls.formats.registry import FILE_FORMATS
 from estimator_cls.models.classifier import Classifier
 from estimator_cls.models.decisions import DecisionVariables
 from estimator_cls.models.novelty_variables import NoveltyVariables
@@ -35,7 +37,6 @@ __all__ = ["answers_graph", "build_exporters", "checkpoint_exporter", "simulated
 
 _CHECKED_IMAGES = 3
 _SAVED_MODELS = {"final": FinalExporter, "latest": LatestExporter}
-_EDGE_FILES = {"tflite": TFLiteExporter, "onnx": OnnxExporter}
 
 
 def _receiver_fn(model: ModelSpec, export: ExportConfig, val: Sequence[Example]) -> ReceiverFn:
@@ -84,6 +85,16 @@ def simulated_graph(run: SavedRun) -> FrozenGraph:
         return answers_graph(run.model, *objects)
 
 
+def _edge_exporter(
+    file_format: FileFormat, model: ModelSpec, export: ExportConfig, index: DataIndex
+) -> EdgeExporter:
+    if model.simulates_int8 and file_format.takes_learnt_ranges and export.quantize == "int8":
+        return EdgeExporter(
+            file_format, index, export, graph_of=lambda path: simulated_graph(open_run(path))
+        )
+    return EdgeExporter(file_format, index, export)
+
+
 def build_exporters(
     plan: Plan, index: DataIndex, run: RunFolder, verifier: Verifier
 ) -> list[Exporter]:
@@ -107,10 +118,8 @@ def build_exporters(
         )
     ]
     for name in export.exporters[1:]:
-        if name in _EDGE_FILES:
-            simulated = model.simulates_int8 and (name, export.quantize) == ("tflite", "int8")
-            graph_of = (lambda path: simulated_graph(open_run(path))) if simulated else None
-            exporters.append(_EDGE_FILES[name](index, export, graph_of=graph_of))
+        if name in FILE_FORMATS:
+            exporters.append(_edge_exporter(FILE_FORMATS[name], model, export, index))
         else:
             exporters.append(_SAVED_MODELS[name](name, receiver_fn, **options))
     for reference in model.plugins.exporters:

@@ -3,13 +3,14 @@ import pytest
 import tensorflow as tf
 from scipy.special import expit, softmax
 
-from estimator_cls.formats.conversion import convert_graph
+from estimator_cls.conversion.converter import convert_graph
 from estimator_cls.formats.frozen_graph import freeze
+from estimator_cls.formats.registry import FILE_FORMATS
 from estimator_cls.predictors.exported import EdgePredictor
 from estimator_cls.runs.edge_files import Description
 
 
-@pytest.mark.parametrize("file_format", ["tflite", "onnx"])
+@pytest.mark.parametrize("file_format", FILE_FORMATS.values(), ids=FILE_FORMATS)
 def test_an_activation_with_a_custom_gradient_converts(file_format):
     """EfficientNet's swish is one."""
 

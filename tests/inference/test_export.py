@@ -12,32 +12,33 @@ from ai_edge_litert.interpreter import Interpreter
 from estimator_cls import api, export, validate
 from estimator_cls.backbones.catalogue import NETWORKS
 from estimator_cls.config import Config
+from estimator_cls.conversion import converter
 from estimator_cls.errors import InputError
-from estimator_cls.formats import conversion
 from estimator_cls.formats.rounding import balanced_rounding
 from estimator_cls.predictors.graph_model import GraphModel
 from estimator_cls.runs.manifest import read_manifest
 from estimator_cls.runs.model_paths import find_export
 from tests.inference.conftest import TINY
 
+pytest_plugins = ["tests.formats.shared"]
+
 FORMATS = ["tflite", "onnx"]
 
 
-@pytest.fixture(scope="module")
-def float_files(trained_run, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("edge")
-    return {kind: api.export(trained_run, folder / f"m.{kind}").path for kind in FORMATS}
+@pytest.fixture
+def float_files(converted):
+    return {kind: converted(kind).path for kind in FORMATS}
 
 
 @pytest.fixture
 def flat_calibration(monkeypatch):
     """Ranges taken from flat grey images clip the real ones: real damage to a real file."""
-    convert = conversion.convert_graph
+    convert = converter.convert_graph
 
     def on_flat_images(graph, kind, quantize, batches):
         return convert(graph, kind, quantize, lambda: (batch / 255 + 127 for batch in batches()))
 
-    monkeypatch.setattr(conversion, "convert_graph", on_flat_images)
+    monkeypatch.setattr(converter, "convert_graph", on_flat_images)
 
 
 def test_the_files_need_only_their_runtimes(trained_run, float_files):
@@ -104,15 +105,11 @@ def test_a_damaged_file_is_refused(kind, float_files, ten_images, tmp_path, caps
         ("int8", 2.8),
     ],
 )
-def test_quantised_files_are_smaller_and_as_good(
-    kind, quantize, shrinks, trained_run, float_files, tmp_path, capsys
-):
-    file = tmp_path / f"small.{kind}"
-    flags = [f"--model_dir={trained_run}", f"--quantize={quantize}", f"--output={file}"]
-    assert export.main(flags) == 0
-    original, converted = (line.split() for line in capsys.readouterr().out.splitlines()[1:3])
-    assert (converted[:2], converted[-1]) == ([kind, quantize], original[-1])
-    assert file.stat().st_size * shrinks < float_files[kind].stat().st_size
+def test_quantised_files_are_smaller_and_as_good(kind, quantize, shrinks, converted):
+    file, printed = converted(kind, quantize)
+    full_row, small_row = (line.split() for line in printed.splitlines()[1:3])
+    assert (small_row[:2], small_row[-1]) == ([kind, quantize], full_row[-1])
+    assert file.stat().st_size * shrinks < converted(kind).path.stat().st_size
     assert validate.main([f"--model={file}"]) == 0
     if (kind, quantize) == ("tflite", "int8"):
         tensors = Interpreter(str(file)).get_tensor_details()

@@ -1,19 +1,19 @@
-"""The search's decisions, on a workshop whose candidates have made-up figures."""
+"""The search's decisions, with a builder whose candidates have made-up figures."""
 
 import time
 
 import pytest
 
 from estimator_cls.runs.frontier import Budget, Candidate, Frontier
+from estimator_cls.shrinking.candidates import MeasuredModel
 from estimator_cls.shrinking.designs import Design
 from estimator_cls.shrinking.search import Search
-from estimator_cls.shrinking.workshop import Made
 
 BYTES = {None: 4, "float16": 2, "int8": 1, "fast int8": 1}
 
 
 class Designs:
-    own = Design("vit", (168, 168), 12)
+    original = Design("vit", (168, 168), 12)
     reads_inner_blocks = True
 
     def depths(self):
@@ -21,47 +21,46 @@ class Designs:
 
     def refits(self, blocks):
         designs = [Design("vit", (side, side), blocks, {"a": 1}) for side in range(168, 55, -14)]
-        return [self.own, *designs[1:]] if blocks == 12 else designs
+        return [self.original, *designs[1:]] if blocks == 12 else designs
 
     def students(self, network):
         return [Design(network.name, (s, s), 0, {"a": 1}, True) for s in (128, 96, 64)]
 
 
-class Workshop:
+class Builder:
     def __init__(self):
         self.trained = []
 
-    def has_made(self, design, precision):
+    def is_built(self, design, precision):
         return False
 
-    def make(self, design, precision, seconds=None):
+    def build(self, design, precision, seconds=None):
         self.trained += [design] * bool(design.settings)
         side = design.size[0]
         if design.student:
             size, latency, score = 2.9, 5 * (side / 128) ** 2, 0.8 + side / 1280
         else:
-            size = 1.8 * design.weights * BYTES[precision]
-            latency = (
-                design.cost / Designs.own.cost * {"int8": 30, "fast int8": 26}.get(precision, 50)
-            )
+            size = 1.8 * design.relative_size * BYTES[precision]
+            full_latency = {"int8": 30, "fast int8": 26}.get(precision, 50)
+            latency = full_latency * design.relative_latency / Designs.original.relative_latency
             score = 0.96 - 0.3 * (1 - side / 168) ** 2 - 0.015 * (12 - design.blocks)
         name = f"{design.title}, {precision}"
         figures = Candidate(
             name=name, size_mb=size, latency_ms=latency, score=score, loss=1 - score
         )
-        return Made(design, precision, figures, "file")
+        return MeasuredModel(design, precision, figures, "file")
 
     def time_untrained(self, design, precision):
-        timed = Workshop().make(design, precision).candidate.model_copy(update={"score": None})
-        return Made(design, precision, timed, None)
+        timed = Builder().build(design, precision).candidate.model_copy(update={"score": None})
+        return MeasuredModel(design, precision, timed, None)
 
 
 def search(deadline=None, **limits):
     full = Candidate(name="full", size_mb=88, latency_ms=80, score=0.96)
     facts = {"step": 1, "file_format": "onnx", "metric": "accuracy", "images": 1000}
-    frontier, workshop = Frontier(budget=Budget(**limits), full=full, **facts), Workshop()
-    searching = Search(frontier, Designs(), workshop, deadline)
-    return searching.run(), workshop.trained, searching
+    frontier, builder = Frontier(budget=Budget(**limits), full=full, **facts), Builder()
+    searching = Search(frontier, Designs(), builder, deadline)
+    return searching.run(), builder.trained, searching
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """`shrink` on the default architecture, made tiny: from the budget to a file that is served."""
 
 import json
+import pickle
 import shutil
 
 import numpy as np
@@ -11,39 +12,53 @@ from estimator_cls.__main__ import main
 from estimator_cls.config import Config
 from estimator_cls.errors import InputError
 from estimator_cls.runs.edge_files import read_description
-from estimator_cls.runs.frontier import Candidate
 from estimator_cls.serving import Client
 from estimator_cls.serving.server import ModelSource, Server, ServerOptions
 from estimator_cls.serving.validation import validate_export
-from estimator_cls.shrinking import workshop
+from estimator_cls.shrinking import candidates
+from estimator_cls.shrinking.search import Search
 
 
 @pytest.fixture(scope="module")
-def run(tiny_dinov2, image_folder, tmp_path_factory):
+def searched(tiny_dinov2, image_folder, built_once):
+    """A folder with a run, and the results of two searches in it."""
     settings = {"model.weights": tiny_dinov2, "model.image_size": 42, "export.exporters": "best"}
     settings |= {"model.pooled_blocks": 3, "train.tune": False}
     settings |= {"decision.target_recall": 0.5, "decision.positive": "red"}
-    folder = tmp_path_factory.mktemp("shrunk") / "run"
-    return api.train(image_folder, folder, config=Config(), settings=settings).model_dir
+
+    def train_and_search(folder):
+        run = api.train(image_folder, folder / "run", config=Config(), settings=settings).model_dir
+        quantised = api.shrink(run, folder / "whole.onnx", max_size_mb=0.3, config=Config())
+        budget = 0.9 * min(candidate.size_mb for candidate in quantised.frontier.candidates)
+        cut = api.shrink(run, folder / "cut.onnx", max_size_mb=budget, config=Config())
+        (folder / "quantised.pickle").write_bytes(pickle.dumps(quantised))
+        (folder / "cut.pickle").write_bytes(pickle.dumps(cut))
+
+    return built_once("searched", train_and_search)
 
 
-@pytest.fixture(scope="module")
-def quantised(run):
-    return api.shrink(run, run.parent / "whole.onnx", max_size_mb=0.3, config=Config())
+@pytest.fixture
+def run(searched, tmp_path_factory):
+    """A copy, since a search locks its run and writes into it."""
+    return shutil.copytree(searched / "run", tmp_path_factory.mktemp("searched") / "run")
 
 
-@pytest.fixture(scope="module")
-def cut(run, quantised):
-    budget = 0.9 * min(own.size_mb for own in quantised.frontier.candidates)
-    return api.shrink(run, run.parent / "cut.onnx", max_size_mb=budget, config=Config())
+@pytest.fixture
+def quantised(searched):
+    return pickle.loads((searched / "quantised.pickle").read_bytes())
 
 
-def test_nothing_is_trained_if_quantising_is_enough(run, quantised):
+@pytest.fixture
+def cut(searched):
+    return pickle.loads((searched / "cut.pickle").read_bytes())
+
+
+def test_nothing_is_trained_if_quantising_is_enough(quantised):
     chosen = quantised.frontier.chosen
     assert quantised.path.stat().st_size == round(chosen.size_mb * 1e6) <= 300_000
     assert "3 blocks" in chosen.name and "42 px" in chosen.name and "float32" not in chosen.name
     assert chosen.interval[0] <= chosen.score <= chosen.interval[1]
-    assert all("3 blocks" in own.name for own in quantised.frontier.candidates)
+    assert all("3 blocks" in candidate.name for candidate in quantised.frontier.candidates)
 
 
 def test_a_tighter_budget_cuts_the_network_and_keeps_its_decisions(cut, quantised):
@@ -75,8 +90,8 @@ def test_evaluate_predict_and_the_server_agree(cut, image_folder):
 
 
 def test_a_search_resumes_and_its_frontier_is_in_the_report_once(run, cut, monkeypatch, capsys):
-    monkeypatch.setattr(workshop, "train_run", None)
-    monkeypatch.setattr(workshop, "Converter", None)
+    monkeypatch.setattr(candidates, "train_run", None)
+    monkeypatch.setattr(candidates, "Converter", None)
     again = run.parent / "again.onnx"
     flags = [f"--max_size_mb={cut.frontier.budget.max_size_mb}", f"--output={again}"]
     assert main(["shrink", f"--model={run}", *flags]) == 0
@@ -86,7 +101,7 @@ def test_a_search_resumes_and_its_frontier_is_in_the_report_once(run, cut, monke
     assert (run / "report.html").read_text().count('id="frontier"') == 1
 
 
-def test_no_trial_sees_the_test_split(run, cut):
+def test_no_trial_sees_the_test_split(run):
     summaries = [json.loads(file.read_bytes()) for file in run.glob("shrink/*/*/summary.json")]
     assert summaries and all(summary["test"] is None for summary in summaries)
 
@@ -99,38 +114,19 @@ def test_if_nothing_fits_the_nearest_is_named_and_nothing_is_written(run, tmp_pa
     assert not list(tmp_path.iterdir())
 
 
-def test_a_file_that_was_timed_while_the_machine_was_busy_can_win(run, quantised, monkeypatch):
-    timed = set()
-
-    def busy_at_first(self, design, precision, seconds=None):
-        latency = 9 if (design.title, precision) in timed else 12
-        timed.add((design.title, precision))
-        score = 1 if design.settings is None else 0.5
-        own = Candidate(name=design.title, size_mb=1, latency_ms=latency, score=score)
-        return workshop.Made(design, precision, own, quantised.path)
-
-    monkeypatch.setattr(workshop.Workshop, "make", busy_at_first)
-    found = api.shrink(run, run.parent / "fast.onnx", max_latency_ms=10, config=Config()).frontier
-    assert (found.chosen.score, found.chosen.latency_ms) == (1, 9)
-    assert len(found.candidates) == len(timed) > 1
-
-
 def test_a_saved_model_is_published_as_a_version(run, tmp_path):
     result = api.shrink(run, tmp_path / "served", max_latency_ms=1e4, config=Config())
     assert result.path.parent == tmp_path / "served" and (result.path / "saved_model.pb").exists()
 
 
 @pytest.mark.slow
-def test_a_student_is_distilled_when_no_part_of_the_network_fits(run, cut, tmp_path, monkeypatch):
-    from estimator_cls.shrinking.search import Search
-
+def test_a_student_is_distilled_when_no_part_of_the_network_fits(run, monkeypatch):
     monkeypatch.setattr(Search, "_quantise", lambda self: None)
-    copy = shutil.copytree(run, tmp_path / "run", ignore=shutil.ignore_patterns("shrink"))
     settings = {"model.network": "small_cnn", "train.max_steps": 30}
-    result = api.shrink(copy, max_size_mb=0.5, config=Config(), settings=settings)
-    assert result.path == copy / "export/small.tflite" and result.path.stat().st_size <= 500_000
+    result = api.shrink(run, max_size_mb=0.5, config=Config(), settings=settings)
+    assert result.path == run / "export/small.tflite" and result.path.stat().st_size <= 500_000
     assert result.frontier.chosen.name.startswith("small_cnn student")
-    assert list(copy.glob("shrink/*/*/model_files/teacher.npz"))
+    assert list(run.glob("shrink/*/*/model_files/teacher.npz"))
     assert read_description(result.path).info["positive_ids"] == [2]
     # A student has no held-out training answers, and three validation positives are too few.
     (refusal,) = validate_export(result.path).failures

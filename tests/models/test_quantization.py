@@ -114,9 +114,9 @@ def test_a_delay_past_the_end_is_a_warning(train):
     ("network", "side", "convolutions"),
     [
         ("mobilenet_v1_025", 32, 27),
-        ("mobilenet_v2", 32, 52),
-        ("vgg_16", 32, 13),
-        ("inception_v3", 75, 94),
+        pytest.param("mobilenet_v2", 32, 52, marks=pytest.mark.full_size),
+        pytest.param("vgg_16", 32, 13, marks=pytest.mark.full_size),
+        pytest.param("inception_v3", 75, 94, marks=pytest.mark.full_size),
     ],
 )
 def test_each_supported_family_becomes_int8(train, network, side, convolutions):

@@ -6,17 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from estimator_cls import api
-from estimator_cls.config import Config
 from estimator_cls.serving import Client, ServingError
 from estimator_cls.serving.server import ModelSource
 from tests.serving.wire import b64, send
 
+pytest_plugins = ["tests.formats.shared"]
 
-@pytest.fixture(scope="module")
-def file(trained_run, tmp_path_factory):
-    output = tmp_path_factory.mktemp("small") / "colours.tflite"
-    return api.export(trained_run, output, config=Config()).path
+
+@pytest.fixture
+def file(converted):
+    return converted("tflite").path
 
 
 def test_it_answers_as_its_saved_model_does(file, trained_run, image_folder, serve):
@@ -28,7 +27,7 @@ def test_it_answers_as_its_saved_model_does(file, trained_run, image_folder, ser
     for address in (small.rest_url, small.grpc_address):
         with Client(address) as client, ThreadPoolExecutor(4) as pool:
             assert client.metadata().signatures == {
-                name: own for name, own in signatures.items() if name != "inspect"
+                name: signature for name, signature in signatures.items() if name != "inspect"
             }
             for (row,), wanted in zip(pool.map(client.predict, images), expected, strict=True):
                 for name, value in wanted.items():
@@ -39,7 +38,7 @@ def test_it_answers_as_its_saved_model_does(file, trained_run, image_folder, ser
                 client.run("pixels", {"image": np.zeros((1, 5, 5, 3), np.float32)})
     body = {"instances": [b64(b"no image")]}
     replies = [
-        send(own.rest_url, "POST", "/v1/models/model:predict", body) for own in (small, full)
+        send(server.rest_url, "POST", "/v1/models/model:predict", body) for server in (small, full)
     ]
     assert replies[0].error == replies[1].error and replies[0].status == 400
 

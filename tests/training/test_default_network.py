@@ -20,20 +20,12 @@ from estimator_cls.models.warm_start import warm_start
 from estimator_cls.runs.manifest import read_manifest
 from tests.classifiers import build_classifier
 
-QUICK = {"train.head_steps": 60, "train.max_steps": 66, "model.image_size": 28}
+pytest_plugins = ["tests.formats.shared"]
 
 
-@pytest.fixture(scope="module")
-def run(tiny_dinov2, image_folder, tmp_path_factory):
-    """Both stages of the default recipe. The folder that the weights came from is then gone."""
-    root = tmp_path_factory.mktemp("default")
-    weights = shutil.copytree(tiny_dinov2, root / "weights")
-    settings = QUICK | {"model.weights": weights}
-    result = api.train(image_folder, root / "run", config=Config(), settings=settings)
-    shutil.rmtree(weights)
-    assert read_manifest(result.best_export).model["network"] == "dinov2_small"
-    assert result.summary["test"]["accuracy"] == 1
-    return result.model_dir
+@pytest.fixture
+def run(default_run):
+    return default_run
 
 
 @pytest.fixture(autouse=True)
@@ -81,13 +73,13 @@ def test_a_warm_start_at_another_size_resizes_the_positions(run, tiny_dinov2):
     published = build_classifier(network, config, 3)
     started = build_classifier(network, config, 3, load_weights=False)
     warm_start(started, WarmStartConfig(path=run, exclude="head/"), ["blue", "green", "red"])
-    ours, theirs = (own.blocks[0].interpolated_position_embeddings for own in (started, published))
+    ours, theirs = (one.blocks[0].interpolated_position_embeddings for one in (started, published))
     np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-6)
 
 
 @pytest.mark.slow
 def test_a_finished_run_needs_no_hub(run, hub, image_folder, tmp_path):
-    photo, checkpoint = image_folder / "test/red/1.jpg", run / "checkpoints/66"
+    photo, checkpoint = image_folder / "test/red/1.jpg", run / "checkpoints"
     for command in (
         ["export", f"--model_dir={run}", f"--output={tmp_path}/saved"],
         ["evaluate", f"--model={checkpoint}"],

@@ -10,7 +10,7 @@ from estimator_cls.support import atomic
 
 __all__ = ["add_frontier", "frontier_html"]
 
-# Users' text is escaped, so only our own tags can match.
+# Users' text is escaped, so only our candidate tags can match.
 _PLACE = re.compile(r'(<section id="frontier">.*?</section>\s*)?(?=<section id="export">)', re.S)
 
 

@@ -159,14 +159,14 @@ class Server:
         return self._running.enter_context(ThreadPoolExecutor(threads, "request"))
 
     def _bound(self, port: int, flag: str) -> socket.socket:
-        own = socket.socket(socket.AF_INET6 if ":" in self.options.host else socket.AF_INET)
+        listener = socket.socket(socket.AF_INET6 if ":" in self.options.host else socket.AF_INET)
         try:
-            own.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            own.bind((self.options.host, port))
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            listener.bind((self.options.host, port))
         except OSError as error:
-            own.close()
+            listener.close()
             raise self._cannot_listen(port, flag, error.strerror or str(error)) from error
-        return own
+        return listener
 
     def _start_rest(self, port: int) -> None:
         (listener := self._bound(port, "--rest_api_port")).listen(1024)

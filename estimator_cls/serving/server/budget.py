@@ -22,25 +22,25 @@ class Budget:
     @contextmanager
     def share(self) -> Iterator[Callable[[int], None]]:
         """Yield a function that sets what one request holds until the end of the block."""
-        own, ended = 0, False
+        reserved, ended = 0, False
 
         def hold(amount: int) -> None:
-            nonlocal own
+            nonlocal reserved
             amount = amount if amount > self._free else 0
             with self._lock:
                 if ended:  # A thread that outlives its request must not take anything for good.
                     return
-                others = self._held - own
+                others = self._held - reserved
                 if amount and others and others + amount > self._total:
                     raise ServingError(
                         StatusCode.UNAVAILABLE,
                         f"The queue is full: large requests may hold {self._in_words} together. "
                         "Retry later, or send smaller ones.",
                     )
-                self._held, own = others + amount, amount
+                self._held, reserved = others + amount, amount
 
         try:
             yield hold
         finally:
             with self._lock:
-                self._held, ended = self._held - own, True
+                self._held, ended = self._held - reserved, True

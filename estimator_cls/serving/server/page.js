@@ -87,7 +87,7 @@ function drawBars(card, classes, scores, decided) {
 }
 
 function drawHeat(card, grid, framing) {
-  const [image, canvas, toggle] = ["img", "canvas", ".heat"].map((own) => card.querySelector(own));
+  const [image, canvas, toggle] = ["img", "canvas", ".heat"].map((css) => card.querySelector(css));
   const values = grid.flat();
   // The weakest quarter stays clear, even if all of the photo speaks for its class.
   const floor = [...values].sort((a, b) => a - b)[values.length >> 2];
@@ -148,7 +148,7 @@ async function answer(card, file, chosen) {
 
 function count() {
   const [all, waiting, failed] = [".card", ".card.waiting", ".card.failed"].map(
-    (own) => document.querySelectorAll(own).length,
+    (css) => document.querySelectorAll(css).length,
   );
   byId("toolbar").hidden = !all;
   byId("status").textContent = `${all - waiting - failed} of ${all} answered${failed ? `, ${failed} failed` : ""}`;

@@ -91,7 +91,9 @@ class Service:
             hold(rows if step else 0)
             # One at a time, so that other clients' requests get their turns in between.
             for at in range(0, rows, step) if step else [0]:
-                piece = {key: own[at : at + step] if step else own for key, own in inputs.items()}
+                piece = {
+                    key: array[at : at + step] if step else array for key, array in inputs.items()
+                }
                 pending = self._batcher.submit(model, signature, piece, outputs)
                 left = None if timeout is None else timeout - (time.perf_counter() - started)
                 try:
