@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 
 from estimator_cls.config.augment import AugmentConfig, ResizeMethod
+from estimator_cls.config.scopes import Outside, Scope
 from estimator_cls.config.section import Names, Probability, Section, Share, UserPath, split_names
 
 __all__ = ["DataConfig", "ManifestConfig", "RecordsConfig"]
@@ -92,9 +93,13 @@ class RecordsConfig(Section):
 class DataConfig(Section):
     """The labelled images, and how they are read."""
 
-    path: UserPath | None = Field(None, description="The images. Null means the demo's digits.")
-    eval_path: UserPath | None = Field(None, description="Validation images kept elsewhere.")
-    val_fraction: float = Field(
+    path: Annotated[UserPath | None, Scope.PER_HOST] = Field(
+        None, description="The images. Null means the demo's digits."
+    )
+    eval_path: Annotated[UserPath | None, Scope.PER_HOST] = Field(
+        None, description="Validation images kept elsewhere."
+    )
+    val_fraction: Annotated[float, Scope.FIXED] = Field(
         0.2, gt=0, lt=1, description="The share held out when there is no validation split."
     )
     image_root: UserPath | None = Field(
@@ -112,7 +117,7 @@ class DataConfig(Section):
     class_names: Names | None = Field(
         None, description="The classes in index order. Integer labels count into this list."
     )
-    multi_label: bool | None = Field(
+    multi_label: Annotated[bool | None, Scope.FIXED] = Field(
         None, description="Whether an image may have any number of labels. Null means detect."
     )
     allow_similar_classes: bool = Field(
@@ -135,30 +140,36 @@ class DataConfig(Section):
         256.0, gt=0, description="Larger images are refused, by the exported graph too."
     )
 
-    intensity_range: _Range | None = Field(
+    intensity_range: Annotated[_Range | None, Scope.FIXED] = Field(
         None,
         description="The values that become black and white, in images of over 8 bits. Null means "
         "measure them on the training images.",
     )
-    bands: _Bands | None = Field(
+    bands: Annotated[_Bands | None, Scope.FIXED] = Field(
         None,
         min_length=1,
         max_length=3,
         description="A TIFF's bands or pages to use as red, green and blue, counted from 1. "
         "One gives grey.",
     )
-    resize_mode: Literal["crop", "pad", "stretch"] = Field(
+    resize_mode: Annotated[
+        Literal["crop", "pad", "stretch"], Scope.FIXED, Outside(Scope.DATA_SOURCE)
+    ] = Field(
         "crop",
         description="Fit images by a central crop, by padding with black, or by stretching. "
         "Unless you set this or `crop_fraction`, `train` and `preview` stretch.",
     )
-    crop_fraction: Share | None = Field(
+    crop_fraction: Annotated[Share | None, Scope.FIXED, Outside(Scope.DATA_SOURCE)] = Field(
         None,
         description="The central share of each side that is kept. Null means the network's own "
         "when resize_mode is crop, else 1.",
     )
-    resize_method: ResizeMethod | None = Field(None, description="Null means the network's own.")
-    grayscale: bool = Field(False, description="Turn every image grey.")
+    resize_method: Annotated[ResizeMethod | None, Scope.FIXED, Outside(Scope.DATA_SOURCE)] = Field(
+        None, description="Null means the network's own."
+    )
+    grayscale: Annotated[bool, Scope.FIXED, Outside(Scope.DATA_SOURCE)] = Field(
+        False, description="Turn every image grey."
+    )
     reduced_decoding: bool = Field(
         True, description="Decode a JPEG at 1/2, 1/4 or 1/8 scale where that is ample."
     )
@@ -168,14 +179,16 @@ class DataConfig(Section):
     )
     balanced_sampling: bool = Field(False, description="Draw every class equally often.")
     shuffle: bool = Field(True, description="Go through each epoch in a new random order.")
-    threads: int = Field(
+    threads: Annotated[int, Scope.PER_HOST] = Field(
         0, ge=0, le=4096, description="Workers that read images. 0 means one per core."
     )
     prefetch: int = Field(2, ge=0, le=4096, description="Batches that are prepared ahead.")
-    memory_cache_mb: float = Field(
+    memory_cache_mb: Annotated[float, Scope.PER_HOST] = Field(
         1024.0, ge=0, description="Memory for decoded images. Those beyond it are decoded again."
     )
 
     manifest: ManifestConfig = Field(default_factory=ManifestConfig)
     records: RecordsConfig = Field(default_factory=RecordsConfig)
-    augment: AugmentConfig = Field(default_factory=AugmentConfig)
+    augment: Annotated[AugmentConfig, Outside(Scope.DATA_SOURCE)] = Field(
+        default_factory=AugmentConfig
+    )

@@ -1,5 +1,6 @@
 """Layers a config file, `--set` assignments and named flags into a `Config`, and saves one."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,23 @@ from pydantic import ValidationError
 from estimator_cls.config.parsing import parse_value, read_mapping
 from estimator_cls.config.plugins import PLUGIN_KEYS, with_locations
 from estimator_cls.config.root import Config
+from estimator_cls.config.scopes import Scope, scoped_keys
 from estimator_cls.config.section import Section, split_names
 from estimator_cls.errors import InputError, check_format_version, did_you_mean
 from estimator_cls.support import atomic
 from estimator_cls.support.urls import public_path
 
-__all__ = ["Settings", "flatten", "load_config", "save_config", "shown_setting"]
+__all__ = [
+    "Settings",
+    "changed_in",
+    "flatten",
+    "keys_in",
+    "load_config",
+    "nest",
+    "save_config",
+    "settings_in",
+    "shown_setting",
+]
 
 _FORMAT_VERSION = 1
 # Values by their dotted keys, such as `train.epochs`. Each key's field gives its type.
@@ -34,6 +46,24 @@ def flatten(section: Section, *, only_set: bool = False) -> Settings:
     return settings
 
 
+@functools.cache
+def keys_in(scope: Scope) -> frozenset[str]:
+    """Return the dotted keys of the settings that are tagged with a scope."""
+    return frozenset(key for key, scopes in scoped_keys(Config) if scope in scopes)
+
+
+def settings_in(config: Config, scope: Scope) -> Settings:
+    """Return the settings of a scope."""
+    return {key: value for key, value in flatten(config).items() if key in keys_in(scope)}
+
+
+def changed_in(config: Config, scope: Scope) -> Settings:
+    """Return the settings of a scope that differ from their declared defaults."""
+    defaults = flatten(Config())
+    settings = settings_in(config, scope)
+    return {key: value for key, value in settings.items() if value != defaults[key]}
+
+
 def shown_setting(key: str, value: object) -> str:
     """Write a setting's value as a user would type it."""
     if not isinstance(value, tuple):
@@ -48,9 +78,10 @@ def _settings(
     known = flatten(Config())
     for name, value in mapping.items():
         key = f"{prefix}{name}"
+        below = [other for other in known if other.startswith(f"{key}.")]
         if key in known or _holder(key, known):
             yield key, value
-        elif not (below := [other for other in known if other.startswith(f"{key}.")]):
+        elif not below:
             raise InputError(f"{source}: unknown key {key}.{_suggest(key, list(known))}")
         elif isinstance(value, Mapping):
             yield from _settings(value, source, f"{key}.")
@@ -67,7 +98,8 @@ def _holder(key: str, known: Mapping[str, object]) -> str | None:
 def _with_entries_folded(settings: Settings, earlier: Mapping[str, object]) -> Settings:
     known, folded = flatten(Config()), Settings()
     for key, value in settings.items():
-        if holder := _holder(key, known):
+        holder = _holder(key, known)
+        if holder:
             entries = folded.get(holder, earlier.get(holder))
             entry = {key.removeprefix(f"{holder}."): value}
             folded[holder] = (entries if isinstance(entries, dict) else {}) | entry
@@ -103,12 +135,14 @@ def _relocated(settings: Settings, relocate: Callable[[str], str]) -> Settings:
     for key in settings.keys() & PLUGIN_KEYS:
         listed = key in ("plugins.hooks", "plugins.exporters")
         moved[key] = with_locations(split_names(moved[key]) if listed else moved[key], relocate)
-    if isinstance(network := settings.get("model.network"), str) and network.endswith(".keras"):
+    network = settings.get("model.network")
+    if isinstance(network, str) and network.endswith(".keras"):
         moved["model.network"] = relocate(network)
     return moved
 
 
-def _nest(settings: Mapping[str, object]) -> Settings:
+def nest(settings: Mapping[str, object]) -> Settings:
+    """Turn dotted keys into nested dicts, as a config file has them."""
     nested: Settings = {}
     for key, value in settings.items():
         *parents, name = key.split(".")
@@ -175,7 +209,7 @@ def load_config(
         values |= settings
         sources |= dict.fromkeys(settings, source)
     try:
-        return Config.model_validate(_nest(values))
+        return Config.model_validate(nest(values))
     except ValidationError as error:
         raise InputError(_describe(error, values, sources)) from error
 
@@ -204,5 +238,5 @@ def save_config(config: Config, path: str | Path) -> None:
         key: str(public_path(value.absolute())) if isinstance(value, Path) else value
         for key, value in _relocated(flatten(config), portable).items()
     }
-    document = {"format_version": _FORMAT_VERSION, **_nest(settings)}
+    document = {"format_version": _FORMAT_VERSION, **nest(settings)}
     atomic.write_text(path, yaml.safe_dump(document, sort_keys=False, allow_unicode=True))

@@ -12,6 +12,7 @@ from pydantic import (
     field_validator,
 )
 
+from estimator_cls.config.scopes import Scope
 from estimator_cls.config.section import Section, UserPath, split_names
 
 __all__ = ["ModelConfig"]
@@ -72,7 +73,7 @@ class WildcatConfig(Section):
 class ModelConfig(Section):
     """The network."""
 
-    network: str | None = Field(
+    network: Annotated[str | None, Scope.WARM_START | Scope.OUR_MODEL_FN] = Field(
         None,
         description="A name from `estimator-cls networks`, a keras-hub preset (`hf://owner/name`, "
         "`hf://owner/name@revision` or a folder), or a `.keras` file. Null lets the preset choose.",
@@ -80,31 +81,36 @@ class ModelConfig(Section):
     pretrained: bool = Field(
         True, description="Start from learnt weights, if there are any, and plan for fine-tuning."
     )
-    weights: UserPath | None = Field(
+    weights: Annotated[UserPath | None, Scope.OUR_MODEL_FN] = Field(
         None,
         description="The published weights on disk, in place of a download: a preset's folder, or "
         "a Keras weights file without the top.",
     )
-    image_size: _ImageSize | None = Field(
+    image_size: Annotated[_ImageSize | None, Scope.WARM_START] = Field(
         None,
         description="The network's input: `224`, or height and width as `192x256`. "
         "Null lets the preset choose.",
     )
-    pixel_mean: _Means | None = Field(
+    pixel_mean: Annotated[_Means | None, Scope.WARM_START | Scope.OUR_MODEL_FN] = Field(
         None,
         description="Subtracted from pixels of 0 to 255: one value, or three. Null means the "
         "network's own, and 0 for a model of yours.",
     )
-    pixel_std: _Deviations | None = Field(
+    pixel_std: Annotated[_Deviations | None, Scope.WARM_START | Scope.OUR_MODEL_FN] = Field(
         None, description="What they are then divided by. Null means the network's own, or 1."
     )
-    head: Literal["linear", "wildcat"] = Field("linear", description="What follows the network.")
-    pooled_blocks: _Blocks | None = Field(
+    head: Annotated[Literal["linear", "wildcat"], Scope.WARM_START | Scope.OUR_MODEL_FN] = Field(
+        "linear", description="What follows the network."
+    )
+    pooled_blocks: Annotated[_Blocks | None, Scope.WARM_START | Scope.OUR_MODEL_FN] = Field(
         None,
         description="The transformer blocks that the linear head reads, counted from 1. Those "
         "above the highest are dropped. Null lets the run measure, or means the last one.",
     )
-    pooling: Literal["mean", "deviation", "extremes", "grid"] | None = Field(
+    pooling: Annotated[
+        Literal["mean", "deviation", "extremes", "grid"] | None,
+        Scope.WARM_START | Scope.OUR_MODEL_FN,
+    ] = Field(
         None,
         description="What it reads of each: the class token and the patches' mean; also their "
         "deviation; also their maximum and minimum; also their means in a 3x3 grid. Null lets "
@@ -120,10 +126,10 @@ class ModelConfig(Section):
         description="The decay of BatchNorm's statistics. Null means 0.9, which suits short runs; "
         "a model of yours keeps its own.",
     )
-    batch_norm_epsilon: float | None = Field(
+    batch_norm_epsilon: Annotated[float | None, Scope.WARM_START] = Field(
         None, ge=1e-5, description="Null keeps the network's own."
     )
-    auxiliary_layer: str | None = Field(
+    auxiliary_layer: Annotated[str | None, Scope.OUR_MODEL_FN | Scope.TUNING] = Field(
         None,
         description="The inner layer that gets a second head during training, or `auto`. "
         "Exports do not have it.",

@@ -4,7 +4,7 @@ import codecs
 import itertools
 import json
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
 
 import yaml
@@ -28,6 +28,12 @@ def _unique_keys(pairs: Sequence[tuple[object, object]]) -> dict[str, object]:
     return mapping
 
 
+def _children(node: yaml.Node) -> Iterable[yaml.Node]:
+    if isinstance(node, yaml.MappingNode):
+        return itertools.chain.from_iterable(node.value)
+    return node.value if isinstance(node, yaml.SequenceNode) else ()
+
+
 class _TextLoader(yaml.SafeLoader):
     """A loader that keeps scalars as text, where YAML makes `007` 7, `no` False and `1:30` 90."""
 
@@ -39,11 +45,10 @@ class _TextLoader(yaml.SafeLoader):
     def construct_document(self, node: yaml.Node) -> object:
         level, count, depth = [node], 0, 0
         while level:
-            inner = (own.value for own in level if isinstance(own, yaml.CollectionNode))
-            values = (value for own in inner for value in own)
-            nodes = (one for own in values for one in (own if isinstance(own, tuple) else [own]))
-            level = list(itertools.islice(nodes, _MOST_VALUES + 1))
-            if (count := count + len(level)) > _MOST_VALUES or (depth := depth + 1) > _DEEPEST:
+            children = itertools.chain.from_iterable(map(_children, level))
+            level = list(itertools.islice(children, _MOST_VALUES + 1))
+            count, depth = count + len(level), depth + 1
+            if count > _MOST_VALUES or depth > _DEEPEST:
                 raise ValueError(
                     f"it has over {_MOST_VALUES:,} values or {_DEEPEST} levels, as when an anchor "
                     "refers to itself; write the value out"
@@ -89,8 +94,9 @@ def read_mapping(path: Path) -> dict[str, object]:
     reading("the config", path)
     try:
         with path.open("rb") as file:
-            if len(raw := file.read(_MOST_BYTES + 1)) > _MOST_BYTES:
-                raise InputError(f"{path} is over 16 MiB, so it is no config file. Check --config.")
+            raw = file.read(_MOST_BYTES + 1)
+        if len(raw) > _MOST_BYTES:
+            raise InputError(f"{path} is over 16 MiB, so it is no config file. Check --config.")
         content = _parse(_decode(raw))
     except InputError:
         raise

@@ -6,22 +6,10 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
 
+from estimator_cls.config.scopes import Scope
 from estimator_cls.config.section import Section, split_names
 
 __all__ = ["PLUGIN_KEYS", "PluginsConfig", "plugin_references", "with_locations"]
-
-PLUGIN_KEYS = tuple(
-    f"plugins.{name}"
-    for name in (
-        "input",
-        "architecture",
-        "model_fn",
-        "objective",
-        "optimizer",
-        "hooks",
-        "exporters",
-    )
-)
 
 
 def _check_reference(text: str) -> str:
@@ -66,18 +54,30 @@ _References = Annotated[tuple[_Reference, ...], BeforeValidator(split_names)]
 class PluginsConfig(Section):
     """[Your own code](models.md#plug-ins), each piece as `file.py:name` or `module:name`."""
 
-    input: _Reference | None = Field(None, description="Lists, and may fetch, the examples.")
-    architecture: _Reference | None = Field(None, description="Builds the network.")
-    model_fn: _Reference | None = Field(
+    input: Annotated[_Reference | None, Scope.TASK | Scope.DATA_SOURCE] = Field(
+        None, description="Lists, and may fetch, the examples."
+    )
+    architecture: Annotated[_Reference | None, Scope.FIXED | Scope.NETWORK | Scope.OUR_MODEL_FN] = (
+        Field(None, description="Builds the network.")
+    )
+    model_fn: Annotated[_Reference | None, Scope.FIXED] = Field(
         None, description="Takes the place of the network, the objective and the optimizer."
     )
-    objective: _Reference | None = Field(None, description="Gives the loss, and metrics.")
-    optimizer: _Reference | None = Field(None, description="Builds the optimizer.")
+    objective: Annotated[_Reference | None, Scope.FIXED | Scope.NETWORK | Scope.OUR_MODEL_FN] = (
+        Field(None, description="Gives the loss, and metrics.")
+    )
+    optimizer: Annotated[_Reference | None, Scope.FIXED | Scope.OUR_MODEL_FN | Scope.TUNING] = (
+        Field(None, description="Builds the optimizer.")
+    )
     hooks: _References = Field((), description="Each builds a hook.")
     exporters: _References = Field((), description="Each builds an exporter.")
-    options: Annotated[dict[str, JsonValue], BeforeValidator(_typed)] = Field(
-        {}, description="Any values, for the plug-ins to read."
-    )
+    options: Annotated[
+        dict[str, JsonValue], BeforeValidator(_typed), Scope.TASK | Scope.DATA_SOURCE
+    ] = Field({}, description="Any values, for the plug-ins to read.")
+
+
+# The settings that name code.
+PLUGIN_KEYS = tuple(f"plugins.{name}" for name in PluginsConfig.model_fields if name != "options")
 
 
 def plugin_references(plugins: PluginsConfig) -> list[str]:

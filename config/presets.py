@@ -14,7 +14,7 @@ HEAD_LEARNING_RATE = 0.02
 class Preset:
     """The image sizes, epochs and time that one value of `train.preset` allows."""
 
-    # DINOv2's input side. Its cost goes with the square of this.
+    # The input side of a network that has a `cheap_side`. Its cost goes with the square of this.
     cpu_image_size: int
     gpu_image_size: int
     # The most epochs, from published weights and from random ones.

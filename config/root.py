@@ -1,6 +1,6 @@
 """The `Config` class, which holds all the sections."""
 
-from typing import Self
+from typing import Annotated, Self
 
 from pydantic import Field
 
@@ -10,6 +10,7 @@ from estimator_cls.config.export import ExportConfig
 from estimator_cls.config.model import ModelConfig
 from estimator_cls.config.plugins import PluginsConfig
 from estimator_cls.config.project import ProjectConfig
+from estimator_cls.config.scopes import Scope
 from estimator_cls.config.section import Section
 from estimator_cls.config.session import SessionConfig
 from estimator_cls.config.train import TrainConfig
@@ -18,14 +19,20 @@ __all__ = ["Config"]
 
 
 class Config(Section):
-    """All the sections, as they stand in a config file."""
+    """All the sections, as they stand in a config file. A null leaves the choice to the run."""
 
-    project: ProjectConfig = Field(default_factory=ProjectConfig)
-    data: DataConfig = Field(default_factory=DataConfig)
-    model: ModelConfig = Field(default_factory=ModelConfig)
+    project: Annotated[ProjectConfig, Scope.MACHINE | Scope.PER_HOST] = Field(
+        default_factory=ProjectConfig
+    )
+    data: Annotated[DataConfig, Scope.TASK | Scope.DATA_SOURCE] = Field(default_factory=DataConfig)
+    model: Annotated[ModelConfig, Scope.FIXED | Scope.NETWORK] = Field(default_factory=ModelConfig)
     train: TrainConfig = Field(default_factory=TrainConfig)
-    decision: DecisionConfig = Field(default_factory=DecisionConfig)
-    session: SessionConfig = Field(default_factory=SessionConfig)
+    decision: Annotated[DecisionConfig, Scope.FIXED | Scope.TASK] = Field(
+        default_factory=DecisionConfig
+    )
+    session: Annotated[SessionConfig, Scope.MACHINE | Scope.PER_HOST] = Field(
+        default_factory=SessionConfig
+    )
     export: ExportConfig = Field(default_factory=ExportConfig)
     plugins: PluginsConfig = Field(default_factory=PluginsConfig)
 

@@ -1,9 +1,11 @@
 """The `session` section, which sets devices and threads."""
 
 import re
+from typing import Annotated
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
+from estimator_cls.config.scopes import Outside, Scope
 from estimator_cls.config.section import Section
 
 __all__ = ["SessionConfig"]
@@ -31,12 +33,12 @@ class SessionConfig(Section):
     allow_soft_placement: bool = Field(True, description="Run ops without a GPU kernel on the CPU.")
     log_device_placement: bool = Field(False, description="Print the device of every op.")
     xla: bool = Field(False, description="Let XLA compile training on GPUs. Exports never use it.")
-    deterministic: bool = Field(
+    deterministic: Annotated[bool, Outside(Scope.MACHINE)] = Field(
         False,
         description="Use only GPU kernels that repeat their results, so that a resume is exact. "
         "They are slower.",
     )
-    nccl: bool = Field(
+    nccl: Annotated[bool, Outside(Scope.PER_HOST)] = Field(
         True, description="Sum the gradients of several hosts' GPUs with NCCL. False uses gRPC."
     )
     logical_cpus: PositiveInt = Field(
@@ -44,7 +46,7 @@ class SessionConfig(Section):
         le=4096,
         description="Split the CPU into this many devices, to try several replicas without GPUs.",
     )
-    sync_batch_norm: bool = Field(
+    sync_batch_norm: Annotated[bool, Outside(Scope.MACHINE | Scope.PER_HOST)] = Field(
         False, description="BatchNorm learns from the whole batch, not from each device's share."
     )
     join_timeout_secs: PositiveFloat = Field(

@@ -11,6 +11,7 @@ from pydantic import (
     PositiveInt,
 )
 
+from estimator_cls.config.scopes import Scope
 from estimator_cls.config.section import Names, Section, Share, UserPath
 from estimator_cls.config.tuning import OptimizerConfig, ScheduleConfig
 from estimator_cls.config.warm_start import WarmStartConfig
@@ -22,51 +23,56 @@ _CLOCK = " It goes by the clock, so a resumed run may differ from an uninterrupt
 
 
 def _keywords_in_lower_case(names: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(own.lower() if own.lower() in ("auto", "all", "head") else own for own in names)
+    keywords = ("auto", "all", "head")
+    return tuple(name.lower() if name.lower() in keywords else name for name in names)
 
 
 class TrainConfig(Section):
     """The recipe, and when to evaluate, save and stop."""
 
-    preset: Literal["fast", "balanced", "accurate"] = Field(
+    preset: Annotated[Literal["fast", "balanced", "accurate"], Scope.FIXED] = Field(
         "balanced", description="Chooses every setting that is left null."
     )
-    trainable: Annotated[Names, AfterValidator(_keywords_in_lower_case)] = Field(
+    trainable: Annotated[
+        Names, AfterValidator(_keywords_in_lower_case), Scope.FIXED | Scope.OUR_MODEL_FN
+    ] = Field(
         ("auto",),
         min_length=1,
         description="`auto`, `all`, `head`, or layer-name prefixes to train with the head.",
     )
-    seed: int = Field(
+    seed: Annotated[int, Scope.FIXED | Scope.TASK] = Field(
         0, ge=0, lt=2**31, description="Decides the split, initial weights, order and augmentation."
     )
-    batch_size: PositiveInt | None = Field(
+    batch_size: Annotated[PositiveInt | None, Scope.LAST_STAGE] = Field(
         None, le=2**20, description="Examples per step, over all devices." + _AUTO
     )
-    accumulation_steps: PositiveInt = Field(
+    accumulation_steps: Annotated[PositiveInt, Scope.TUNING] = Field(
         1,
         le=4096,
         description="Batches whose gradients make one step of `tune`. The step then has this many "
         "times `batch_size` examples, and needs the memory of one batch.",
     )
-    epochs: PositiveFloat | None = Field(None, le=1e9, description="Passes over the data." + _AUTO)
-    max_steps: PositiveInt | None = Field(
+    epochs: Annotated[PositiveFloat | None, Scope.LAST_STAGE] = Field(
+        None, le=1e9, description="Passes over the data." + _AUTO
+    )
+    max_steps: Annotated[PositiveInt | None, Scope.HEAD_STEPS] = Field(
         None, description="The run's length in steps, over all stages. It overrides `epochs`."
     )
-    learning_rate: PositiveFloat | None = Field(
+    learning_rate: Annotated[PositiveFloat | None, Scope.LAST_STAGE] = Field(
         None, description="The rate after warm-up, before it decays." + _AUTO
     )
-    weight_decay: NonNegativeFloat | None = Field(
+    weight_decay: Annotated[NonNegativeFloat | None, Scope.OUR_MODEL_FN | Scope.TUNING] = Field(
         None,
         description="On kernels only. AdamW decays them directly, by 0.01 if this is null. Other "
         "optimizers get an L2 term in the loss, with 4e-5 if null; a plug-in with none.",
     )
-    label_smoothing: float = Field(
+    label_smoothing: Annotated[float, Scope.OUR_MODEL_FN] = Field(
         0.0, ge=0, lt=1, description="The share of each training target that is spread evenly."
     )
     auxiliary_weight: NonNegativeFloat = Field(
         0.4, description="The weight of the loss of `model.auxiliary_layer`'s head."
     )
-    moving_average_decay: float | None = Field(
+    moving_average_decay: Annotated[float | None, Scope.OUR_MODEL_FN | Scope.TUNING] = Field(
         None,
         gt=0,
         lt=1,
@@ -83,13 +89,15 @@ class TrainConfig(Section):
     )
     precision: Literal["float32", "bfloat16", "float16"] | None = Field(
         None,
-        description="What the network computes in on training images. Variables, evaluation "
-        "and exports are always float32." + _AUTO,
+        description="What the network computes in on training images, and on validation images "
+        "that the head learns from. Variables, exports and other evaluation are float32." + _AUTO,
     )
-    quant: bool = Field(
+    quant: Annotated[bool, Scope.FIXED | Scope.OUR_MODEL_FN | Scope.TUNING] = Field(
         False, description="Simulate int8 while training, and write an int8 TFLite file."
     )
-    quant_delay: NonNegativeInt = Field(0, description="With `quant`, the float steps before that.")
+    quant_delay: Annotated[NonNegativeInt, Scope.FIXED | Scope.OUR_MODEL_FN] = Field(
+        0, description="With `quant`, the float steps before that."
+    )
     time_budget: PositiveFloat | None = Field(
         None,
         description="Seconds to plan for. Fine-tuning stops then at the latest; feature "
@@ -101,27 +109,27 @@ class TrainConfig(Section):
         description="An earlier run on some of these images. They keep their side of its split, "
         "and the new model is compared with its model.",
     )
-    teacher: UserPath | None = Field(
+    teacher: Annotated[UserPath | None, Scope.OUR_MODEL_FN] = Field(
         None,
         description="A run or an export to distil. Without `data.path`, the student takes that "
         "run's data, split and decision settings.",
     )
-    teacher_weight: NonNegativeFloat = Field(
+    teacher_weight: Annotated[NonNegativeFloat, Scope.FIXED | Scope.OUR_MODEL_FN] = Field(
         1.0, description="The weight of the teacher's losses, beside the labels' 1."
     )
     unlabelled: UserPath | None = Field(
         None, description="More images for the student, which the teacher labels."
     )
-    folds: int | None = Field(
+    folds: Annotated[int | None, Scope.OUR_MODEL_FN] = Field(
         None, ge=2, le=20, description="Also report metrics cross-validated over this many folds."
     )
 
-    ridge_penalty: PositiveFloat | None = Field(
+    ridge_penalty: Annotated[PositiveFloat | None, Scope.FIXED | Scope.OUR_MODEL_FN] = Field(
         None,
         description="Solve a transformer's head in closed form, under this penalty. Null lets the "
         "run measure it, or means that the head is fitted by gradient steps.",
     )
-    learn_from_val: bool | None = Field(
+    learn_from_val: Annotated[bool | None, Scope.FIXED] = Field(
         None,
         description="Solve that head on the validation images too, and report each one's answer "
         "from the fit without it. Null means: if there is a test split, and no fine-tuning.",
@@ -131,10 +139,10 @@ class TrainConfig(Section):
         description="With `auto`, whether fine-tuning follows the head. Null lets the run measure "
         "that, or leaves it to `good_enough`.",
     )
-    head_steps: PositiveInt | None = Field(
+    head_steps: Annotated[PositiveInt | None, Scope.HEAD_STEPS] = Field(
         None, description="Gradient steps for fitting the head on frozen features." + _AUTO
     )
-    head_penalties: tuple[NonNegativeFloat, ...] = Field(
+    head_penalties: Annotated[tuple[NonNegativeFloat, ...], Scope.HEAD_STEPS] = Field(
         (100.0, 30.0, 10.0, 3.0, 1.0, 0.1),
         min_length=1,
         description="The L2 penalties that those steps go through in turn. Validation picks one.",
@@ -143,10 +151,10 @@ class TrainConfig(Section):
         None,
         description="With `auto`, skip fine-tuning if the head reaches this on `monitor`." + _AUTO,
     )
-    unfreeze_share: Share | None = Field(
+    unfreeze_share: Annotated[Share | None, Scope.FIXED] = Field(
         None, description="With `auto`, the share of blocks to fine-tune, from the top." + _AUTO
     )
-    cached_views: NonNegativeInt | None = Field(
+    cached_views: Annotated[NonNegativeInt | None, Scope.LAST_STAGE] = Field(
         None,
         description="Augmented views of each image to cache besides the plain one, when the "
         "first blocks are frozen. Null means 0 for the head and 2 to 4 for fine-tuning.",
@@ -173,15 +181,15 @@ class TrainConfig(Section):
     eval_train_examples: NonNegativeInt = Field(
         0, description="Also evaluate on up to this many training images, logged as `train_eval`."
     )
-    ap_method: Literal["exact", "voc2007"] = Field(
+    ap_method: Annotated[Literal["exact", "voc2007"], Scope.FIXED | Scope.TASK] = Field(
         "exact", description="Average precision over every rank, or VOC 2007's 11 points."
     )
-    monitor: str | None = Field(
+    monitor: Annotated[str | None, Scope.FIXED | Scope.TASK] = Field(
         None,
         description="The validation metric that early stopping and the best export follow, such as"
         " `recall:CLASS`. Null means `accuracy`, or `map` for multi-label data or with a target.",
     )
-    monitor_mode: Literal["min", "max"] | None = Field(
+    monitor_mode: Annotated[Literal["min", "max"] | None, Scope.FIXED | Scope.TASK] = Field(
         None, description="Which way is better. Null means `min` for a loss, else `max`."
     )
     min_delta: NonNegativeFloat = Field(
@@ -210,6 +218,10 @@ class TrainConfig(Section):
         None, description="Steps between training points in TensorBoard. Null: `log_every_steps`."
     )
 
-    optimizer: OptimizerConfig = Field(default_factory=OptimizerConfig)
-    schedule: ScheduleConfig = Field(default_factory=ScheduleConfig)
+    optimizer: Annotated[OptimizerConfig, Scope.OUR_MODEL_FN | Scope.TUNING] = Field(
+        default_factory=OptimizerConfig
+    )
+    schedule: Annotated[ScheduleConfig, Scope.OUR_MODEL_FN | Scope.TUNING] = Field(
+        default_factory=ScheduleConfig
+    )
     warm_start: WarmStartConfig = Field(default_factory=WarmStartConfig)

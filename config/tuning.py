@@ -1,25 +1,29 @@
 """The `train.optimizer` and `train.schedule` sections, which steer fine-tuning."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
+from estimator_cls.config.scopes import Scope
 from estimator_cls.config.section import Section
 
 __all__ = ["OptimizerConfig", "ScheduleConfig"]
 
 
 def _at_most_one(section: Section, *names: str) -> None:
-    if len(given := [name for name in names if getattr(section, name) is not None]) > 1:
+    given = [name for name in names if getattr(section, name) is not None]
+    if len(given) > 1:
         raise ValueError(f"give {given[0]} or {given[1]}, and set the other to null")
 
 
 class OptimizerConfig(Section):
     """The optimizer of the `tune` stage. Each one reads only its own settings."""
 
-    name: (
-        Literal["sgd", "momentum", "adam", "adamw", "rmsprop", "adagrad", "adadelta", "ftrl"] | None
-    ) = Field(None, description="Null means AdamW.")
+    name: Annotated[
+        Literal["sgd", "momentum", "adam", "adamw", "rmsprop", "adagrad", "adadelta", "ftrl"]
+        | None,
+        Scope.FIXED,
+    ] = Field(None, description="Null means AdamW.")
     momentum: float = Field(0.9, ge=0, lt=1, description="For `momentum` and `rmsprop`.")
     nesterov: bool = Field(False, description="For `momentum`.")
     beta_1: float = Field(0.9, ge=0, lt=1, description="For `adam` and `adamw`.")

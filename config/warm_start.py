@@ -1,7 +1,10 @@
 """The `train.warm_start` section, which takes initial weights from another model."""
 
+from typing import Annotated
+
 from pydantic import Field, field_validator
 
+from estimator_cls.config.scopes import Scope
 from estimator_cls.config.section import Names, Section, UserPath
 
 __all__ = ["WarmStartConfig"]
@@ -10,7 +13,7 @@ __all__ = ["WarmStartConfig"]
 class WarmStartConfig(Section):
     """Initial weights from another model. A checkpoint in the run folder wins over them."""
 
-    path: UserPath | None = Field(
+    path: Annotated[UserPath | None, Scope.OUR_MODEL_FN] = Field(
         None,
         description="A run folder (its best checkpoint), one of its checkpoints, a `.keras` or "
         "`.h5` file, or a TF1 checkpoint. It takes the place of the published weights.",

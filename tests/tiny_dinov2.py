@@ -8,7 +8,7 @@ from safetensors.numpy import save_file
 BLOCKS, SIDE = 3, 28
 
 
-def write_tiny_dinov2(folder, width=48):
+def write_tiny_dinov2(folder, width=48, registers=0):
     random = np.random.default_rng(0)
     weights = {}
 
@@ -36,6 +36,8 @@ def write_tiny_dinov2(folder, width=48):
             norm(f"{block}.norm{number}")
             noise(f"{block}.layer_scale{number}.lambda1", width, mean=0.5)
     norm("layernorm")
+    if registers:
+        noise("embeddings.register_tokens", 1, registers, width, deviation=5)
     # As in the real one, a value of the class token dwarfs all others, and fits no 8-bit range.
     weights["embeddings.cls_token"][0, 0, 0] = 500
 
@@ -54,6 +56,8 @@ def write_tiny_dinov2(folder, width=48):
         "drop_path_rate": 0.0,
         "use_swiglu_ffn": False,
     }
+    if registers:
+        config |= {"model_type": "dinov2_with_registers", "num_register_tokens": registers}
     (folder / "config.json").write_text(json.dumps(config))
     preprocessing = {"size": SIDE, "image_mean": 0.45, "image_std": 0.225}
     (folder / "preprocessor_config.json").write_text(json.dumps(preprocessing))

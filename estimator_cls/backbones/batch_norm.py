@@ -18,12 +18,15 @@ def _over_replicas(
     """What the fused kernel would give for all replicas' inputs together, in one exchange."""
     x, axes = tf.cast(inputs, tf.float32), [0, 1, 2]
     count = tf.cast(tf.reduce_prod(tf.shape(x)[:3]), tf.float32)
-    own_mean = tf.reduce_sum(x, axes) / tf.maximum(count, 1)
-    spread = tf.reduce_sum(tf.square(x - own_mean), axes)
+    local_mean = tf.reduce_sum(x, axes) / tf.maximum(count, 1)
+    spread = tf.reduce_sum(tf.square(x - local_mean), axes)
     # In float32, a large mean would swallow the variance.
-    count, own_mean, spread = (tf.cast(value, tf.float64) for value in (count, own_mean, spread))
-    own = [count * tf.ones_like(spread), count * own_mean, spread + count * tf.square(own_mean)]
-    sums = tf.distribute.get_replica_context().all_reduce("SUM", tf.stack(own))
+    count, local_mean, spread = (
+        tf.cast(value, tf.float64) for value in (count, local_mean, spread)
+    )
+    squares = spread + count * tf.square(local_mean)
+    local_sums = tf.stack([count * tf.ones_like(spread), count * local_mean, squares])
+    sums = tf.distribute.get_replica_context().all_reduce("SUM", local_sums)
     total = tf.maximum(sums[0], 1)
     mean = sums[1] / total
     variance = tf.maximum(sums[2] / total - tf.square(mean), 0)

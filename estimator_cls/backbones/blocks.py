@@ -1,15 +1,72 @@
 """Cuts a Keras model into a chain of blocks, so that it can be frozen and cached up to any."""
 
 import functools
+from pathlib import Path
 
 import keras
 import tensorflow as tf
 
+from estimator_cls.backbones.batch_norm import with_fused_batch_norm
+from estimator_cls.backbones.network import Size
 from estimator_cls.compat.keras_internals import last_call, replace_call, sublayers
+from estimator_cls.errors import InputError, one_line
 
-__all__ = ["patches_by_matrix_product", "split_into_blocks"]
+__all__ = ["blocks_of_model", "load_weights_file", "patches_by_matrix_product", "split_into_blocks"]
 
 _NORMALISATIONS = (keras.layers.BatchNormalization, keras.layers.LayerNormalization)
+
+
+def blocks_of_model(
+    model: keras.Model, size: Size, name: str, weights: Path | None = None
+) -> list[keras.Layer]:
+    """Cut a model from images to features into blocks, after loading any file of `weights`.
+
+    Raises:
+        InputError: If the model or the file cannot be used. The message calls the model `name`.
+    """
+    if weights:
+        load_weights_file(model, weights, name)
+    return split_into_blocks(with_fused_batch_norm(_image_to_features(model, size, name)))
+
+
+def load_weights_file(model: keras.Model, file: Path, name: str) -> None:
+    """Load a Keras weights file into the network called `name`, or raise `InputError`."""
+    try:
+        model.load_weights(str(file))
+    except (OSError, ValueError, LookupError) as error:
+        raise InputError(
+            f"model.weights: {file} does not fit {name} ({one_line(error)}). Give that "
+            "network's weights without its top, or take what fits with train.warm_start.path."
+        ) from error
+
+
+def _image_to_features(model: keras.Model, size: Size, name: str) -> keras.Model:
+    """Return `model` as a functional one from an image to features, or refuse it."""
+    if not isinstance(model, keras.Layer):
+        raise InputError(f"{name} gave a {type(model).__name__}. Return a keras.Model.")
+    if not getattr(model, "inputs", None):
+        images = keras.Input((*size, 3))
+        model = keras.Model(images, model(images))
+    shapes = [tuple(tensor.shape[1:]) for tensor in model.inputs]
+    fits = len(shapes) == 1 and len(shapes[0]) == 3
+    if not fits or len(model.outputs) != 1 or len(model.outputs[0].shape) not in (2, 3, 4):
+        raise InputError(
+            f"{name} does not map one image to one feature map, sequence or vector. "
+            "Choose an image classification network."
+        )
+    if any(side not in (None, wanted) for side, wanted in zip(shapes[0], (*size, 3), strict=True)):
+        raise InputError(
+            f"{name} takes images of shape {shapes[0]}, and would get {(*size, 3)}. Set "
+            "--image_size to its size, and give it three channels."
+        )
+    last = model.layers[-1]
+    activation = getattr(last, "activation", None)
+    if isinstance(last, keras.layers.Softmax) or activation is keras.activations.softmax:
+        raise InputError(
+            f"{name} ends in the softmax layer {last.name}. The trainer adds the head, "
+            "so end the model at its features, as include_top=False does."
+        )
+    return keras.Model(model.inputs[0], model.outputs[0])
 
 
 def split_into_blocks(model: keras.Model) -> list[keras.Model]:

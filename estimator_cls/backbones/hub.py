@@ -37,7 +37,8 @@ def _file(preset: str, name: str, *, download: bool = True) -> Path | None:
     What was downloaded before needs no connection.
     """
     if not preset.startswith(_SCHEME):
-        return path if (path := Path(preset) / name).is_file() else None
+        path = Path(preset) / name
+        return path if path.is_file() else None
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
@@ -57,18 +58,19 @@ def _file(preset: str, name: str, *, download: bool = True) -> Path | None:
 
 
 def _config_file(preset: str) -> Path:
-    if (config := _file(preset, "config.json")) is None:
+    config = _file(preset, "config.json")
+    if config is None:
         raise download_failed(preset, FileNotFoundError("it has no config.json"))
     return config
 
 
-def _at(preset: str, revision: str | None) -> str:
+def _pinned(preset: str, revision: str | None) -> str:
     return f"{preset.partition('@')[0]}@{revision}" if revision else preset
 
 
 def weights_folder(preset: str, revision: str | None) -> Path:
     """Download what keras-hub loads a preset from. Left to itself, it would follow `main`."""
-    preset = _at(preset, revision)
+    preset = _pinned(preset, revision)
     folder = _config_file(preset).parent
     keras_preset = "registered_name" in _json(preset, "config.json")
     whole, index = _KERAS_WEIGHTS if keras_preset else _OTHER_WEIGHTS
@@ -147,7 +149,7 @@ def describe_preset(preset: str) -> dict[str, Any]:
     """
     # The hub's cache names a file's folder after its commit.
     revision = _config_file(preset).parent.name if preset.startswith(_SCHEME) else None
-    preset = _at(preset, revision)
+    preset = _pinned(preset, revision)
     config = preset_architecture(preset)
     try:
         if "pretrained_cfg" in config:
@@ -163,11 +165,4 @@ def describe_preset(preset: str) -> dict[str, Any]:
         ) from error
     if fields["resize_method"] not in _RESAMPLING.values():
         fields["resize_method"] = "bicubic"
-    patch = patch if isinstance(patch := config.get("patch_size"), int) else None
-    return {
-        **fields,
-        "patch_size": patch,
-        "transformer": patch is not None,
-        "revision": revision,
-        "architecture": config,
-    }
+    return {**fields, "revision": revision, "architecture": config}

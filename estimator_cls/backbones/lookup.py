@@ -2,14 +2,17 @@
 
 import dataclasses
 import json
-import re
-import zipfile
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import pydantic
 
-from estimator_cls.backbones.catalogue import NETWORKS, Network
+from estimator_cls.backbones.catalogue import FAMILIES, NETWORKS
+from estimator_cls.backbones.families.users_models import FileModel, PluginModel
 from estimator_cls.backbones.hub import describe_preset, preset_architecture
+from estimator_cls.backbones.network import Network, Triple
+from estimator_cls.backbones.preset import PresetNetwork
 from estimator_cls.config import Config
 from estimator_cls.errors import InputError, check_format_version, did_you_mean
 from estimator_cls.runs.folder import RunFolder
@@ -17,13 +20,13 @@ from estimator_cls.support import atomic
 
 __all__ = ["find_network", "network_name", "network_of", "save_network"]
 
-_FORMAT_VERSION = 1
-# A user's model gets pixels from 0 to 255, as Keras's own loaders give them.
-_USERS_OWN = Network("", "", "plugin", mean=(0, 0, 0), std=(1 / 255,) * 3, resize_method="bilinear")
+# Version 1 has no `prefix_tokens`. Its runs took every token but the first for a patch, which the
+# field's default keeps true of them.
+_FORMAT_VERSION = 2
 
 
 def network_name(name: str) -> str:
-    """The name as a run saves it: a folder's or a file's is absolute."""
+    """Return the name as a run saves it, which for a folder or a file is its absolute path."""
     if name in NETWORKS or name.startswith("hf://"):
         return name
     path = Path(name).expanduser()
@@ -38,69 +41,92 @@ def network_name(name: str) -> str:
     )
 
 
+def _family_of(architecture: Mapping[str, Any]) -> type[PresetNetwork]:
+    for family in FAMILIES:
+        if issubclass(family, PresetNetwork) and family.recognises(architecture):
+            return family
+    return PresetNetwork
+
+
+def _preset_record(fields: Mapping[str, Any]) -> PresetNetwork:
+    """Make a preset's record in the family that recognises its architecture."""
+    family = _family_of(fields["architecture"])
+    traits = family.traits(fields["architecture"], fields["image_size"])
+    return pydantic.TypeAdapter(family).validate_python({**fields, **traits})
+
+
 def find_network(name: str, weights: Path | None = None) -> Network:
     """Look up or describe a network. A preset's folder as `weights` takes the hub's place."""
     name = network_name(name)
     if name.endswith(".keras"):
-        size = _input_size(name)
-        return dataclasses.replace(_USERS_OWN, name=name, source=name, kind="file", only_size=size)
+        return FileModel.describe(name)
+    if weights and weights.suffix == ".safetensors":
+        weights = weights.parent
+    folder = str(weights.absolute()) if weights and weights.is_dir() else None
     listed = NETWORKS.get(name)
-    folder = weights and (weights.parent if weights.suffix == ".safetensors" else weights)
-    if not (folder and folder.is_dir()) or (listed and listed.kind != "preset"):
-        return listed or Network(name, name, **describe_preset(name))
-    source = str(folder.absolute())
-    if not listed:
-        return Network(name, source, **describe_preset(source))
-    architecture = preset_architecture(source)
-    return dataclasses.replace(listed, source=source, revision=None, architecture=architecture)
+    if listed is None:
+        source = folder or name
+        return _preset_record({"name": name, "source": source, **describe_preset(source)})
+    if folder and isinstance(listed, PresetNetwork):
+        local = {"source": folder, "revision": None, "architecture": preset_architecture(folder)}
+        return _preset_record(dataclasses.asdict(listed) | local)
+    return listed
 
 
 def save_network(network: Network, run: RunFolder) -> None:
     """Record a preset in its run, which can then rebuild it with neither the hub nor its folder."""
-    if network.kind == "preset":
+    if isinstance(network, PresetNetwork):
         fields = {"format_version": _FORMAT_VERSION, **dataclasses.asdict(network)}
         atomic.write_json(run.network_file, fields)
 
 
-def _saved_network(run: RunFolder, name: str | None) -> Network | None:
-    if not (file := run.network_file).exists():
-        return None
+def _read_network(file: Path) -> Network:
     try:
         fields = dict(json.loads(file.read_bytes()))
         version = fields.pop("format_version")
-        network = pydantic.TypeAdapter(Network).validate_python(fields)
-    except (LookupError, TypeError, ValueError) as error:
+        family = _family_of(dict(fields["architecture"]))
+        network = pydantic.TypeAdapter(family).validate_python(fields)
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(
             f"{file} is damaged. Delete it, and the network is described again from its source."
         ) from error
     check_format_version(file, version, _FORMAT_VERSION)
-    return network if network.name == name else None
+    return network
 
 
-def _input_size(file: str) -> tuple[int, int] | None:
-    try:
-        with zipfile.ZipFile(file) as archive:
-            layout = json.dumps(json.loads(archive.read("config.json")))
-    except (zipfile.BadZipFile, KeyError, ValueError) as error:
-        raise InputError(f"{file} is not a Keras 3 model. Write it with model.save().") from error
-    sides = re.search(r'"batch_shape": \[\w+, (\w+), (\w+), ', layout)
-    return (int(sides[1]), int(sides[2])) if sides and "null" not in sides.groups() else None
+def _named_network(name: str, weights: Path | None, run: RunFolder | None) -> Network:
+    if run and run.network_file.exists():
+        saved = _read_network(run.network_file)
+        if saved.name == name:
+            return saved
+    network = find_network(name, weights)
+    if run and network.prefix_tokens != 1:
+        # The first release kept no record and no `decision` section, and knew one prefix token.
+        earlier = run.read_config()
+        if earlier.model.network == name and "decision" not in earlier.model_fields_set:
+            return dataclasses.replace(network, prefix_tokens=1)
+    return network
+
+
+def _from_zero_to_one(values: Triple) -> Triple:
+    red, green, blue = values
+    return red / 255, green / 255, blue / 255
 
 
 def network_of(config: Config, run: RunFolder | None = None) -> Network:
-    """The network that `config` names: as `run` recorded it, if that run used the same."""
+    """Return the network that `config` names: as `run` recorded it, if that run used the same."""
     model = config.model
-    if not (reference := config.plugins.architecture or config.plugins.model_fn):
-        saved = run and _saved_network(run, model.network)
-        network = saved or find_network(model.network or "", model.weights)
-    elif model.network:
+    plugin = config.plugins.architecture or config.plugins.model_fn
+    if plugin and model.network:
         raise InputError(
             f"Both --network {model.network} and plugins.architecture name a network. Keep one."
         )
+    if plugin:
+        network: Network = PluginModel(Path(plugin).name, plugin)
     else:
-        network = dataclasses.replace(_USERS_OWN, name=Path(reference).name, source=reference)
-    for name, values in {"mean": model.pixel_mean, "std": model.pixel_std}.items():
-        if values:
-            scaled: dict = {name: tuple(value / 255 for value in values)}
-            network = dataclasses.replace(network, **scaled)
+        network = _named_network(model.network or "", model.weights, run)
+    if model.pixel_mean:
+        network = dataclasses.replace(network, mean=_from_zero_to_one(model.pixel_mean))
+    if model.pixel_std:
+        network = dataclasses.replace(network, std=_from_zero_to_one(model.pixel_std))
     return network

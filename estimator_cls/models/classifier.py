@@ -4,19 +4,24 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from estimator_cls.backbones.backbones import build_blocks
+from estimator_cls.backbones.batch_norm import configure_batch_norm
 from estimator_cls.backbones.catalogue import NETWORKS
-from estimator_cls.compat.keras_internals import intercepted, own_variables, sublayers
+from estimator_cls.backbones.network import BuildOptions, Tap
+from estimator_cls.compat.keras_internals import (
+    intercepted,
+    numbering_layers_afresh,
+    own_variables,
+    sublayers,
+)
 from estimator_cls.compat.tf_internals import PYTHON_OPS, must_compile
 from estimator_cls.errors import InputError, did_you_mean
 from estimator_cls.models.heads import LinearHead, ReadoutHead, WildcatHead
-from estimator_cls.models.pooling import normalised, pool_tokens
+from estimator_cls.models.pooling import class_token_and_patches, normalised, pool_tokens
 from estimator_cls.models.spec import HeadStage, ModelSpec, StageSchedule
 from estimator_cls.models.weight_files import numbered
 
@@ -25,9 +30,22 @@ __all__ = ["Classifier"]
 _NAMES_SHOWN = 40
 
 
-def _some(names: Sequence[str]) -> str:
-    """The last ones, which are those that people fine-tune."""
+def _last_names(names: Sequence[str]) -> str:
+    """List the last layers' names for a message, since those are what people fine-tune."""
     return ("..., " if len(names) > _NAMES_SHOWN else "") + ", ".join(names[-_NAMES_SHOWN:])
+
+
+def _build_blocks(spec: ModelSpec, load_weights: bool) -> list[keras.Layer]:
+    settings = spec.settings
+    published = load_weights and settings.pretrained is not False and not spec.warm_start.path
+    weights = settings.weights if published else None
+    if weights and not weights.exists():
+        raise InputError(f"model.weights: there is no {weights}. Check the path.")
+    options = BuildOptions(spec.image_size, published, weights, spec.plugins.options)
+    with numbering_layers_afresh():
+        blocks = spec.network.build_blocks(options)
+    configure_batch_norm(blocks, settings, spec.sync_batch_norm, spec.deterministic)
+    return blocks
 
 
 class Classifier:
@@ -43,16 +61,12 @@ class Classifier:
     ) -> None:
         network, model, num_classes = spec.network, spec.settings, len(spec.class_names)
         self.network, self.spec = network, spec
-        self.blocks = list(blocks) or build_blocks(spec, load_weights)
-        # By the depth of each output that the head reads, whether it needs normalising.
-        self.pooled_depths: dict[int, bool] = {}
+        self.blocks = list(blocks) or _build_blocks(spec, load_weights)
+        # The outputs that the head reads, from the input up. Blocks above them never run.
+        self.taps: list[Tap] = []
         if spec.readout:
-            # The embedding comes first, and in a ViT a dropout.
-            first = next(at for at, layer in enumerate(self.blocks) if at and layer.weights)
-            for block in spec.readout.blocks:
-                inner = block < network.block_count
-                self.pooled_depths[first + block if inner else len(self.blocks)] = inner
-            del self.blocks[max(self.pooled_depths) :]
+            self.taps = [network.taps[block - 1] for block in spec.readout.blocks]
+            del self.blocks[self.taps[-1].depth :]
         self.full_depth = len(self.blocks)
         self._shapes: list[tuple[int, ...]] = [(*spec.image_size, 3)]
         for layer in self.blocks:
@@ -61,18 +75,30 @@ class Classifier:
         self.head = self._build_head(num_classes, model.dropout or 0.0)
         self.variables = [v for part in (*self.blocks, self.head) for v in part.variables]
         self._learnable = {id(v) for v in self.variables if v.trainable}
+        # The listed networks are tested for this.
         if load_weights and not blocks and network.name not in NETWORKS:
             _refuse_unservable(network.name, self.feature_map, self._shapes[0])
 
     def _build_head(self, num_classes: int, dropout: float) -> LinearHead:
-        model, last = self.spec.settings, self._shapes[-1]
-        if readout := self.spec.readout:
+        settings, readout, last = self.spec.settings, self.spec.readout, self._shapes[-1]
+        if readout:
             self._head_shape: tuple[int, ...] = (readout.vectors * last[-1],)
             return ReadoutHead(self._head_shape, num_classes, dropout, last[-1])
-        kind = WildcatHead if model.head == "wildcat" else LinearHead
-        self._head_shape = tuple(kind.intake(tf.zeros((1, *last))).shape[1:])
-        wildcat = {"settings": model.wildcat} if model.head == "wildcat" else dict[str, Any]()
-        return kind(self._head_shape, num_classes, dropout, **wildcat)
+        features = self.readable(tf.zeros((1, *last)), self.full_depth)
+        if settings.head == "wildcat":
+            self._head_shape = tuple(WildcatHead.intake(features).shape[1:])
+            return WildcatHead(self._head_shape, num_classes, dropout, settings.wildcat)
+        self._head_shape = tuple(LinearHead.intake(features).shape[1:])
+        return LinearHead(self._head_shape, num_classes, dropout)
+
+    def readable(self, output: tf.Tensor, depth: int) -> tf.Tensor:
+        """Prepare the output of the block at a depth for pooling. Only tokens need any work."""
+        if len(output.shape) != 3:
+            return output
+        tokens = class_token_and_patches(output, self.network.prefix_tokens)
+        if any(tap.depth == depth and tap.needs_normalising for tap in self.taps):
+            return normalised(tokens)
+        return tokens
 
     def output_shape(self, depth: int) -> tuple[int, ...]:
         """The shape of what the block at a depth gives for one image."""
@@ -82,9 +108,10 @@ class Classifier:
         """The shape of one image's activations at a depth."""
         if depth == self.full_depth:
             return self._head_shape
-        if not (pooled := sum(at < depth for at in self.pooled_depths)):
+        taps_below = sum(tap.depth < depth for tap in self.taps)
+        if not taps_below:
             return self._shapes[depth]
-        carried = pooled * self._head_shape[0] // len(self.pooled_depths)
+        carried = taps_below * self._head_shape[0] // len(self.taps)
         return (math.prod(self._shapes[depth]) + carried,)
 
     def bytes_at(self, depth: int) -> int:
@@ -109,17 +136,19 @@ class Classifier:
         """Run from depth `start` to `stop`, in training mode from block `learning_from` on."""
         if start == stop:
             return x
-        if not (readout := self.spec.readout):
+        readout = self.spec.readout
+        if not readout:
             x = self._through_blocks(x, start, stop, learning_from)
-            return self.head.intake(x) if stop == self.full_depth else x
+            return self.head.intake(self.readable(x, stop)) if stop == self.full_depth else x
         pooled = []
-        if start > min(self.pooled_depths):
-            own = math.prod(self._shapes[start])
-            x, pooled = tf.reshape(x[:, :own], [-1, *self._shapes[start]]), [x[:, own:]]
-        for depth, inner in self.pooled_depths.items():
+        if start > self.taps[0].depth:
+            token_floats = math.prod(self._shapes[start])
+            pooled.append(x[:, token_floats:])
+            x = tf.reshape(x[:, :token_floats], [-1, *self._shapes[start]])
+        for depth in (tap.depth for tap in self.taps):
             if start <= depth < stop or depth == stop == self.full_depth:
                 x, start = self._through_blocks(x, start, depth, learning_from), depth
-                pooled.insert(0, pool_tokens(normalised(x) if inner else x, readout.pooling))
+                pooled.insert(0, pool_tokens(self.readable(x, depth), readout.pooling))
         if stop < self.full_depth:
             x = self._through_blocks(x, start, stop, learning_from)
             flat = [-1, math.prod(self._shapes[stop])]
@@ -150,7 +179,7 @@ class Classifier:
             ends = list(dict.fromkeys(map(self.output_layer, range(self.full_depth))))
             raise InputError(
                 f"{self.network.name} has no layer {name!r}.{did_you_mean(name, self.layers)} "
-                f"Its blocks end in: {_some(ends)}."
+                f"Its blocks end in: {_last_names(ends)}."
             )
         return self.layers[name][0]
 
@@ -195,9 +224,10 @@ class Classifier:
     @property
     def tuned_depth(self) -> int:
         """How many blocks, from the input on, stay as they are in tuning."""
-        if prefixes := self.spec.tuned_prefixes:
-            return self._depth_of_prefixes(prefixes)
-        if (share := self.spec.tuned_share) >= 1:
+        if self.spec.tuned_prefixes:
+            return self._depth_of_prefixes(self.spec.tuned_prefixes)
+        share = self.spec.tuned_share
+        if share >= 1:
             return 0
         heavy = [d for d, block in enumerate(self.blocks) if any(v.ndim > 1 for v in block.weights)]
         return heavy[-max(round(share * len(heavy)), 1)] if heavy else 0
@@ -214,7 +244,7 @@ class Classifier:
             keywords = "auto, all, head, or " if setting == "--trainable" else ""
             raise InputError(
                 f"{setting} {prefix} matches no layer of {self.network.name}. Give {keywords}the "
-                f"start of a name such as: {_some(names)}."
+                f"start of a name such as: {_last_names(names)}."
             )
 
     def _depth_of_prefixes(self, prefixes: Sequence[str]) -> int:
@@ -247,9 +277,9 @@ class Classifier:
             }
             for layer in sublayers(block):
                 if isinstance(layer, keras.layers.BatchNormalization):
-                    own = {id(variable) for variable in layer.weights}
-                    layer.trainable = batch_norm and not own.isdisjoint(wanted)
-                    for key in () if layer.trainable else own:
+                    weight_ids = {id(variable) for variable in layer.weights}
+                    layer.trainable = batch_norm and not weight_ids.isdisjoint(wanted)
+                    for key in () if layer.trainable else weight_ids:
                         wanted.pop(key, None)
             chosen += [(variable, position) for variable in wanted.values()]
         return chosen

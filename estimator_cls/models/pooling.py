@@ -7,11 +7,23 @@ import tensorflow as tf
 
 from estimator_cls.models.spec import VECTORS
 
-__all__ = ["normalised", "patch_terms", "pool_tokens"]
+__all__ = ["class_token_and_patches", "normalised", "patch_terms", "pool_tokens"]
 
 _GRID = 3
 # Under a square root, it keeps the gradient finite where all values are alike.
 _EPSILON = 1e-6
+
+
+def class_token_and_patches(tokens: tf.Tensor, prefix_tokens: int) -> tf.Tensor:
+    """Arrange a network's tokens as every head reads them: a class token, and then the patches.
+
+    Registers, which follow the class token, are dropped. Without a class token, the patches' mean
+    stands in for it.
+    """
+    if prefix_tokens == 1:
+        return tokens
+    class_token = tokens[:, :1] if prefix_tokens else tf.reduce_mean(tokens, axis=1, keepdims=True)
+    return tf.concat([class_token, tokens[:, prefix_tokens:]], axis=1)
 
 
 def normalised(tokens: tf.Tensor) -> tf.Tensor:
@@ -22,7 +34,7 @@ def normalised(tokens: tf.Tensor) -> tf.Tensor:
 
 
 def _cell_shares(patches: int) -> np.ndarray:
-    """[cells, patches]: the weight of each patch in the mean of each cell of the grid."""
+    """Return each patch's weight in the mean of each cell of the grid, as [cells, patches]."""
     side = math.isqrt(patches)
     edges, starts = np.linspace(0, side, _GRID + 1)[:, None], np.arange(side)
     overlaps = (np.minimum(edges[1:], starts + 1) - np.maximum(edges[:-1], starts)).clip(0)
@@ -31,9 +43,10 @@ def _cell_shares(patches: int) -> np.ndarray:
 
 
 def pool_tokens(tokens: tf.Tensor, pooling: str) -> tf.Tensor:
-    """Reduce [N, tokens, width] to `VECTORS[pooling]` vectors for each image, end to end."""
+    """Reduce each image's class token and patches to `VECTORS[pooling]` vectors, end to end."""
     tokens = tf.cast(tokens, tf.float32)
-    patches, wanted, (_, count, width) = tokens[:, 1:], VECTORS[pooling], tokens.shape
+    _, count, width = tokens.shape
+    patches, wanted = tokens[:, 1:], VECTORS[pooling]
     mean = tf.reduce_mean(patches, axis=1, keepdims=True)
     vectors = [tokens[:, :1], mean]
     if wanted >= VECTORS["deviation"]:
@@ -49,10 +62,10 @@ def pool_tokens(tokens: tf.Tensor, pooling: str) -> tf.Tensor:
 
 
 def patch_terms(tokens: tf.Tensor, pooling: str, centres: tf.Tensor) -> list[tf.Tensor]:
-    """For each pooled vector less its centre, find the patches' terms, whose mean it is.
+    """Share each centred vector of `pool_tokens` among the patches, for a heat map.
 
-    Each is [N, patches, width]. The class token has no place, but is gathered from the patches,
-    so it gets their terms of the mean.
+    Each result is [N, patches, width], and its mean over the patches is the vector less its
+    centre. The class token has no place in the image, so it gets the terms of the patches' mean.
     """
     patches, count = tokens[:, 1:], tokens.shape[1] - 1
     pooled = tf.reshape(pool_tokens(tokens, pooling), [-1, *centres.shape])

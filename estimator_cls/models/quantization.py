@@ -86,7 +86,8 @@ class Int8Simulation:
         return cannot_simulate(self._name, f"it has the layer {layer.name} ({kind})")
 
     def _plan(self, block: keras.Layer) -> None:
-        if (nodes := layer_calls(block)) is None:
+        nodes = layer_calls(block)
+        if nodes is None:
             raise self._refuse(block)
         readers = defaultdict(list)
         for node in nodes:

@@ -72,7 +72,8 @@ class SavedRun:
         decisions.set_thresholds()
         if novelty:
             novelty.set_threshold()
-        store.save(prefix := str(folder / Path(self.checkpoint).name))
+        prefix = str(folder / Path(self.checkpoint).name)
+        store.save(prefix)
         logits, targets, _ = decisions.validation_answers()
         metrics = validation_metrics(model, decisions.rule(), logits, targets)
         return dataclasses.replace(self, model=model, checkpoint=prefix), metrics
@@ -91,7 +92,8 @@ class SavedRun:
 
         With `int8`, a quantisation-aware run's compute what its TFLite file does.
         """
-        if (model := self.model).plugins.model_fn:
+        model = self.model
+        if model.plugins.model_fn:
             raise InputError(
                 f"{self.folder.path} has a model_fn of its own, and this needs a network that we "
                 "can look into. Train it as plugins.architecture."

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
-from estimator_cls.backbones.catalogue import Network
+from estimator_cls.backbones.network import Network
 from estimator_cls.config import Config, DecisionConfig, ModelConfig, PluginsConfig
 from estimator_cls.config.tuning import OptimizerConfig, ScheduleConfig
 from estimator_cls.config.warm_start import WarmStartConfig
@@ -28,7 +28,7 @@ VECTORS = {"mean": 2, "deviation": 3, "extremes": 5, "grid": 14}
 
 @dataclass(frozen=True)
 class Readout:
-    """Which of a transformer's blocks the head reads, counted from 1, and how each is pooled.
+    """Which of the network's taps the head reads, counted from 1, and how each is pooled.
 
     The features have the highest block's vectors first, so they begin with its class token and
     its mean, which are the image's embedding.

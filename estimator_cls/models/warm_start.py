@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from estimator_cls.backbones.dinov2 import correct_positions
 from estimator_cls.config.warm_start import WarmStartConfig
 from estimator_cls.errors import InputError
 from estimator_cls.models.averages import MovingAverages
@@ -61,8 +60,8 @@ def _matches(
             why = "the classes differ"
         elif found is None:
             why = "not there" + (f" as {scope}" if there != name else "")
-        elif (shape := np.shape(source.values[found])) != tuple(variable.shape):
-            why = f"shape {list(shape)} there, {list(variable.shape)} here"
+        elif np.shape(source.values[found]) != tuple(variable.shape):
+            why = f"shape {list(np.shape(source.values[found]))} there, {list(variable.shape)} here"
         else:
             why = ""
         matches.append(_Match(name, None if why else found, why))
@@ -96,7 +95,8 @@ def warm_start(
     """Assign the variables that fit, and log a table of what was and was not restored."""
     source = _read(settings)
     matches = _matches(classifier, source, settings, class_names)
-    if not (restored := {match.name: match.source for match in matches if match.source}):
+    restored = {match.name: match.source for match in matches if match.source}
+    if not restored:
         reasons = ", ".join(list(dict.fromkeys(match.why_skipped for match in matches))[:3])
         raise InputError(
             f"The warm start from {settings.path} restores nothing ({reasons}). Names here are "
@@ -111,8 +111,8 @@ def warm_start(
     for name, there in restored.items():
         weights[name].assign(values[there])
     classifier.head.restored = "head/kernel" in restored
-    if any(m.why_skipped.startswith("shape") and "interpolated_pos" in m.name for m in matches):
-        correct_positions(classifier.blocks[0])  # DINOv2's, for another image size.
+    misfits = [match.name for match in matches if match.why_skipped.startswith("shape")]
+    classifier.network.adapt_warm_start(classifier.blocks, misfits)
     origin = f"{'the moving averages of ' if averaged and source.averages else ''}{settings.path}"
     counts = f"{len(restored)} of {len(matches)} variables"
     _log.info("Warm start: restored %s from %s.\n%s", counts, origin, _table(matches))
@@ -129,7 +129,8 @@ def warm_start_averages(
     there = {m.name: m.source for m in _matches(classifier, source, settings, class_names)}
     count = 0
     for name, average in zip(averages.names, averages.variables, strict=True):
-        if (value := source.averages.get(there[name] or "")) is not None:
+        value = source.averages.get(there[name] or "")
+        if value is not None:
             average.assign(value)
             count += 1
     _log.info("Warm start: restored %d of %d moving averages.", count, len(averages.variables))

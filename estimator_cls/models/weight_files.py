@@ -33,9 +33,11 @@ class Weights:
 def numbered(names: Iterable[str]) -> list[str]:
     """Make names distinct. Keras allows two variables one path, so the second becomes `path-2`."""
     seen: Counter[str] = Counter()
-    return [
-        f"{name}-{n}" if (n := seen.update([name]) or seen[name]) > 1 else name for name in names
-    ]
+    distinct = []
+    for name in names:
+        seen[name] += 1
+        distinct.append(f"{name}-{seen[name]}" if seen[name] > 1 else name)
+    return distinct
 
 
 def read_weights(path: Path) -> Weights:

@@ -6,8 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from estimator_cls.config import Config
+from estimator_cls.config.loading import changed_in
 from estimator_cls.config.presets import HEAD_LEARNING_RATE
+from estimator_cls.config.scopes import Scope
 from estimator_cls.models.spec import HeadStage, ModelSpec, RidgeStage, StageSchedule, TuneStage
+from estimator_cls.recipe.chosen import ChosenConfig
 
 __all__ = [
     "HEAD_BATCH",
@@ -29,15 +32,18 @@ class Plan:
 
     model: ModelSpec
     stages: tuple[HeadStage | TuneStage, ...]
-    # The metric that early stopping and the best export follow.
-    monitor: str
     # The user's settings with the choices filled in, as the run saves them.
-    config: Config
+    config: ChosenConfig
     # A line for each choice that is worth telling the user.
     reasons: tuple[str, ...] = ()
-    # If there are any, the plan is a draft: `measure` tries these input sizes, and the plan is
-    # built again from its evidence.
+    # If there are any, the plan is provisional: `measure` tries these input sizes, and the plan
+    # is built again from its evidence.
     trial_sizes: tuple[tuple[int, int], ...] = ()
+
+    @property
+    def monitor(self) -> str:
+        """The metric that early stopping and the best export follow."""
+        return self.config.train.monitor
 
     @property
     def tunes(self) -> bool:
@@ -47,28 +53,14 @@ class Plan:
 
 def tuned_by_hand(config: Config) -> bool:
     """Whether the config sets something that only the `tune` stage would use."""
-    train = config.train
-    return bool(
-        any(part.model_dump(exclude_defaults=True) for part in (train.optimizer, train.schedule))
-        or train.weight_decay is not None
-        or train.accumulation_steps > 1
-        or train.moving_average_decay
-        or train.quant
-        or config.model.auxiliary_layer
-        or config.plugins.optimizer
-    )
+    return bool(changed_in(config, Scope.TUNING))
 
 
 def fitted_by_hand(config: Config) -> bool:
     """Whether the config sets something that only gradient steps of the head would use."""
-    train = config.train
-    last_stage = train.epochs or train.batch_size or train.learning_rate or train.cached_views
-    return bool(
-        train.head_steps
-        or train.max_steps
-        or "head_penalties" in train.model_fields_set
-        or (train.trainable == ("head",) and last_stage)
-    )
+    head_is_last = config.train.trainable == ("head",)
+    describes_last_stage = any(changed_in(config, Scope.LAST_STAGE).values())
+    return bool(changed_in(config, Scope.HEAD_STEPS)) or (head_is_last and describes_last_stage)
 
 
 def stage_names(config: Config) -> tuple[str, ...]:
@@ -92,8 +84,8 @@ def plan_stages(config: Config, count: int) -> tuple[HeadStage | TuneStage, ...]
         parts = train.accumulation_steps if name == "tune" else 1
         batch = parts * ((last and train.batch_size) or min(HEAD_BATCH[config.model.head], count))
         per_epoch = math.ceil(count / batch)
-        own_steps = train.max_steps or math.ceil((train.epochs or 0) * per_epoch)
-        steps = (last and own_steps) or train.head_steps or 1
+        stated_steps = train.max_steps or math.ceil((train.epochs or 0) * per_epoch)
+        steps = (last and stated_steps) or train.head_steps or 1
         by_penalty = name == "head" and not (last and train.eval_every_epochs)
         by_epochs = (train.eval_every_epochs or 1) * per_epoch
         every = math.ceil(steps / len(penalties) if by_penalty else by_epochs)

@@ -1,16 +1,14 @@
 """Chooses each stage's length, batch and rates, for a known network."""
 
 import math
-from collections.abc import Callable
 
-from estimator_cls.backbones.catalogue import Network
-from estimator_cls.config import Config
-from estimator_cls.config.presets import HEAD_LEARNING_RATE, PRESETS
+from estimator_cls.backbones.network import Network
+from estimator_cls.config.presets import HEAD_LEARNING_RATE
 from estimator_cls.estimator.monitor import higher_is_better
 from estimator_cls.metrics.registry import is_share
+from estimator_cls.recipe.draft import Draft
 from estimator_cls.recipe.evidence import Evidence
 from estimator_cls.recipe.plan import HEAD_BATCH, stage_names, tuned_by_hand
-from estimator_cls.recipe.stats import DatasetStats, DeviceStats
 
 __all__ = ["StageChooser"]
 
@@ -22,6 +20,8 @@ _TIED_IMAGES = 1.5
 # A forward and a backward pass cost about three forward passes.
 _TRAINING_COST = 3
 _SECONDS_BETWEEN_EXPORTS = 120
+# About as long, in steps of the head.
+_HEAD_STEPS_BETWEEN_EXPORTS = 100_000
 # A student's epochs, as a multiple of fine-tuning's.
 _STUDENT_LENGTH = 2
 # Where an optimizer's usual rate is not Adam's.
@@ -29,41 +29,40 @@ _RATES = {"sgd": 0.01, "momentum": 0.01, "adagrad": 0.01, "adadelta": 1.0, "ftrl
 
 
 class StageChooser:
-    """Fills in `config` through `choose`, which is the `PlanBuilder`'s."""
+    """Fills in the draft's settings for the stages, once its network and head are chosen."""
 
     def __init__(
-        self,
-        config: Config,
-        choose: Callable[..., None],
-        network: Network,
-        gflops_per_image: float,
-        data: DatasetStats,
-        device: DeviceStats,
+        self, draft: Draft, network: Network, gflops_per_image: float, monitor: str
     ) -> None:
-        self._config, self._choose, self._stages = config, choose, stage_names(config)
-        self._network, self._gflops_per_image = network, gflops_per_image
-        self._data, self._device = data, device
-        self._preset = PRESETS[config.train.preset]
-        self._length_given = bool(config.train.epochs or config.train.max_steps)
+        self._config, self._choose, self._evidence = draft.config, draft.choose, draft.evidence
+        self._data, self._device, self._preset = draft.data, draft.device, draft.preset
+        self._network, self._gflops_per_image, self._monitor = network, gflops_per_image, monitor
+        self._stages = stage_names(draft.config)
+        self._length_given = bool(draft.config.train.epochs or draft.config.train.max_steps)
 
-    def choose_all(self, evidence: Evidence | None) -> None:
+    def choose_all(self) -> None:
         """Choose each stage's settings, the patience, and how far apart the exports are."""
-        if evidence:
-            self._follow(evidence)
+        if self._evidence:
+            self._follow(self._evidence)
         if self._config.train.teacher:
             self._plan_student()
         self._choose("train.cached_views", 2 if "tune" in self._stages else 0)
         if "head" in self._stages:
             self._plan_head()
+        steps_between_exports = _HEAD_STEPS_BETWEEN_EXPORTS
         if "tune" in self._stages:
-            self._plan_tuning()
+            batch_size = self._plan_tuning()
+            self._choose_length(batch_size)
+            steps_between_exports = self._steps_between_exports(batch_size)
         # A falling rate brings its gains at the end, so a schedule of our choosing is run out.
         self._choose("train.patience", _PATIENCE if self._length_given else 0)
-        self._space_exports()
+        if self._config.train.eval_every_steps:
+            steps_between_exports = 0
+        self._choose("export.best_every_steps", steps_between_exports)
 
     def _follow(self, evidence: Evidence) -> None:
-        train, monitor = self._config.train, self._config.train.monitor or ""
-        if is_share(monitor):
+        train = self._config.train
+        if is_share(self._monitor):
             self._choose("export.best_margin", round(_TIED_IMAGES / self._data.val_count, 6))
         if "tune" not in self._stages:
             return
@@ -80,9 +79,10 @@ class StageChooser:
         if self._length_given or train.good_enough is not None:
             return
         self._choose_share()
+        spare = self._time_to_spare()
         if train.time_budget and self._affordable_epochs() < 1:
             self._choose("train.tune", False, "the time budget leaves no room for it")
-        elif evidence.error and not evidence.tuning_pays and (spare := self._time_to_spare()):
+        elif evidence.error and not evidence.tuning_pays and spare:
             self._choose("train.tune", True, f"it may gain little, but {spare}")
         else:
             self._choose("train.tune", evidence.tuning_pays, evidence.why_tuning)
@@ -98,7 +98,7 @@ class StageChooser:
             self._choose("train.layer_decay", 0.9)
 
     def _time_to_spare(self) -> str:
-        """Say why fine-tuning is worth trying even for a small gain, if it is."""
+        """Return the reason to try fine-tuning even for a small gain, or "" if there is none."""
         if self._device.gpus:
             return "a GPU makes it cheap"
         if self._config.train.time_budget:
@@ -123,14 +123,14 @@ class StageChooser:
             self._choose("train.learning_rate", HEAD_LEARNING_RATE)
             return
         self._choose_share()
-        a_share = is_share(monitor := train.monitor or "") and higher_is_better(monitor)
+        is_score = is_share(self._monitor) and higher_is_better(self._monitor)
         decided = self._length_given or train.tune is not None
-        if decided or tuned_by_hand(self._config) or not a_share:
+        if decided or tuned_by_hand(self._config) or not is_score:
             return  # Null: fine-tuning follows, unless `train.tune` is false.
         if train.time_budget and self._affordable_epochs() < 1:
             enough, reason = 0.0, "the time budget leaves no room for it"
-        elif spare := self._time_to_spare():
-            enough, reason = 1.0, spare
+        elif self._time_to_spare():
+            enough, reason = 1.0, self._time_to_spare()
         else:
             enough, reason = self._preset.good_enough, "it takes several times as long"
         self._choose("train.good_enough", enough, f"fine-tuning follows only below this; {reason}")
@@ -141,17 +141,18 @@ class StageChooser:
         passes = share * _TRAINING_COST + (1 - share if train.teacher else 0)  # It caches nothing.
         return self._gflops_per_image * passes / self._device.gflops
 
-    def _plan_tuning(self) -> None:
+    def _plan_tuning(self) -> int:
+        """Choose the batch and the rates of the `tune` stage, and return the batch size."""
         count, device = self._data.train_count, self._device
         pretrained, transformer = self._config.model.pretrained, self._network.transformer
         batch = 32 if pretrained else 64
         batch *= 2 * device.gpus if device.gpus and count > 5000 else 1
-        self._choose("train.batch_size", min(batch, count))
+        batch = self._choose("train.batch_size", min(batch, count))
         train = self._config.train
         rate = _RATES.get(train.optimizer.name or "", 1e-3 if pretrained or transformer else 4e-3)
         self._choose("train.learning_rate", rate)
-        own_optimizer = train.optimizer.name or self._config.plugins.optimizer
-        if own_optimizer and train.trainable != ("auto",):
+        named_optimizer = train.optimizer.name or self._config.plugins.optimizer
+        if named_optimizer and train.trainable != ("auto",):
             # Whoever brings an optimizer's settings expects its rate on every layer.
             self._choose("train.backbone_rate_factor", 1.0)
             self._choose("train.layer_decay", 1.0)
@@ -159,7 +160,7 @@ class StageChooser:
         gentle = 0.05 if transformer else 0.1 if "head" in self._stages else 1.0
         self._choose("train.backbone_rate_factor", gentle if pretrained else 1.0)
         self._choose("train.layer_decay", 0.85 if pretrained else 1.0)
-        self._choose_length()
+        return batch
 
     def _affordable_epochs(self) -> int:
         train, data = self._config.train, self._data
@@ -170,10 +171,10 @@ class StageChooser:
             seconds -= passes * self._gflops_per_image / self._device.gflops
         return int(seconds / (data.train_count * self._seconds_per_image()))
 
-    def _choose_length(self) -> None:
+    def _choose_length(self, batch_size: int) -> None:
         train, preset = self._config.train, self._preset
         # A few dozen images still need more than a handful of steps, and of steps to judge by.
-        per_step = (train.batch_size or 1) * train.accumulation_steps
+        per_step = batch_size * train.accumulation_steps
         steps_per_epoch = math.ceil(self._data.train_count / per_step)
         stretch = math.ceil(_STEPS_PER_EVALUATION / steps_per_epoch)
         self._choose("train.eval_every_epochs", stretch)
@@ -192,13 +193,7 @@ class StageChooser:
             seconds = train.time_budget or preset.seconds
             self._choose("train.epochs", affordable, f"to stay near an estimated {seconds:g} s")
 
-    def _space_exports(self) -> None:
-        train = self._config.train
-        if train.eval_every_steps:
-            steps = 0
-        elif "tune" in self._stages:
-            per_step = (train.batch_size or 1) * self._seconds_per_image()
-            steps = (train.head_steps or 0) + math.ceil(_SECONDS_BETWEEN_EXPORTS / per_step)
-        else:
-            steps = 100_000  # About two minutes of the head's steps.
-        self._choose("export.best_every_steps", steps)
+    def _steps_between_exports(self, batch_size: int) -> int:
+        seconds_per_step = batch_size * self._seconds_per_image()
+        tuning_steps = math.ceil(_SECONDS_BETWEEN_EXPORTS / seconds_per_step)
+        return (self._config.train.head_steps or 0) + tuning_steps

@@ -4,7 +4,8 @@ import dataclasses
 import logging
 
 from estimator_cls.config import Config, SessionConfig
-from estimator_cls.config.loading import flatten
+from estimator_cls.config.loading import flatten, keys_in
+from estimator_cls.config.scopes import Scope
 from estimator_cls.data.index import DataIndex
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.distributed.heartbeat import Heartbeat
@@ -16,8 +17,6 @@ from estimator_cls.training.data_record import data_fingerprint
 __all__ = ["await_first_checkpoint", "check_same_run", "cluster_devices"]
 
 _log = logging.getLogger(__name__)
-# Each host may have its own.
-_LOCAL = ("project.", "session.", "data.path", "data.eval_path", "data.threads", "data.memory_")
 
 
 def cluster_devices(group: WorkerGroup) -> DeviceStats:
@@ -34,11 +33,8 @@ def check_same_run(group: WorkerGroup, config: Config, index: DataIndex) -> None
     """Refuse trainers that differ. They would wait for ever, or average unrelated gradients."""
     if group.size == 1:
         return
-    settings = {
-        key: str(value)
-        for key, value in flatten(config).items()
-        if not key.startswith(_LOCAL) or key in ("session.sync_batch_norm", "session.nccl")
-    }
+    per_host = keys_in(Scope.PER_HOST)
+    settings = {key: str(value) for key, value in flatten(config).items() if key not in per_host}
     (chiefs, chiefs_data), *others = group.gather((settings, data_fingerprint(index)))
     for rank, (theirs, their_data) in enumerate(others, 1):
         name = group.task.describe(rank)
@@ -47,7 +43,8 @@ def check_same_run(group: WorkerGroup, config: Config, index: DataIndex) -> None
                 f"The images or labels of {name} differ from the chief's. Give every task the "
                 "same --data and --seed."
             )
-        if keys := sorted(k for k in {*chiefs, *theirs} if chiefs.get(k) != theirs.get(k)):
+        keys = sorted(key for key in {*chiefs, *theirs} if chiefs.get(key) != theirs.get(key))
+        if keys:
             raise InputError(
                 f"{keys[0]} is {chiefs.get(keys[0])} on the chief and {theirs.get(keys[0])} on "
                 f"{name}. Give every task the same flags."

@@ -21,7 +21,7 @@ _log = logging.getLogger(__name__)
 
 @contextlib.contextmanager
 def as_network_name(network: object) -> Iterator[str]:
-    """A name stays as it is. A `keras.Model` becomes a file, which the run will copy."""
+    """Yield a value for `model.network`. A `keras.Model` is saved to a temporary file for that."""
     if isinstance(network, str | Path):
         yield str(network)
         return
@@ -34,7 +34,8 @@ def as_network_name(network: object) -> Iterator[str]:
     kinds = {type(layer) for layer in sublayers(network)}
     custom = {kind.__name__: kind for kind in kinds if not kind.__module__.startswith("keras")}
     with tempfile.TemporaryDirectory() as folder, keras.saving.custom_object_scope(custom):
-        network.save(file := f"{folder}/network.keras")
+        file = f"{folder}/network.keras"
+        network.save(file)
         yield file
 
 
@@ -58,7 +59,8 @@ def _imported_files(file: Path, root: Path) -> Iterator[Path]:
 def _with_its_imports(file: Path, root: Path) -> set[Path]:
     found, waiting = set(), [file]
     while waiting:
-        if (current := waiting.pop()) not in found:
+        current = waiting.pop()
+        if current not in found:
             found.add(current)
             waiting += _imported_files(current, root)
     return found

@@ -5,9 +5,11 @@ import logging
 from collections.abc import Collection
 from pathlib import Path
 
+from estimator_cls.backbones.catalogue import NETWORKS
 from estimator_cls.backbones.lookup import network_name, save_network
 from estimator_cls.config import Config, load_config, save_config
-from estimator_cls.config.loading import Settings, flatten, shown_setting
+from estimator_cls.config.loading import Settings, flatten, keys_in, shown_setting
+from estimator_cls.config.scopes import Scope
 from estimator_cls.data.image_records import content_hash, has_records, seen_by, write_hashes
 from estimator_cls.data.index import DataIndex
 from estimator_cls.data.layout import some
@@ -33,18 +35,6 @@ __all__ = [
 ]
 
 _log = logging.getLogger(__name__)
-# With any of these changed, the checkpoints or the best metric would mean something else.
-_FIXED = (
-    "model.",
-    "decision.",
-    *(f"train.{key}" for key in ("trainable", "unfreeze_share", "seed", "preset", "monitor")),
-    *(f"data.{key}" for key in ("val_fraction", "resize_", "crop_fraction", "grayscale", "multi_")),
-    *(f"data.{key}" for key in ("intensity_range", "bands")),
-    *(f"train.{key}" for key in ("optimizer.name", "ap_method", "quant", "ridge_", "learn_from")),
-    "train.teacher_weight",
-    *(f"plugins.{key}" for key in ("architecture", "model_fn", "objective", "optimizer")),
-)
-_CHANGES_THE_MATHS = ("session.sync_batch_norm", "session.deterministic")
 # A run that was saved without these settings read its data as they say.
 _AS_READ_BEFORE: Settings = {
     "data.labels_from": "folders",
@@ -62,17 +52,15 @@ def stated_settings(config: Config) -> Settings:
 def carried_settings(run: RunFolder) -> Settings:
     """A run's saved settings, without those that belong to the machine that it was trained on."""
     config = run.read_config()
-    settings = {
-        key: value
-        for key, value in flatten(config).items()
-        if key in _CHANGES_THE_MATHS or not key.startswith(("project.", "session."))
-    }
+    machines = keys_in(Scope.MACHINE)
+    settings = {key: value for key, value in flatten(config).items() if key not in machines}
     return settings if "labels_from" in config.data.model_fields_set else settings | _AS_READ_BEFORE
 
 
 def check_ours(run: RunFolder) -> None:
     """Refuse a folder in which training would overwrite, or be mixed up with, something else."""
-    if taken := run.foreign_files():
+    taken = run.foreign_files()
+    if taken:
         raise InputError(
             f"{run.path} holds {', '.join(path.name for path in taken)} but is not a run folder, "
             "and training would write there. Choose another --model_dir."
@@ -85,27 +73,33 @@ def check_ours(run: RunFolder) -> None:
 
 
 def resumed_config(run: RunFolder, config: Config) -> tuple[Config, dict[str, str]]:
-    """Lay what `config` states over the run's saved settings. Also word each change, by its key."""
+    """Lay what `config` states over the run's saved settings, or refuse a change to a fixed one.
+
+    Returns the merged config, and a description of each change by its key.
+    """
     if not run.started:
         return config, {}
     # Version 1 has no `decision` section, and every other is always written.
-    if lost := sorted({*Config.model_fields} - run.read_config().model_fields_set - {"decision"}):
+    lost = sorted({*Config.model_fields} - run.read_config().model_fields_set - {"decision"})
+    if lost:
         raise InputError(
             f"{run.config_file} is cut short: it lacks {some(lost)}. Restore it from a copy. "
             f"{_START_AGAIN}"
         )
     saved = carried_settings(run)
     stated = without_originals(stated_settings(config), saved)
-    if network := stated.get("model.network"):
-        stated["model.network"] = network_name(network)
-    if saved["model.network"] == "small_cnn" and not saved["model.pretrained"]:
-        stated.pop("model.pretrained", None)  # It has no published weights either way.
+    if stated.get("model.network"):
+        stated["model.network"] = network_name(stated["model.network"])
+    listed = NETWORKS.get(saved["model.network"])
+    if listed and not listed.has_published_weights and not saved["model.pretrained"]:
+        stated.pop("model.pretrained", None)  # It starts from random weights either way.
     changes = {
         key: f"{key} is {shown_setting(key, saved[key])} there and {shown_setting(key, value)} here"
         for key, value in stated.items()
         if key in saved and saved[key] != value and not isinstance(value, Path)
     }
-    if refused := [text for key, text in changes.items() if key.startswith(_FIXED)]:
+    refused = [text for key, text in changes.items() if key in keys_in(Scope.FIXED)]
+    if refused:
         only_decision = all(text.startswith("decision.") for text in refused)
         remedy = " `estimator-cls export` takes those flags without training." * only_decision
         raise InputError(
@@ -123,9 +117,10 @@ def resumed_config(run: RunFolder, config: Config) -> tuple[Config, dict[str, st
 
 
 def _trained_classes(run: RunFolder, names: tuple[str, ...]) -> tuple[str, ...]:
-    """Read the run's classes. If its export has `names`, its own label file may be damaged."""
+    """Read the run's classes. An export that has exactly `names` overrules a damaged label file."""
     with contextlib.suppress(InputError):
-        if (export := run.newest_export()) and tuple(read_labels(export)) == names:
+        export = run.newest_export()
+        if export and tuple(read_labels(export)) == names:
             return names
     return run.read_labels()
 
@@ -139,9 +134,14 @@ def resumed_data(run: RunFolder, index: DataIndex) -> DataIndex:
         "Features that are already cached are not computed again."
     )
     names = tuple(index.class_names)
-    if (saved := _trained_classes(run, names)) != names:
+    saved = _trained_classes(run, names)
+    if saved != names:
         extras = {"the run": set(saved) - set(names), "the data": set(names) - set(saved)}
-        differences = [f"only {who} has {some(sorted(own))}" for who, own in extras.items() if own]
+        differences = [
+            f"only {side} has {some(sorted(classes))}"
+            for side, classes in extras.items()
+            if classes
+        ]
         detail = "; ".join(differences) or "their order differs"
         raise InputError(
             f"{run.path} was trained on other classes: {detail}. {run.labels_file.name} lists "
@@ -150,7 +150,8 @@ def resumed_data(run: RunFolder, index: DataIndex) -> DataIndex:
     if not run.examples_file.exists():
         _log.warning("%s is missing, so the data is taken to be unchanged.", run.examples_file)
     # Its best score would be compared with scores on other images, or on its training images.
-    if changes := data_changes(run.examples_file, index):
+    changes = data_changes(run.examples_file, index)
+    if changes:
         raise InputError(
             f"The images differ from those that {run.path} was trained on: {changes}. {follow}"
         )
@@ -181,7 +182,8 @@ def _record_images(run: RunFolder, plan: Plan, index: DataIndex) -> None:
     learnt |= {content_hash(e) for out in index.left_out.values() for e in out} - validated
     for source in filter(None, (plan.config.train.warm_start.path, plan.config.train.teacher)):
         earlier = StoredModel("checkpoint", source, RunFolder.containing(source))
-        if seen := seen_by(earlier, index.select("all")):
+        seen = seen_by(earlier, index.select("all"))
+        if seen:
             learnt |= seen.trained
             validated |= seen.validated
     write_hashes(run.trained_on_file, {"images": learnt, "validated": validated})

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from estimator_cls.config import Config, load_config
-from estimator_cls.config.loading import Settings
+from estimator_cls.config import Config, DataConfig, load_config
+from estimator_cls.config.loading import Settings, keys_in
+from estimator_cls.config.scopes import Scope
 from estimator_cls.data.index import DataIndex, Example
 from estimator_cls.data.layout import some
 from estimator_cls.data.loading import load_unlabelled
@@ -23,18 +24,16 @@ __all__ = [
     "with_teachers_task",
 ]
 
-# They say what is to be learnt and how it is served, whatever the network.
-_TASK = (
-    *("data.", "decision.", "plugins.input", "plugins.options"),
-    *("train.seed", "train.monitor", "train.ap_method", "export.input_name"),
-    *(f"export.{name}_name" for name in ("probabilities", "class_ids", "class_names")),
-)
-_FRAMING = ("data.augment.", "data.resize_", "data.crop_fraction", "data.grayscale")
+# The names in the export's signature are part of the task too.
+_SIGNATURE_NAMES = {
+    f"export.{name}_name" for name in ("input", "probabilities", "class_ids", "class_names")
+}
 
 
 def task_settings(run: RunFolder) -> Settings:
     """Pick the settings that another model for the same task shares with a run."""
-    return {k: v for k, v in carried_settings(run).items() if k.startswith(_TASK)}
+    shared = keys_in(Scope.TASK) | _SIGNATURE_NAMES
+    return {key: value for key, value in carried_settings(run).items() if key in shared}
 
 
 def with_teachers_task(config: Config, run: RunFolder) -> Config:
@@ -51,24 +50,22 @@ def with_teachers_task(config: Config, run: RunFolder) -> Config:
     if train.trainable == ("head",):
         raise InputError("A teacher has little to teach a head alone. Drop --trainable head.")
     find_export(train.teacher)
-    own_data = config.data.path or config.plugins.input
-    if (teacher := RunFolder.containing(train.teacher)) is None:
-        if own_data:
+    names_data = config.data.path or config.plugins.input
+    teacher = RunFolder.containing(train.teacher)
+    if teacher is None:
+        if names_data:
             return config
         raise InputError(f"{train.teacher} is in no run folder, so it has no data. Pass --data.")
     if run.path.resolve() == teacher.path.resolve():
         raise InputError(f"--teacher {train.teacher} is this run. Give a new --model_dir.")
     inherited, stated = task_settings(teacher), stated_settings(config)
-    theirs: Path | None = inherited["data.path"]
-    if own_data and not (
-        theirs and config.data.path and theirs.resolve() == config.data.path.resolve()
-    ):
-        # How the teacher's data was laid out says nothing of other data.
-        inherited = {
-            key: value
-            for key, value in inherited.items()
-            if key.startswith(_FRAMING) or not key.startswith(("data.", "plugins."))
-        }
+    teachers_data: Path | None = inherited["data.path"]
+    same_data = (
+        teachers_data and config.data.path and teachers_data.resolve() == config.data.path.resolve()
+    )
+    if names_data and not same_data:
+        source_keys = keys_in(Scope.DATA_SOURCE)
+        inherited = {key: value for key, value in inherited.items() if key not in source_keys}
     decision = teacher.read_config().decision.changed_by(config.decision).model_dump()
     stated |= {f"decision.{key}": value for key, value in decision.items()}
     return load_config(overrides=stated, base=load_config(overrides=inherited))
@@ -77,7 +74,8 @@ def with_teachers_task(config: Config, run: RunFolder) -> Config:
 def check_teacher(teacher: Path, index: DataIndex) -> None:
     """Refuse a teacher whose classes, or whose kind of labels, are not the data's."""
     export = find_export(teacher)
-    if differing := sorted({*read_labels(export)} ^ {*index.class_names}):
+    differing = sorted({*read_labels(export)} ^ {*index.class_names})
+    if differing:
         raise InputError(
             f"Only one of --teacher {teacher} and the data has the classes {some(differing)}. "
             "Give data with the teacher's classes, or train a teacher on this data."
@@ -91,11 +89,12 @@ def check_teacher(teacher: Path, index: DataIndex) -> None:
 
 def unlabelled_images(config: Config, index: DataIndex) -> Sequence[Example]:
     """Read the images of `train.unlabelled`, if it is set."""
-    if not (path := config.train.unlabelled):
+    path = config.train.unlabelled
+    if not path:
         return ()
     if not (path.exists() or as_url(path)):
         raise InputError(f"--unlabelled {path} does not exist. Give a folder of images.")
     reading("the unlabelled images", path)
     kept = {name: getattr(config.data, name) for name in ("threads", "max_megapixels", "bands")}
-    data = type(config.data)(path=path, **kept)
+    data = DataConfig(path=path, **kept)
     return load_unlabelled(data, config.project.cache_dir, index.conversion)

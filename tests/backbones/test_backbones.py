@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from estimator_cls.backbones import dinov2
 from estimator_cls.backbones.batch_norm import with_fused_batch_norm
 from estimator_cls.backbones.blocks import split_into_blocks
+from estimator_cls.backbones.families import dinov2_layers as dinov2
 from estimator_cls.backbones.lookup import find_network
 from estimator_cls.errors import InputError
 

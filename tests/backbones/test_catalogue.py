@@ -13,6 +13,7 @@ from PIL import Image
 
 from estimator_cls import api, networks, records, train, validate
 from estimator_cls.backbones.catalogue import NETWORKS
+from estimator_cls.backbones.families.applications import KerasApplication
 from estimator_cls.backbones.lookup import find_network
 from estimator_cls.config import Config, load_config
 from estimator_cls.errors import InputError, RunError
@@ -22,9 +23,9 @@ from estimator_cls.runs.manifest import read_manifest
 from estimator_cls.runs.model_paths import find_export
 from tests.classifiers import build_classifier, save_preset
 
-CONFIGS = Path(__file__).parents[3] / "examples/configs"
+CONFIGS = Path(__file__).parents[2] / "examples/configs"
 SHRUNK = ["--set=model.pretrained=false", "--set=export.exporters=best", "--batch_size=4"]
-APPLICATIONS = [name for name, network in NETWORKS.items() if network.kind == "application"]
+APPLICATIONS = [name for name, network in NETWORKS.items() if isinstance(network, KerasApplication)]
 FAMILIES = [
     *("mobilenet_v1_050", "mobilenet_v2", "mobilenet_v3_small", "resnet_v1_50", "resnet_v2_50"),
     *("inception_v3", "inception_resnet_v2", "efficientnet_v2_b0", "vgg_16"),
@@ -101,6 +102,7 @@ def test_a_vit_is_cut_into_blocks_that_give_its_own_features(tmp_path):
     classifier = build_classifier(network, load_config(), 2)
     pixels = tf.random.stateless_uniform((2, 8, 8, 3), [0, 0], 0, 255)
     assert classifier.full_depth == 5
+    assert [tap.depth for tap in network.taps] == [3, 5]
     np.testing.assert_allclose(
         classifier.feature_map(pixels), backbone(pixels / 127.5 - 1), atol=1e-4
     )

@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 
 from estimator_cls.cli import Command
 from estimator_cls.config import Config, SessionConfig, TrainConfig, load_config, save_config
+from estimator_cls.config.loading import changed_in, keys_in
 from estimator_cls.config.parsing import parse_value
+from estimator_cls.config.scopes import Scope
 from estimator_cls.errors import InputError
 
 ROOT = Path(__file__).parents[2]
@@ -183,3 +185,15 @@ def test_the_largest_number_in_a_flag(capsys):
     main = command.entry_point(lambda: print(command.flags.count))
     assert main([f"--count={2**63 - 1}"]) == 0 and main([f"--count={2**63}"]) == 2
     assert capsys.readouterr().out == f"{2**63 - 1}\n"
+
+
+def test_a_sections_scope_holds_for_its_settings_unless_they_are_outside_it():
+    assert {"model.wildcat.k", "train.optimizer.name"} <= keys_in(Scope.FIXED)
+    assert "train.optimizer.momentum" in keys_in(Scope.TUNING) - keys_in(Scope.FIXED)
+    assert "session.deterministic" in keys_in(Scope.PER_HOST) - keys_in(Scope.MACHINE)
+    assert "data.augment.hue" in keys_in(Scope.TASK) - keys_in(Scope.DATA_SOURCE)
+
+
+def test_only_a_value_other_than_the_default_counts_as_changed():
+    config = load_config(None, ["train.accumulation_steps=1", "train.weight_decay=0"])
+    assert changed_in(config, Scope.TUNING) == {"train.weight_decay": 0}

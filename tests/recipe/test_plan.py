@@ -9,6 +9,7 @@ from estimator_cls.config.loading import flatten
 from estimator_cls.data.loading import load_training_data
 from estimator_cls.models.spec import Readout
 from estimator_cls.recipe import stats
+from estimator_cls.recipe.chosen import ChosenConfig
 from estimator_cls.recipe.evidence import Evidence
 from estimator_cls.recipe.plan import total_steps
 from estimator_cls.recipe.plan_builder import PlanBuilder
@@ -150,3 +151,9 @@ def test_a_plan_leaves_nothing_to_choose_and_the_users_config_alone():
     assert "auto" not in repr((plan.model, plan.stages))
     with pytest.raises(dataclasses.FrozenInstanceError):
         plan.stages[0].steps = 1
+
+
+def test_a_request_cannot_pass_for_a_plans_settings():
+    assert isinstance(planned().config, ChosenConfig)
+    with pytest.raises(ValueError, match=r"train.batch_size"):
+        ChosenConfig.from_filled(load_config(None, ["train.seed=1"]))

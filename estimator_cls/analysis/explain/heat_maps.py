@@ -6,7 +6,7 @@ import tensorflow as tf
 from estimator_cls.errors import InputError
 from estimator_cls.models.classifier import Classifier
 from estimator_cls.models.heads import WildcatHead, as_grid
-from estimator_cls.models.pooling import normalised, patch_terms, pool_tokens
+from estimator_cls.models.pooling import patch_terms, pool_tokens
 from estimator_cls.models.spec import VECTORS, Readout
 
 __all__ = ["logits_and_maps"]
@@ -33,18 +33,19 @@ def _evidence(
     class_maps: tf.Tensor, logits: tf.Tensor, chosen: tf.Tensor, multi_label: bool
 ) -> tf.Tensor:
     """Under a softmax, a cell speaks for a class only as far as it beats the class's rivals."""
-    own = tf.gather(class_maps, chosen, axis=3, batch_dims=1)
+    chosen_map = tf.gather(class_maps, chosen, axis=3, batch_dims=1)
     if multi_label:
-        return own
+        return chosen_map
     classes = logits.shape[1]
     others = logits + tf.one_hot(chosen, classes, -np.inf, 0.0)
     rivals = tf.math.top_k(others, min(_RIVALS, classes - 1)).indices
-    return own - tf.reduce_max(tf.gather(class_maps, rivals, axis=3, batch_dims=1), axis=3)
+    return chosen_map - tf.reduce_max(tf.gather(class_maps, rivals, axis=3, batch_dims=1), axis=3)
 
 
 def _last_spatial_depth(classifier: Classifier) -> int:
     for depth in range(classifier.full_depth - 1, 0, -1):
-        if len(shape := classifier.output_shape(depth)) > 1 and shape[0] > 1:
+        shape = classifier.output_shape(depth)
+        if len(shape) > 1 and shape[0] > 1:
             return depth
     raise InputError(
         f"{classifier.network.name} has no feature map to draw. End the network before its pooling."
@@ -66,13 +67,17 @@ def _by_gradient(
 
 
 def _by_readout(
-    classifier: Classifier, readout: Readout, images: tf.Tensor, wanted: int | None, multi: bool
+    classifier: Classifier,
+    readout: Readout,
+    images: tf.Tensor,
+    wanted: int | None,
+    multi_label: bool,
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """Share each pooled feature's term of the logits among the patches that made it."""
     head, x, start, blocks = classifier.head, images, 0, list[tf.Tensor]()
-    for depth, inner in classifier.pooled_depths.items():
-        x, start = classifier.feature_map(x, start, depth), depth
-        blocks.insert(0, normalised(x) if inner else x)
+    for tap in classifier.taps:
+        x, start = classifier.feature_map(x, start, tap.depth), tap.depth
+        blocks.insert(0, classifier.readable(x, tap.depth))
     logits = head(tf.concat([pool_tokens(tokens, readout.pooling) for tokens in blocks], axis=1))
     layout = (len(blocks), VECTORS[readout.pooling], x.shape[2])
     kernels = tf.reshape(head.kernel * head.scale[:, None], [*layout, head.num_classes])
@@ -81,25 +86,24 @@ def _by_readout(
         for vector, terms in enumerate(patch_terms(tokens, readout.pooling, centres[at])):
             by_patch += tf.tensordot(terms, kernels[at, vector], axes=1)
     chosen = _chosen(logits, wanted)
-    return logits, chosen, _smoothed(_evidence(as_grid(by_patch), logits, chosen, multi))
+    return logits, chosen, _smoothed(_evidence(as_grid(by_patch), logits, chosen, multi_label))
 
 
 def logits_and_maps(
     classifier: Classifier, images: tf.Tensor, wanted: int | None, multi_label: bool
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """The logits, each image's class (`wanted`, or its top one) and that class's [N, h, w] map.
+    """Return the logits, each image's class (`wanted`, or its top one) and its [N, h, w] map.
 
     A linear head on averaged features is the average of that head on each cell, so class
     activation maps need no gradient.
     """
     head, output = classifier.head, classifier.output_shape(classifier.full_depth)
-    if (readout := classifier.spec.readout) and readout.vectors > VECTORS["mean"]:
+    readout = classifier.spec.readout
+    if readout and readout.vectors > VECTORS["mean"]:
         return _by_readout(classifier, readout, images, wanted, multi_label)
     if len(output) == 1 or output[:-1] == (1, 1):
         return _by_gradient(classifier, images, wanted, multi_label)
-    features = classifier.feature_map(images)
-    if classifier.pooled_depths.get(classifier.full_depth):
-        features = normalised(features)
+    features = classifier.readable(classifier.feature_map(images), classifier.full_depth)
     grid = as_grid(features)
     logits = head(head.intake(features))
     chosen = _chosen(logits, wanted)

@@ -1,17 +1,17 @@
-"""What DINOv2 needs beyond keras-hub's loader."""
+"""The arithmetic in which our DINOv2 differs from keras-hub's."""
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-__all__ = ["correct_positions", "dinov2_blocks"]
+__all__ = ["dinov2_blocks", "resize_positions"]
 
 # PyTorch's bicubic kernel, which the weights were trained with. TensorFlow's has -0.5.
 _CUBIC = -0.75
 
 
 def _bicubic_weights(source: int, target: int) -> np.ndarray:
-    """[target, source]: the matrix that resizes one axis as `torch.nn.functional.interpolate`."""
+    """Return the [target, source] matrix that resizes an axis as PyTorch's `interpolate` does."""
     centres = (np.arange(target) + 0.5) * source / target - 0.5
     weights = np.zeros((target, source))
     for offset in range(-1, 3):
@@ -24,17 +24,17 @@ def _bicubic_weights(source: int, target: int) -> np.ndarray:
     return weights
 
 
-def correct_positions(embeddings: keras.Layer) -> None:
+def resize_positions(embeddings: keras.Layer) -> None:
     """Resize the position embeddings to the image size as the reference implementation does."""
-    if embeddings.antialias_in_interpolation:
-        return  # There the two libraries use the same kernel.
     table = embeddings.position_embeddings.numpy()[0]
     source = round((len(table) - 1) ** 0.5)
     target = round((embeddings.interpolated_position_embeddings.shape[1] - 1) ** 0.5)
-    weights = _bicubic_weights(source, target)
-    grid = np.einsum(
-        "ia,abd,jb->ijd", weights, table[1:].reshape(source, source, -1), weights, optimize=True
-    )
+    grid = table[1:].reshape(source, source, -1)
+    if embeddings.antialias_in_interpolation:  # There the two libraries use the same kernel.
+        grid = tf.image.resize(grid, (target, target), "bicubic", antialias=True).numpy()
+    else:
+        weights = _bicubic_weights(source, target)
+        grid = np.einsum("ia,abd,jb->ijd", weights, grid, weights, optimize=True)
     resized = np.concatenate([table[:1], grid.reshape(-1, table.shape[1])])
     embeddings.interpolated_position_embeddings.assign(resized[None].astype("float32"))
 

@@ -1,0 +1,80 @@
+"""DINOv2, with or without registers. The small one is the default network."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+from estimator_cls.backbones.network import Size
+from estimator_cls.backbones.transformer import VisionTransformer
+
+if TYPE_CHECKING:
+    import keras
+
+__all__ = ["DinoV2"]
+
+_SMALL_WIDTH = 384
+# Patches along a side of the smallest input that is still useful.
+_FEWEST_PATCHES = 8
+
+
+@dataclass(frozen=True)
+class DinoV2(VisionTransformer):
+    """Its position embeddings are resized, so its published weights fit any input size."""
+
+    preset_types = ("dinov2", "dinov2_with_registers", "DINOV2Backbone")
+
+    @classmethod
+    def listed(cls) -> Sequence[Self]:
+        """Return the small and the base model."""
+        return (
+            cls._published("small", "ed25f3a31f01632728cabb09d1542f84ab7b0056", _SMALL_WIDTH),
+            cls._published("base", "f9e44c814b77203eaa57a6bdbbd535f21ede1415", 768),
+        )
+
+    @classmethod
+    def _published(cls, variant: str, revision: str, width: int) -> Self:
+        architecture = {
+            "model_type": "dinov2",
+            "image_size": 518,
+            "patch_size": 14,
+            "num_hidden_layers": 12,
+            "hidden_size": width,
+            "num_attention_heads": width // 64,
+            "mlp_ratio": 4,
+            "layerscale_value": 1.0,
+            "use_swiglu_ffn": False,
+            "hidden_dropout_prob": 0.0,
+            "drop_path_rate": 0.0,
+        }
+        return cls(
+            f"dinov2_{variant}",
+            f"hf://facebook/dinov2-{variant}",
+            revision=revision,
+            architecture=architecture,
+            crop_fraction=0.875,
+            licence="Apache-2.0",
+            **cls.traits(architecture, cls.image_size),
+        )
+
+    @property
+    def cheap_side(self) -> int | None:
+        """The presets' sizes are for the small model. Whoever picks a larger wants its best."""
+        if self.patch_size and self.width <= _SMALL_WIDTH:
+            return _FEWEST_PATCHES * self.patch_size
+        return None
+
+    def split(self, backbone: "keras.Model", size: Size) -> list["keras.Layer"]:
+        """Cut it into the embeddings, each block, and the final normalisation."""
+        from estimator_cls.backbones.blocks import patches_by_matrix_product
+        from estimator_cls.backbones.families.dinov2_layers import dinov2_blocks, resize_positions
+
+        resize_positions(backbone.embeddings)
+        patches_by_matrix_product(backbone.embeddings)
+        return dinov2_blocks(backbone)
+
+    def adapt_warm_start(self, blocks: Sequence["keras.Layer"], misfits: Sequence[str]) -> None:
+        """Resize the restored position embeddings, if the other model had another input size."""
+        from estimator_cls.backbones.families.dinov2_layers import resize_positions
+
+        if any("interpolated_position_embeddings" in name for name in misfits):
+            resize_positions(blocks[0])

@@ -1,0 +1,156 @@
+"""The `Network` record, which states all that the rest of the code may know of a backbone."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from estimator_cls.errors import InputError
+
+if TYPE_CHECKING:
+    import keras
+
+__all__ = ["BuildOptions", "Network", "Size", "Tap", "Triple"]
+
+# A height and a width.
+Size = tuple[int, int]
+# A value each for red, green and blue.
+Triple = tuple[float, float, float]
+
+
+@dataclass(frozen=True)
+class Tap:
+    """A place in the chain of blocks whose tokens the head may read."""
+
+    # How many of the layers that `build_blocks` returns have run by then.
+    depth: int
+    # The length of each token.
+    width: int
+    # False if the network has just normalised the tokens itself.
+    needs_normalising: bool = True
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    """What a run asks of the layers that a network builds."""
+
+    size: Size
+    # False means random weights, which a checkpoint or a warm start may then replace.
+    load_weights: bool = False
+    # The user's copy of the published weights. It is set only with `load_weights`.
+    weights: Path | None = None
+    plugin_options: Mapping[str, object] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Network:
+    """What is known of a network before it is built. Each family is a subclass.
+
+    A family implements `listed` and `build_blocks`. If it also states `taps`, a run on its
+    published weights measures which of them to read, and solves the head in closed form.
+    """
+
+    # Whether it comes from the user's file or plug-in.
+    users_own: ClassVar[bool] = False
+    has_published_weights: ClassVar[bool] = True
+    # Whether its published weights fit no other input than `image_size`.
+    fixed_positions: ClassVar[bool] = False
+    kind: ClassVar[str] = ""
+
+    name: str
+    # Where the family finds the network, such as a hub name or a file.
+    source: str = ""
+    # The side of the images that it was trained on.
+    image_size: int = 224
+    # Of values from 0 to 1.
+    mean: Triple = (0.485, 0.456, 0.406)
+    std: Triple = (0.229, 0.224, 0.225)
+    bgr: bool = False
+    crop_fraction: float = 1.0
+    resize_method: str = "bicubic"
+    smallest_side: int = 4
+    transformer: bool = False
+    # If set, the input must be square and a whole number of patches.
+    patch_size: int | None = None
+    # How many tokens come before the patches: the class token, and then any registers.
+    prefix_tokens: int = 1
+    # Set if the network takes no other size.
+    only_size: Size | None = None
+    # One forward pass at `image_size`, which the recipe uses to estimate costs without a clock.
+    gflops: float = 8.0
+    licence: str = "see its model card"
+    # The layer on which its authors put an auxiliary head.
+    auxiliary_layer: str | None = None
+    # Whether `train.quant` is known to take all of its layers.
+    simulates_int8: bool = False
+    # The commit of the hub's repository that the weights come from.
+    revision: str | None = None
+    # A preset's `config.json`, from which its layers are built without asking the hub.
+    architecture: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def listed(cls) -> Sequence[Self]:
+        """Return the members of the family that `--network` takes by name."""
+        return ()
+
+    def build_blocks(self, options: BuildOptions) -> list["keras.Layer"]:
+        """Build layers that, called in turn on normalised images, give a feature map or tokens."""
+        raise NotImplementedError
+
+    def adapt_warm_start(self, blocks: Sequence["keras.Layer"], misfits: Sequence[str]) -> None:
+        """Fill in what it can of the variables named `misfits`, which had another shape there."""
+
+    @property
+    def taps(self) -> tuple[Tap, ...]:
+        """The outputs that `model.pooled_blocks` counts, from the input up."""
+        return ()
+
+    @property
+    def block_count(self) -> int:
+        """How many blocks a head may choose from."""
+        return len(self.taps)
+
+    @property
+    def width(self) -> int:
+        """The length of each token, in a network that has taps."""
+        return self.taps[-1].width
+
+    @property
+    def cheap_side(self) -> int | None:
+        """Its smallest useful input, if `train.preset` and the device may choose its size."""
+        return None
+
+    @property
+    def weights_origin(self) -> str:
+        """Where its published weights come from, in words for the list of networks."""
+        return self.source or "none"
+
+    def usual_size(self, small_images: Size | None) -> tuple[Size, str]:
+        """Return its input size and the reason. `small_images` is the data's size, if tiny."""
+        return (self.image_size, self.image_size), "the size that it was trained at"
+
+    def gflops_at(self, size: Size) -> float:
+        """Estimate the cost of one forward pass at an input size."""
+        return self.gflops * (size[0] * size[1]) / self.image_size**2
+
+    def nearest_side(self, side: int) -> int:
+        """Round the side of a square input to a whole number of patches."""
+        patch = self.patch_size or 1
+        return max(round(side / patch), 1) * patch
+
+    def check_size(self, size: Size) -> None:
+        """Raise `InputError`, with the nearest size that works, if it cannot take `size`."""
+        height, width = size
+        if self.patch_size and (height != width or height % self.patch_size):
+            rule = f"square images whose side is a multiple of {self.patch_size}"
+            nearest = str(self.nearest_side(max(size)))
+        elif min(size) < self.smallest_side:
+            rule = f"images of at least {self.smallest_side} pixels a side"
+            nearest = str(self.smallest_side)
+        elif self.only_size and self.only_size != size:
+            rule = nearest = "x".join(map(str, self.only_size))
+        else:
+            return
+        raise InputError(
+            f"{self.name} takes {rule}, not {height}x{width}. Use --image_size {nearest}."
+        )
