@@ -50,7 +50,7 @@ def follow(page, folder):
                 command = f"exec {command} --rest_api_port={rest} --port={grpc}"
                 server = servers.enter_context(subprocess.Popen(["bash", "-c", command], **shell))
                 servers.callback(server.terminate)
-                wait_until(lambda own=server: own.poll() is not None or listening(rest))
+                wait_until(lambda server=server: server.poll() is not None or listening(rest))
                 assert server.poll() is None, command
     return printed
 

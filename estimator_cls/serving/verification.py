@@ -1,4 +1,4 @@
-"""What stands between a written SavedModel and its version number."""
+"""Checks a written SavedModel against the trainer, before it gets its version number."""
 
 from collections import ChainMap
 from collections.abc import Sequence
@@ -78,15 +78,20 @@ class Verifier:
         self._forget_other_graphs(folder)
 
         def answered(session: int) -> dict[int, Tensors]:
-            model, own = self.loaded(folder, session), names[session::sessions]
-            return {at: model.run(*case) for at, case in enumerate(cases) if case[0] in own}
+            model, assigned = self.loaded(folder, session), names[session::sessions]
+            return {
+                position: model.run(name, inputs)
+                for position, (name, inputs) in enumerate(cases)
+                if name in assigned
+            }
 
         with ThreadPoolExecutor(sessions) as threads:
             answers = ChainMap(*threads.map(answered, range(sessions)))
         return [answers[at] for at in range(len(cases))]
 
     def _forget_other_graphs(self, folder: Path) -> None:
-        if self._graph_file != (graph_file := (folder / "saved_model.pb").read_bytes()):
+        graph_file = (folder / "saved_model.pb").read_bytes()
+        if graph_file != self._graph_file:
             self.close()
             self._graph_file = graph_file
 

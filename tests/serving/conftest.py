@@ -11,8 +11,8 @@ from tests.serving import exports
 
 
 @pytest.fixture(scope="session")
-def models(tmp_path_factory):
-    return exports.save_protocol_models(tmp_path_factory.mktemp("models"))
+def models(built_once):
+    return built_once("protocol_models", exports.save_protocol_models)
 
 
 @pytest.fixture(scope="session")

@@ -18,15 +18,18 @@ HOSTILE = "<img src=x onerror=alert(1)>"
 
 
 @pytest.fixture(scope="module")
-def run(image_folder, tmp_path_factory):
+def run(image_folder, built_once):
     """Red has a hostile name, and the WILDCAT head gives the export heat maps."""
     files = sorted(image_folder.glob("train/*/*"))
     labels = [file.parent.name.replace("red", HOSTILE) for file in files]
     settings = {"model.network": "small_cnn", "model.image_size": 16, "model.head": "wildcat"}
     settings |= {"train.batch_size": 12, "train.max_steps": 60, "train.eval_every_steps": 60}
     settings |= {"export.exporters": "best", "export.probabilities_name": "scores"}
-    folder = tmp_path_factory.mktemp("page") / "run"
-    return api.train(files, folder, labels=labels, config=Config(), settings=settings).model_dir
+
+    def train(folder):
+        api.train(files, folder / "run", labels=labels, config=Config(), settings=settings)
+
+    return built_once("page_run", train) / "run"
 
 
 @pytest.fixture

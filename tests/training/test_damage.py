@@ -18,7 +18,7 @@ from estimator_cls.errors import InputError, RunError
 from estimator_cls.features.copies import Fingerprints
 from estimator_cls.features.shards import FeatureStore
 from estimator_cls.runs.folder import RunFolder
-from estimator_cls.training import completion, pipeline
+from estimator_cls.training import claiming, completion
 from tests.data.kinds import GRAPH_KINDS
 
 
@@ -89,11 +89,11 @@ def test_a_shard_with_any_byte_changed_gives_no_wrong_row(tmp_path):
 
 @pytest.mark.slow
 def test_damaged_features_and_an_image_that_changes_leave_no_trace(
-    train, weights, image_folder, tmp_path, monkeypatch
+    fit, weights, image_folder, tmp_path, monkeypatch
 ):
     data, options = shutil.copytree(image_folder, tmp_path / "data"), {"max_steps": 3}
     options |= {"data": data, "trainable": "head"}
-    file, load = data / "train/red/0.png", pipeline.load_index
+    file, load = data / "train/red/0.png", claiming.load_index
     original = file.read_bytes()
 
     def changing(*arguments):
@@ -105,16 +105,14 @@ def test_damaged_features_and_an_image_that_changes_leave_no_trace(
         monkeypatch.context() as patch,
         pytest.raises(RunError, match=r"red/0\.png.*changed after"),
     ):
-        patch.setattr(pipeline, "load_index", changing)
-        train("changed", **options)
+        patch.setattr(claiming, "load_index", changing)
+        fit("changed", **options)
     file.write_bytes(original)
-    clean = weights(
-        train("clean", settings={"project.cache_dir": tmp_path / "c"}, **options).model_dir
-    )
-    np.testing.assert_equal(weights(train("after", **options).model_dir), clean)
+    clean = weights(fit("clean", settings={"project.cache_dir": tmp_path / "c"}, **options))
+    np.testing.assert_equal(weights(fit("after", **options)), clean)
     for at, shard in enumerate(sorted(tmp_path.glob("cache/*/features/*/*"))):
         HARMS[at % 3](shard)
-    np.testing.assert_equal(weights(train("damaged", **options).model_dir), clean)
+    np.testing.assert_equal(weights(fit("damaged", **options)), clean)
 
 
 def test_a_scan_that_runs_out_of_memory_is_not_remembered(image_folder, tmp_path, monkeypatch):
@@ -144,19 +142,36 @@ def test_an_image_that_only_tensorflow_refuses_is_named(
         train(data=data, trainable=trainable, max_steps=4, batch_size=12)
 
 
-REBUILT = [
-    *("summary.json", "labels.txt", "report.html", "answers.npz", "skipped.csv"),
+# Each of these is noticed when it alone is damaged, and each group is made again in one start.
+SIDE_FILES = [
+    *("labels.txt", "report.html", "answers.npz", "skipped.csv"),
     *(f"model_files/{name}" for name in ("split.json", "trained_on.json", "packages.txt")),
-    *("model_files/checksums.json", "export/best/*/saved_model.pb"),
-    *("export/best/*/variables/variables.data*", "export/final/*/assets.extra/manifest.json"),
-    *("checkpoints/60/state.json", "checkpoints/60/model.ckpt.data*"),
 ]
+EXPORT_FILES = [
+    "export/best/*/saved_model.pb",
+    "export/best/*/variables/variables.data*",
+    "export/final/*/assets.extra/manifest.json",
+]
+REBUILT = {
+    "side files": SIDE_FILES,
+    "exports": EXPORT_FILES,
+    # Damage to one of these changes how the rest of the run is read, so each has its own start.
+    "summary": ["summary.json"],
+    "checksums": ["model_files/checksums.json"],
+    "state": ["checkpoints/60/state.json"],
+    "weights": ["checkpoints/60/model.ckpt.data*"],
+}
 NAMED = ["config.yaml", "model_files/examples.json", "metrics.jsonl"]
-# Every other file gets one harm in each test run, and `make test-slow` does the rest.
+QUICK_CASES = [("side files", zeroed), ("exports", truncated), ("state", deleted)]
 CASES = [
-    pytest.param(name, harm, marks=[] if (at % 2, at % 3) == (0, turn) else [pytest.mark.slow])
-    for at, name in enumerate(REBUILT)
-    for turn, harm in enumerate(HARMS)
+    pytest.param(
+        patterns,
+        harm,
+        id=f"{group}-{harm.__name__}",
+        marks=[] if (group, harm) in QUICK_CASES else [pytest.mark.slow],
+    )
+    for group, patterns in REBUILT.items()
+    for harm in HARMS
 ]
 
 
@@ -175,13 +190,27 @@ def essence(run):
     )
 
 
-@pytest.mark.parametrize(("name", "harm"), [*CASES, ("export/best", deleted)])
-def test_a_run_file_is_made_again(trained_run, tmp_path, name, harm):
+@pytest.mark.parametrize("harm", HARMS)
+@pytest.mark.parametrize("pattern", [*SIDE_FILES, *EXPORT_FILES])
+def test_damage_to_one_run_file_is_noticed(trained_run, tmp_path, pattern, harm):
+    folder = RunFolder(shutil.copytree(trained_run, tmp_path / "run"))
+    file, config = max(folder.path.glob(pattern)), folder.read_config()
+    assert not completion.lacking(folder, config)
+    harm(file)
+    assert file in completion.lacking(folder, config)
+
+
+@pytest.mark.parametrize(
+    ("patterns", "harm"),
+    [*CASES, pytest.param(["export/best"], deleted, id="all versions", marks=pytest.mark.slow)],
+)
+def test_run_files_are_made_again(trained_run, tmp_path, patterns, harm):
     run = shutil.copytree(trained_run, tmp_path / "run")
-    harm(max(run.glob(name)))
+    for file in [max(run.glob(pattern)) for pattern in patterns]:
+        harm(file)
     again(run)
     assert essence(run) == essence(trained_run)
-    if name.startswith("export"):
+    if patterns[0].startswith("export"):
         assert api.evaluate(run, config=Config()).accuracy == again(run)["test"]["accuracy"]
 
 

@@ -34,11 +34,12 @@ def write_cells(folder, names, seeds):
 
 
 @pytest.fixture(scope="module")
-def cells(tmp_path_factory):
-    root = tmp_path_factory.mktemp("cells")
-    for split, seeds in {"train": range(80), "test": range(1000, 1060)}.items():
-        write_cells(root / split, ["defective", "sound"], seeds)
-    return root
+def cells(built_once):
+    def write_splits(root):
+        for split, seeds in {"train": range(80), "test": range(1000, 1060)}.items():
+            write_cells(root / split, ["defective", "sound"], seeds)
+
+    return built_once("decisions_cells", write_splits)
 
 
 @pytest.fixture(scope="module")
@@ -56,10 +57,14 @@ def tiny(tiny_dinov2):
 
 
 @pytest.fixture(scope="module")
-def run(cells, tiny, tmp_path_factory):
+def run(cells, tiny, built_once):
     target = {"decision.target_recall": 0.95, "decision.positive": "defective", "train.folds": 5}
-    folder = tmp_path_factory.mktemp("runs") / "week1"
-    return api.train(cells, folder, config=Config(), settings=tiny | target)
+
+    def train(folder):
+        api.train(cells, folder / "week1", config=Config(), settings=tiny | target)
+
+    folder = RunFolder(built_once("decisions_run", train) / "week1")
+    return api.TrainResult(folder.path, folder.read_summary())
 
 
 @pytest.fixture
@@ -100,10 +105,10 @@ def test_export_moves_the_point_and_keeps_the_probabilities(run, cells, command,
     flags = ["--target_precision=0.9", "--unknown_rate=0.4", f"--output={tmp_path}/moved"]
     status, said = command("export", f"--model_dir={run.model_dir}", *flags)
     assert status == 0 and "precision 0.9 of 'defective'" in said
-    old, new = (answers(model, cells / "test") for model in (run.model_dir, tmp_path / "moved"))
-    np.testing.assert_allclose(*([r.arrays["probabilities"] for r in own] for own in (old, new)))
+    both = [answers(model, cells / "test") for model in (run.model_dir, tmp_path / "moved")]
+    np.testing.assert_allclose(*([r.arrays["probabilities"] for r in rows] for rows in both))
     alarms, unknown = (
-        [np.mean(list(map(mark, own))) for own in (old, new)]
+        [np.mean(list(map(mark, rows))) for rows in both]
         for mark in (lambda row: row.class_name == "defective", lambda row: row.unknown)
     )
     assert alarms[1] < alarms[0] and unknown[0] < 0.12 and 0.25 < unknown[1] < 0.55
@@ -122,7 +127,7 @@ def test_every_form_of_the_model_knows_an_unknown_image(run, cells, stripes, com
     for model in (*files, run.model_dir / "checkpoints/1"):
         rows = answers(model, images)
         assert [r.class_name for r in rows] == [r.class_name for r in expected]
-        np.testing.assert_allclose(*([r.novelty for r in own] for own in (rows, expected)), 0.01)
+        np.testing.assert_allclose([r.novelty for r in rows], [r.novelty for r in expected], 0.01)
 
     source, options = ModelSource("model", run.best_export.parent), {"grpc_port": 0, "rest_port": 0}
     with Server([source], ServerOptions(**options)) as server, Client(server.rest_url) as client:

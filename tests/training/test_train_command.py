@@ -98,18 +98,27 @@ def test_tensorflow_is_not_loaded_before_its_devices_and_kernels_are_chosen(
     assert "start_tensorflow" in done.stdout, done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("command", commands._COMMANDS)
-def test_help_and_typos_do_not_load_tensorflow(command):
-    script = f"""
-import sys
-from estimator_cls.__main__ import main
-statuses = [main([{command!r}, flag]) for flag in ("--help", "--modle_dir=x")]
-print(statuses, "tensorflow" in sys.modules)
+HELP_AND_TYPOS = """
+import contextlib, io, json, sys
+from estimator_cls.__main__ import _COMMANDS, main
+
+outcomes = {}
+for command in _COMMANDS:
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        statuses = [main([command, flag]) for flag in ("--help", "--modle_dir=x")]
+    outcomes[command] = statuses, "tensorflow" in sys.modules, out.getvalue(), err.getvalue()
+print(json.dumps(outcomes))
 """
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.stdout.startswith(f"usage: estimator-cls {command}")
-    assert done.stdout.endswith("[0, 2] False\n")
-    assert done.stderr.startswith("Error: Unknown flag --modle_dir.")
+
+
+def test_help_and_typos_do_not_load_tensorflow():
+    outcomes = json.loads(subprocess.check_output([sys.executable, "-c", HELP_AND_TYPOS]))
+    assert list(outcomes) == list(commands._COMMANDS)
+    for command, (statuses, loaded_tensorflow, out, err) in outcomes.items():
+        assert (statuses, loaded_tensorflow) == ([0, 2], False), command
+        assert out.startswith(f"usage: estimator-cls {command}")
+        assert err.startswith("Error: Unknown flag --modle_dir."), command
 
 
 @pytest.mark.slow

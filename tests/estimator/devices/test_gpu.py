@@ -36,16 +36,18 @@ def on_gpu(*arguments):
 
 
 @pytest.fixture(scope="module")
-def run(tiny_dinov2, image_folder, tmp_path_factory):
+def run(tiny_dinov2, image_folder, built_once):
     """The head, and then tuning in float16."""
-    folder = tmp_path_factory.mktemp("gpu") / "run"
     settings = (f"model.weights={tiny_dinov2}", "train.precision=float16", "train.head_steps=6")
-    on_gpu(
-        *("-m", "estimator_cls.train", "--gpu=0", "--require_gpu", f"--data={image_folder}"),
-        *(f"--model_dir={folder}", "--image_size=28", "--epochs=20", "--patience=0"),
-        *(f"--set={setting}" for setting in (*settings, "session.deterministic=true")),
-    )
-    return folder
+
+    def train(folder):
+        on_gpu(
+            *("-m", "estimator_cls.train", "--gpu=0", "--require_gpu", f"--data={image_folder}"),
+            *(f"--model_dir={folder}/run", "--image_size=28", "--epochs=20", "--patience=0"),
+            *(f"--set={setting}" for setting in (*settings, "session.deterministic=true")),
+        )
+
+    return built_once("gpu_run", train) / "run"
 
 
 @pytest.mark.slow

@@ -15,8 +15,8 @@ def launcher(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def nine_images(tmp_path_factory):
-    return tiny.write_images(tmp_path_factory.mktemp("nine"))
+def nine_images(built_once):
+    return built_once("nine_images", tiny.write_images)
 
 
 class Job:
@@ -31,10 +31,10 @@ class Job:
         common = [*tiny.PLAIN_IMAGES, "--set=model.dropout=0", "--cache_dir", self.folder / "cache"]
         processes = []
         for at, config in enumerate(self.launcher.tf_configs(**counts) or [""]):
-            own = [str(flag) for flag in (each or {}).get(at, [])]
-            mishap = "".join(f.removeprefix("MISHAP=") for f in own if f.startswith("MISHAP="))
-            own = [flag for flag in own if not flag.startswith("MISHAP=")]
-            arguments = tiny.flags(self.data, self.folder / name, *common, *flags, *own)
+            words = [str(word) for word in (each or {}).get(at, [])]
+            mishap = "".join(w.removeprefix("MISHAP=") for w in words if w.startswith("MISHAP="))
+            task_flags = [word for word in words if not word.startswith("MISHAP=")]
+            arguments = tiny.flags(self.data, self.folder / name, *common, *flags, *task_flags)
             if only is None or at in only:
                 processes.append(
                     self.launcher.start(
@@ -54,6 +54,7 @@ class Job:
         outputs = [process.output for process in processes]
         assert ended == (statuses or [0] * len(processes)), "\n".join(outputs)
         assert "Traceback" not in "".join(outputs), "\n".join(outputs)
+        assert self.exports or not list(self.folder.glob(f"{name}/export/*/[0-9]*"))
         return outputs
 
     def summary(self, name):
@@ -65,7 +66,8 @@ class Job:
 
     def difference(self, left, right, step=None):
         both = (tiny.weights(self.folder / name, step) for name in (left, right))
-        print(f"{left} and {right} differ by {(largest := tiny.largest_difference(*both)):.1e}")
+        largest = tiny.largest_difference(*both)
+        print(f"{left} and {right} differ by {largest:.1e}")
         return largest
 
 

@@ -22,6 +22,7 @@ ROOT = Path(__file__).parents[3]
 _UNSHARE = ["unshare", "--map-root-user", "--net", "--mount"]
 _PRELOADED = [
     *(f"estimator_cls.training.{name}" for name in ("pipeline", "estimator_specs", "results")),
+    "estimator_cls.train",
     "estimator_cls.analysis.report.quick_report",
     "sklearn.metrics",
     "tensorboard.summary.v2",

@@ -159,17 +159,12 @@ def test_the_core_with_inputs_of_uneven_length(launcher, tmp_path):
 
 @pytest.mark.parametrize("cluster", [{"worker": 2}, {"worker": 1, "evaluator": 1}])
 @pytest.mark.slow
-def test_a_cluster_measures_its_way_to_the_same_head(launcher, job, tiny_dinov2, cluster):
-    def run(name, **counts):
-        flags = ["--data", job.data, "--model_dir", job.folder / name, "--network", tiny_dinov2]
-        flags += [
-            "--image_size",
-            "28",
-            "--gpu",
-            "none",
-            "--cache_dir",
-            job.folder / f"{name}.cache",
-        ]
+def test_a_cluster_measures_its_way_to_the_same_head(
+    launcher, job, tiny_dinov2, built_once, cluster
+):
+    def run(folder, name, **counts):
+        flags = ["--data", job.data, "--model_dir", folder / name, "--network", tiny_dinov2]
+        flags += ["--image_size", "28", "--gpu", "none", "--cache_dir", folder / "cache"]
         script, exports = "tests.estimator.distributed.unreported", "yes" if counts else "no"
         processes = [
             launcher.start(script, *flags, TF_CONFIG=config, EXPORTS=exports)
@@ -179,7 +174,8 @@ def test_a_cluster_measures_its_way_to_the_same_head(launcher, job, tiny_dinov2,
         assert not any(ended), "\n".join(process.output for process in processes)
         assert "head (in closed form)" in processes[0].output
 
-    run("one")
-    run("many", **cluster)
+    alone = built_once("head_measured_alone", lambda folder: run(folder, "one"))
+    (job.folder / "one").symlink_to(alone / "one")
+    run(job.folder, "many", **cluster)
     assert job.difference("one", "many", step=1) < 1e-2
     assert len(list_versions(job.folder / "many/export/best")) == 1
