@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal
 
-.PHONY: install demo test test-readme test-slow lint docs
+.PHONY: install bytecode demo test test-slow test-readme test-full-size lint docs
 
 install: .venv/.installed
 
@@ -14,14 +15,21 @@ install: .venv/.installed
 demo: install
 	$(BIN)/python -m estimator_cls.train --gpu 0
 
-test: install
-	$(BIN)/python -m pytest -n 2 --dist worksteal
+# The tests start many interpreters. Under PYTHONDONTWRITEBYTECODE each would compile the package.
+bytecode: install
+	$(BIN)/python -m compileall -q estimator_cls config hooks exporters
 
-test-readme: install
-	$(BIN)/python -m pytest -m readme
+test: bytecode
+	$(PYTEST) -m 'not slow and not readme and not full_size'
 
-test-slow: install
-	$(BIN)/python -m pytest -m slow -n 2 --dist worksteal
+test-slow: bytecode
+	$(PYTEST) -m 'slow and not full_size'
+
+test-readme: bytecode
+	$(PYTEST) -m readme
+
+test-full-size: bytecode
+	$(PYTEST) -m full_size
 
 lint: install
 	$(BIN)/ruff check .
