@@ -15,6 +15,7 @@ from estimator_cls.data.index import Example
 from estimator_cls.data.sampling import example_weights, spread, targets_of
 from estimator_cls.data.splits import object_numbers
 from estimator_cls.features.ridge import Labels, Ridge, RidgeFit, standardisation
+from estimator_cls.metrics.neighbours import near_groups
 from estimator_cls.models.spec import VECTORS, Readout
 
 __all__ = [
@@ -31,8 +32,6 @@ __all__ = [
 SAMPLED_IMAGES, _SAMPLED_CLASSES = 1000, 100
 # Of the cached features and of the head's kernel, in floats.
 _LARGEST_CACHE, _LARGEST_KERNEL = 2**29, 2**23
-# Images are near copies if their squared distance is under this share of the usual one in a class.
-_NEAR = 0.25
 # Fine-tuning pays if the lower blocks' loss is under this share of the last block's, and there
 # are errors to mend.
 _LOWER_BLOCKS_WIN, _ERROR_WORTH_TUNING = 0.8, 0.02
@@ -110,27 +109,6 @@ def widest(readouts: Sequence[Readout]) -> Readout:
     return Readout(blocks, max((readout.pooling for readout in readouts), key=VECTORS.__getitem__))
 
 
-def _with_near_copies(kernel: np.ndarray, labels: Labels) -> Labels:
-    """Join images that are far more alike than a class's images usually are, into their groups.
-
-    Held out alone, one of several shots of an object would favour the read-out that memorises.
-    """
-    from scipy.cluster import hierarchy
-    from scipy.sparse import csgraph
-
-    pairs = np.triu_indices(len(kernel), 1)
-    distances = (kernel.diagonal()[:, None] + kernel.diagonal() - 2 * kernel)[pairs].clip(0)
-    together = labels.groups[:, None] == labels.groups
-    same_class = ((labels.targets @ labels.targets.T > 0) & ~together)[pairs]
-    if not same_class.any():
-        return labels
-    # Single linkage would chain up a whole class of look-alikes.
-    tree = hierarchy.linkage(distances, "average")
-    clusters = hierarchy.fcluster(tree, _NEAR * np.median(distances[same_class]), "distance")
-    _, groups = csgraph.connected_components(together | (clusters[:, None] == clusters))
-    return dataclasses.replace(labels, groups=groups)
-
-
 def _fits(
     vectors: np.ndarray, readouts: Sequence[Readout], labels: Labels, penalty: float | None
 ) -> dict[Readout, RidgeFit]:
@@ -151,7 +129,10 @@ def _fits(
         return np.sum([products(block, *span) for block in readout.blocks for span in spans], 0)
 
     labels = dataclasses.replace(labels, targets=labels.targets[:, labels.targets.any(axis=0)])
-    labels = _with_near_copies(kernel(readouts[0]), labels)
+    # Held out alone, one of several shots of an object would favour the read-out that memorises.
+    embeddings = vectors[:, Readout(whole.blocks[-1:], "mean").within(whole)]
+    groups = near_groups(embeddings.reshape(len(vectors), -1), labels.targets, labels.groups)
+    labels = dataclasses.replace(labels, groups=groups)
     ridges = ((readout, Ridge(kernel(readout), labels)) for readout in readouts)
     return {readout: ridge.fit(penalty) if penalty else ridge.best() for readout, ridge in ridges}
 

@@ -9,9 +9,12 @@ from tests.analysis.scenes import FORMULA, MARKUP, SUNFLOWER, TINTS, scene
 
 
 @pytest.fixture(scope="session")
-def flawed_data(tmp_path_factory):
+def flawed_data(built_once):
     """Three tints under awkward names, with one fault of each kind that an audit knows."""
-    root = tmp_path_factory.mktemp("data") / "flawed"
+    return built_once("flawed_data", lambda folder: write_flawed(folder / "flawed")) / "flawed"
+
+
+def write_flawed(root):
     seeds = iter(range(1000))
     for split, count in {"train": 14, "val": 4, "test": 4}.items():
         for name, tint in TINTS.items():
@@ -24,11 +27,10 @@ def flawed_data(tmp_path_factory):
         image.resize((64, 48)).save(root / "val" / FORMULA / "leak.jpg", quality=70)
     shutil.copy(root / "train" / MARKUP / "1.png", root / "train" / FORMULA / "conflict.png")
     (root / "train" / SUNFLOWER / "<i>broken.png").write_bytes(b"not a picture")
-    return root
 
 
 @pytest.fixture(scope="session")
-def flawed_run(flawed_data, tmp_path_factory):
+def flawed_run(flawed_data, built_once):
     """A finished run on `flawed_data`. Tests must not change it."""
     settings = {
         "model.network": "small_cnn",
@@ -38,5 +40,8 @@ def flawed_run(flawed_data, tmp_path_factory):
         "train.eval_every_steps": 20,
         "export.exporters": "best",
     }
-    folder = tmp_path_factory.mktemp("runs") / "flawed"
-    return api.train(flawed_data, folder, config=Config(), settings=settings).model_dir
+
+    def train(folder):
+        api.train(flawed_data, folder / "flawed", config=Config(), settings=settings)
+
+    return built_once("flawed_run", train) / "flawed"

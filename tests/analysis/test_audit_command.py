@@ -8,12 +8,13 @@ import pytest
 from estimator_cls import api, audit, records
 from estimator_cls.analysis.audit.corrections import check_listable, manifest_text
 from estimator_cls.analysis.audit.findings import AuditFindings
-from estimator_cls.config import Config, DataConfig
+from estimator_cls.config import DataConfig
 from estimator_cls.data.index import inert_cell
 from estimator_cls.data.loading import load_data
 from estimator_cls.errors import InputError
 from estimator_cls.features.extractor import Extractor
 from tests.analysis.scenes import FORMULA, MARKUP, SUNFLOWER, scene
+from tests.classifiers import fit_run
 
 
 def content(path):
@@ -88,8 +89,7 @@ def test_other_manifests_read_back_as_they_were(tmp_path, rows):
 def test_an_audit_reuses_the_features_of_training(flawed_data, tiny_resnet, tmp_path, monkeypatch):
     data, cache = flawed_data / "train", tmp_path / "cache"
     settings = {"project.cache_dir": cache, "train.trainable": "head", "train.max_steps": 2}
-    settings["export.exporters"] = "best"
-    api.train(data, tmp_path / "run", config=Config(), settings=settings, network=tiny_resnet)
+    fit_run(data, tmp_path / "run", settings | {"model.network": tiny_resnet})
     monkeypatch.setattr(Extractor, "_extract", lambda *_: pytest.fail("They were computed again."))
     arguments = [f"--data={data}", f"--network={tiny_resnet}", f"--cache_dir={cache}"]
     assert audit.main([*arguments, f"--output={tmp_path}/a.json"]) == 0

@@ -107,6 +107,9 @@ def test_curves_hold_no_step_twice_after_a_resume(toy):
 
     with pytest.raises(Killed):
         run(KillAt(5))
+    # TensorBoard reads files by name. Within one second, that puts a process's 10th before its 9th.
+    (first,) = (toy.folder / "run/tensorboard").iterdir()
+    first.rename(first.with_name("events.out.tfevents.1"))
     path = toy.folder / "run/metrics.jsonl"
     path.write_text(path.read_text() + '{"step": 2, "spl')
     run()

@@ -6,8 +6,8 @@ import pytest
 from estimator_cls.config import DataConfig, ModelConfig
 from estimator_cls.data.index import Example, Source
 from estimator_cls.features.ridge import Labels
+from estimator_cls.metrics import neighbours
 from estimator_cls.models.spec import Readout
-from estimator_cls.recipe import evidence
 from estimator_cls.recipe.evidence import candidates, compare_readouts, labels_of, sample_of, widest
 
 READOUTS = candidates(12, ModelConfig())
@@ -68,7 +68,7 @@ def test_shots_of_one_object_do_not_favour_the_readout_that_memorises(declared, 
     found = weighed(shots, given)
     assert found.readout == PLAIN and found.error > 0.1
 
-    monkeypatch.setattr(evidence, "_NEAR", 0)
+    monkeypatch.setattr(neighbours, "_NEAR", 0)
     fooled = weighed(shots, singles)
     assert fooled.readout != PLAIN and fooled.error < 0.02
 

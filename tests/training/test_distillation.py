@@ -12,6 +12,7 @@ from estimator_cls.config import Config
 from estimator_cls.errors import InputError
 from estimator_cls.models.distillation import teacher_targets
 from estimator_cls.runs.folder import RunFolder
+from tests.classifiers import fit_run
 
 STUDENT = {"model.network": "small_cnn", "model.image_size": 16, "export.exporters": "best"}
 STUDENT |= {"train.max_steps": 12, "train.batch_size": 12, "train.save_checkpoints_steps": 4}
@@ -19,9 +20,11 @@ STUDENT |= {"train.max_steps": 12, "train.batch_size": 12, "train.save_checkpoin
 
 @pytest.fixture
 def distil(trained_run, tmp_path):
-    def run(name="student", data=None, hooks=(), **train_keys):
+    def run(name="student", data=None, hooks=(), exports=True, **train_keys):
         settings = STUDENT | {"train.teacher": trained_run}
         settings |= {f"train.{key}": value for key, value in train_keys.items()}
+        if not exports:
+            return fit_run(data, tmp_path / name, settings, hooks)
         return api.train(data, tmp_path / name, config=Config(), settings=settings, hooks=hooks)
 
     return run
@@ -48,9 +51,9 @@ def test_an_interrupted_student_resumes_to_the_same_weights(distil, unlabelled, 
     whole = distil("whole", unlabelled=unlabelled)
     with pytest.raises(KeyboardInterrupt):
         distil(hooks=[Interrupting()], unlabelled=unlabelled)
-    resumed = distil(unlabelled=unlabelled)
+    resumed = weights(distil(unlabelled=unlabelled, exports=False))
     for name, value in weights(whole.model_dir).items():
-        np.testing.assert_array_equal(weights(resumed.model_dir)[name], value)
+        np.testing.assert_array_equal(resumed[name], value)
 
     run = RunFolder(whole.model_dir)
     assert whole.summary["examples"] == {"train": 36, "val": 9, "test": 9}

@@ -11,10 +11,13 @@ from scipy.special import log_softmax
 
 from estimator_cls import api
 from estimator_cls.__main__ import main
+from estimator_cls.analysis.audit.data_audit import audit_data, audit_with_run
 from estimator_cls.backbones.lookup import find_network
-from estimator_cls.config import Config, load_config
+from estimator_cls.config import Config, DataConfig, load_config
+from estimator_cls.data import load_data
 from estimator_cls.errors import InputError
 from estimator_cls.features.extractor import Extractor
+from estimator_cls.models.saved_run import open_run
 from estimator_cls.recipe import measuring
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import read_manifest
@@ -26,10 +29,12 @@ WIDE = {"model.pooled_blocks": "1,2,3", "model.pooling": "grid"}
 
 
 @pytest.fixture
-def measured(train, tiny_dinov2):
-    def run(name="run", settings=(), **options):
+def measured(train, fit, tiny_dinov2):
+    """Trains the tiny DINOv2. Without `exports` it gives the folder at its checkpoint."""
+
+    def run(name="run", settings=(), exports=True, **options):
         network = {"model.network": tiny_dinov2, "model.image_size": 56}
-        return train(name, settings=network | dict(settings), **options)
+        return (train if exports else fit)(name, settings=network | dict(settings), **options)
 
     return run
 
@@ -110,7 +115,9 @@ def test_validation_images_are_learnt_only_where_the_figures_stay_honest(
     assert answer["embedding"].shape == (60, 2 * 48)
 
 
-def test_no_image_goes_through_the_network_twice(measured, image_folder, tmp_path, monkeypatch):
+def test_no_image_goes_through_the_network_twice(
+    measured, tiny_dinov2, image_folder, tmp_path, monkeypatch
+):
     counts, extract = [], Extractor._extract
 
     def counting(self, examples, *rest):
@@ -119,11 +126,22 @@ def test_no_image_goes_through_the_network_twice(measured, image_folder, tmp_pat
 
     monkeypatch.setattr(Extractor, "_extract", counting)
     with pytest.raises(Killed):
-        measured(hooks=[KillAt(1)])
+        measured(hooks=[KillAt(1)], precision="bfloat16")
     assert counts == [36, 9, 9]  # The test images are searched for near shots.
-    result = measured()
+    result = measured(precision="bfloat16")
     assert counts == [36, 9, 9] and result.summary["steps"] == 1
-    assert measured(epochs=1).summary["steps"] > 1  # A run that did not tune can be continued.
+
+    # The report's audit, and the command's on either the run or the published network.
+    run, index = open_run(result.model_dir), load_data(DataConfig(path=image_folder))
+    cache = {"project.cache_dir": tmp_path / "cache"}
+    audit_data(load_config(overrides=cache, base=run.config), index, index, run.folder)
+    audit_with_run(run, load_config(overrides=cache), index, index)
+    network = {"model.network": tiny_dinov2, "model.image_size": 56, "train.precision": "bfloat16"}
+    audit_data(load_config(overrides=cache | network), index, index)
+    assert counts == [36, 9, 9]
+
+    # A run that did not tune can be continued.
+    assert RunFolder(measured(epochs=1, exports=False)).checkpoints.steps()[-1] > 1
 
 
 @pytest.mark.slow
@@ -131,10 +149,10 @@ def test_the_head_is_published_first_and_a_kill_anywhere_changes_nothing(
     measured, tuning_pays, weights, tmp_path, monkeypatch
 ):
     options = {"keep_checkpoint_max": 0, "epochs": 3, "batch_size": 12, "eval_every_epochs": 1}
-    whole = measured("whole", **options)
-    config = RunFolder(whole.model_dir).read_config()
+    whole = measured("whole", exports=False, **options)
+    config = RunFolder(whole).read_config()
     assert (config.model.pooled_blocks, config.train.learn_from_val) == ((1, 2), None)
-    head, tuned = weights(whole.model_dir, 1), weights(whole.model_dir)
+    head, tuned = weights(whole, 1), weights(whole)
     assert not any("layers_2" in name for name in tuned)  # The block above is dropped.
     assert len(changed_layers(head, tuned) - {"head"}) == 1
 
@@ -151,8 +169,8 @@ def test_the_head_is_published_first_and_a_kill_anywhere_changes_nothing(
     assert read_manifest(RunFolder(tmp_path / "run").newest_export()).step == 1
     tuning_pays.clear()
     with pytest.raises(Killed):
-        measured(hooks=[KillAt(6)], **options)
-    np.testing.assert_equal(weights(measured(**options).model_dir), tuned)
+        measured(hooks=[KillAt(6)], exports=False, **options)
+    np.testing.assert_equal(weights(measured(exports=False, **options)), tuned)
     assert not tuning_pays  # Once there is a checkpoint, nothing is measured again.
 
 

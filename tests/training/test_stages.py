@@ -9,6 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from estimator_cls import validate
 from estimator_cls.features.extractor import Extractor
 from estimator_cls.predictors.graph_model import GraphModel, read_saved_model
+from estimator_cls.runs.folder import RunFolder
 from tests.killing import KillAt, Killed
 
 
@@ -81,14 +82,13 @@ def test_features_follow_image_content_and_preprocessing(train, image_folder, tm
 
 
 @pytest.mark.slow
-def test_auto_stops_after_a_good_enough_head(train, extracted):
-    summary = train(head_steps=30, good_enough=0.5).summary
-    assert summary["steps"] == 30
+def test_auto_stops_after_a_good_enough_head(fit, extracted):
+    assert RunFolder(fit(head_steps=30, good_enough=0.5)).checkpoints.steps()[-1] == 30
     assert [view for _, view, _ in extracted] == [0, 0, 0]
 
 
 def test_auto_then_tunes_the_top_from_the_cache_and_resumes_exactly(
-    train, image_folder, tmp_path, weights, extracted
+    train, fit, image_folder, tmp_path, weights, extracted
 ):
     options = {"head_steps": 12, "epochs": 2, "batch_size": 9, "keep_checkpoint_max": 0}
     settings = {"model.dropout": 0.2, "export.exporters": "best,final"}
@@ -110,17 +110,16 @@ def test_auto_then_tunes_the_top_from_the_cache_and_resumes_exactly(
     # From disk this time, and killed in each stage.
     for step in (5, 18):
         with pytest.raises(Killed):
-            train(settings=settings, hooks=[KillAt(step)], feature_memory_mb=0, **options)
+            fit(settings=settings, hooks=[KillAt(step)], feature_memory_mb=0, **options)
     renamed = shutil.copytree(image_folder, tmp_path / "renamed")
     (renamed / "train/red/0.png").rename(renamed / "train/red/last.png")
-    resumed = train(data=renamed, settings=settings, **options)
-    np.testing.assert_equal(weights(resumed.model_dir), tuned)
+    np.testing.assert_equal(weights(fit(data=renamed, settings=settings, **options)), tuned)
 
 
 @pytest.mark.slow
-def test_prefixes_train_just_their_layers(train, weights):
+def test_prefixes_train_just_their_layers(fit, weights):
     options = {"max_steps": 4, "save_checkpoints_steps": 1, "keep_checkpoint_max": 0}
-    run = train(trainable="stack0_block0_2,stack1_block0_0_conv", **options).model_dir
+    run = fit(trainable="stack0_block0_2,stack1_block0_0_conv", **options)
     before, after = weights(run, 1), weights(run, 4)
     layers = {"stack0_block0_2_conv", "stack0_block0_2_bn", "stack1_block0_0_conv", "head"}
     assert changed_layers(before, after) == layers
