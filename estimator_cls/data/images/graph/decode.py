@@ -5,7 +5,7 @@ import functools
 import tensorflow as tf
 
 from estimator_cls.data.images.graph.binary import big_endian, little_endian, matches, read, stretch
-from estimator_cls.data.images.graph.branches import run_branch
+from estimator_cls.data.images.graph.branches import branch, run_branch
 from estimator_cls.data.images.graph.exif import turn_upright
 from estimator_cls.data.images.graph.gif import decode_gif
 from estimator_cls.data.images.graph.guards import UNKNOWN_FORMAT, checked, on_white, within_limit
@@ -29,11 +29,11 @@ def decode(
     of a 16-bit PNG are scaled from `intensity_range`, or else keep their high byte.
     """
     decoders = {
-        b"\xff\xd8": lambda data: _decode_jpeg(data, max_megapixels, ample_side),
-        b"\x89P": lambda data: _decode_png(data, max_megapixels, intensity_range),
-        b"GI": lambda data: decode_gif(data, max_megapixels),
-        b"RI": lambda data: decode_webp(data, max_megapixels),
-        b"BM": lambda data: _decode_bmp(data, max_megapixels),
+        b"\xff\xd8": branch(_decode_jpeg, max_megapixels, ample_side),
+        b"\x89P": branch(_decode_png, max_megapixels, intensity_range),
+        b"GI": branch(decode_gif, max_megapixels),
+        b"RI": branch(decode_webp, max_megapixels),
+        b"BM": branch(_decode_bmp, max_megapixels),
     }
     known = tf.equal(tf.strings.substr(encoded, 0, 2), list(decoders))
     choice = tf.argmax(tf.cast(known, tf.int32), output_type=tf.int32)

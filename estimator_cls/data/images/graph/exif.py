@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from estimator_cls.data.images.graph.binary import big_endian, little_endian, matches, read, stretch
-from estimator_cls.data.images.graph.branches import run_branch
+from estimator_cls.data.images.graph.branches import branch, run_branch
 
 __all__ = ["orientation_of", "turn_upright"]
 
@@ -20,19 +20,21 @@ _MOVES = [[0, 0, 0], [0, 0, 1], [0, 1, 1], [0, 1, 0], [1, 0, 0], [1, 0, 1], [1, 
 
 def turn_upright(image: tf.Tensor, encoded: tf.Tensor) -> tf.Tensor:
     """Turn uint8 [h, w, 3] pixels as the file that they came from says."""
-
-    def as_stored(image: tf.Tensor, _encoded: tf.Tensor) -> tf.Tensor:
-        return image
-
-    def turned(image: tf.Tensor, encoded: tf.Tensor) -> tf.Tensor:
-        moves = tf.gather(_MOVES, orientation_of(encoded) - 1)
-        swapped = tf.transpose(image, tf.gather([[0, 1, 2], [1, 0, 2]], moves[0]))
-        axes = tf.reshape(tf.where(tf.not_equal(moves[1:], 0)), [-1])
-        return tf.reverse(swapped, axes)
-
     # One search spares most files the parser.
     marked = matches(encoded, rf"\C*(?:{_JPEG_MARK}|{_CHUNK_MARK}){_TIFF_START}")
-    return run_branch(tf.cast(marked, tf.int32), [as_stored, turned], image, encoded)
+    branches = [branch(_as_stored), branch(_turned)]
+    return run_branch(tf.cast(marked, tf.int32), branches, image, encoded)
+
+
+def _as_stored(image: tf.Tensor, _encoded: tf.Tensor) -> tf.Tensor:
+    return image
+
+
+def _turned(image: tf.Tensor, encoded: tf.Tensor) -> tf.Tensor:
+    moves = tf.gather(_MOVES, orientation_of(encoded) - 1)
+    swapped = tf.transpose(image, tf.gather([[0, 1, 2], [1, 0, 2]], moves[0]))
+    axes = tf.reshape(tf.where(tf.not_equal(moves[1:], 0)), [-1])
+    return tf.reverse(swapped, axes)
 
 
 def orientation_of(encoded: tf.Tensor) -> tf.Tensor:
