@@ -1,8 +1,8 @@
 """Labelling a stream of images: one `Prediction` for each, in order, whatever goes wrong."""
 
 import contextlib
+import functools
 import itertools
-from collections import ChainMap
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -19,6 +19,7 @@ from estimator_cls.errors import InputError
 from estimator_cls.metrics.scores import ranked_classes
 from estimator_cls.predictors.interface import Predictor
 from estimator_cls.predictors.status import ServingError, StatusCode
+from estimator_cls.support.batches import run_isolating_failures
 from estimator_cls.support.meter import metered
 from estimator_cls.support.results import Record, Result, picture_html
 
@@ -29,7 +30,8 @@ __all__ = ["Prediction", "Predictions", "predictions"]
 
 # Still under a server's 100 MiB once it is base64.
 _MAX_REQUEST_BYTES = 64 * 2**20
-_WORDED, _THUMBNAIL_SIDE = 5, 128
+_HEADLINE_ROWS = 5
+_THUMBNAIL_SIDE = 128
 
 
 @dataclass(frozen=True)
@@ -87,26 +89,31 @@ class Predictions(Result, list[Prediction]):
             said = row.class_name if row.predicted is None else "+".join(row.predicted) or "none"
             return f"{said} {row.probability:.1%}" + " (unknown)" * bool(row.unknown)
 
-        more = f", and {len(self) - _WORDED:,} more" * (len(self) > _WORDED)
-        return ", ".join(map(worded, self[:_WORDED])) + more or "no images"
+        more = f", and {len(self) - _HEADLINE_ROWS:,} more" * (len(self) > _HEADLINE_ROWS)
+        return ", ".join(map(worded, self[:_HEADLINE_ROWS])) + more or "no images"
 
     def _records(self) -> Iterator[Record]:
         names = ("id", "class_name", "probability", "predicted", "unknown", "novelty", "error")
         used = [name for name in names if any(getattr(row, name) is not None for row in self)]
         for row in self:
-            others = enumerate(row.top_k[1:], 2)
-            ranks = ({f"class_{at}": name, f"probability_{at}": p} for at, (name, p) in others)
-            yield {name: getattr(row, name) for name in used} | dict(ChainMap(*[*ranks][::-1]))
+            record = {name: getattr(row, name) for name in used}
+            for rank, (class_name, probability) in enumerate(row.top_k[1:], 2):
+                record |= {f"class_{rank}": class_name, f"probability_{rank}": probability}
+            yield record
 
     def _pictures(self, rows: int) -> list[str]:
         return [picture_html(_thumbnail(self._images.get(row.id))) for row in self[:rows]]
 
 
 def _thumbnail(image: Pending | None) -> str:
+    """Return a small picture as a data URL, or "" for an image that cannot be read."""
+    config = DataConfig()
     with contextlib.suppress(InputError):
-        if image and (content := read_item(image, DataConfig(), Conversion(), False).content):
-            with open_image(content, DataConfig().max_megapixels) as opened:
-                (picture := upright_rgb(opened)).thumbnail((_THUMBNAIL_SIDE,) * 2)
+        content = read_item(image, config, Conversion(), compact=False).content if image else b""
+        if content:
+            with open_image(content, config.max_megapixels) as opened:
+                picture = upright_rgb(opened)
+                picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
                 return data_url(picture)
     return ""
 
@@ -122,7 +129,7 @@ def predictions(
     """Label the first `count` images."""
     batches = _read_ahead(itertools.islice(images, count), config, predictor, batch_size)
     for batch in metered(batches, count, "Predicting"):
-        answered = iter(_answer(predictor, [item for item in batch if not item.fault], top_k))
+        answered = _answer(predictor, [item for item in batch if not item.fault], top_k)
         for item in batch:
             row = Prediction(item.id, error=item.fault) if item.fault else next(answered)
             if row.error and config.strict:
@@ -133,7 +140,7 @@ def predictions(
 def _read_ahead(
     images: Iterator[Pending], config: DataConfig, predictor: Predictor, size: int
 ) -> Iterator[list[Item]]:
-    """The next batch is read while the model works on this one."""
+    """Yield the images in batches, reading the next while the model works on this one."""
 
     def read() -> list[Item]:
         batch = itertools.islice(images, size)
@@ -146,26 +153,37 @@ def _read_ahead(
             yield batch
 
 
-def _answer(predictor: Predictor, items: Sequence[Item], top_k: int) -> list[Prediction]:
-    if not items:
-        return []
-    if len(items) == 1 or sum(len(item.content) for item in items) <= _MAX_REQUEST_BYTES:
-        try:
-            return _rows(predictor, items, top_k)
-        except ServingError as error:
-            if error.code != StatusCode.INVALID_ARGUMENT:
-                raise
-            if len(items) == 1:
-                reason = " ".join(str(error).split())[:300]
-                return [Prediction(items[0].id, error=f"the model rejects it: {reason}")]
-    half = len(items) // 2  # The model does not say which image it was.
-    return _answer(predictor, items[:half], top_k) + _answer(predictor, items[half:], top_k)
+def _answer(predictor: Predictor, items: Sequence[Item], top_k: int) -> Iterator[Prediction]:
+    """Yield a row for each item. One that the model rejects gets the reason."""
+    run = functools.partial(_rows, predictor, top_k=top_k)
+    for request in _requests(items):
+        for part, outcome in run_isolating_failures(run, request, _is_rejection):
+            if isinstance(outcome, Exception):
+                reason = " ".join(str(outcome).split())[:300]
+                yield Prediction(part[0].id, error=f"the model rejects it: {reason}")
+            else:
+                yield from outcome
+
+
+def _is_rejection(error: Exception) -> bool:
+    return isinstance(error, ServingError) and error.code == StatusCode.INVALID_ARGUMENT
+
+
+def _requests(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
+    """Halve a batch until each part is small enough for one request."""
+    if len(items) > 1 and sum(len(item.content) for item in items) > _MAX_REQUEST_BYTES:
+        middle = len(items) // 2
+        yield from _requests(items[:middle])
+        yield from _requests(items[middle:])
+    elif items:
+        yield items
 
 
 def _rows(predictor: Predictor, items: Sequence[Item], top_k: int) -> list[Prediction]:
     answers, names = predictor.run([item.content for item in items]), predictor.class_names
     rows, preference = [], answers["probabilities"].copy()
-    if (decided := answers.pop("class_ids", None)) is not None:
+    decided = answers.pop("class_ids", None)
+    if decided is not None:
         preference[np.arange(len(items)), decided] = np.inf
     for at, ranking in enumerate(ranked_classes(preference)[:, :top_k]):
         arrays = {name: array[at] for name, array in answers.items()}

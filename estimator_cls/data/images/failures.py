@@ -29,8 +29,8 @@ def naming_bad_images(examples: Iterable[Example], spec: ImageSpec) -> Iterator[
         for example in examples if _DECODING.search(error.message) else ():
             try:
                 preprocess(read_decodable(example, spec.conversion), spec)
-            except tf.errors.InvalidArgumentError as own:
-                reason = one_line(own.message.strip().splitlines()[-2:][0])
+            except tf.errors.InvalidArgumentError as refusal:
+                reason = one_line(refusal.message.strip().splitlines()[-2:][0])
                 raise RunError(
                     f"TensorFlow cannot decode {example.id} in {example.source.path} ({reason}). "
                     "Save it again, or remove it."
