@@ -1,4 +1,6 @@
 import os
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -24,6 +26,14 @@ def test_clearing_leaves_the_users_own_files(tmp_path):
     assert clear_cache.main(["--cache_dir", str(tmp_path)]) == 0
     assert not entry.exists()
     assert [path.name for path in tmp_path.iterdir()] == ["mine.txt"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="macOS has another folder")
+def test_the_cache_is_in_xdg_cache_home_or_else_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for configured, folder in {"": tmp_path / ".cache", "/c": Path("/c"), "c": Path("c")}.items():
+        monkeypatch.setenv("XDG_CACHE_HOME", configured)
+        assert cache.default_cache_dir() == folder / "estimator-cls"
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):

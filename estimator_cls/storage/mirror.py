@@ -1,13 +1,14 @@
 """A URL's copy in the cache, which is brought up to date in either direction."""
 
 import contextlib
-import fcntl
 import itertools
 import json
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Literal
+
+from filelock import FileLock
 
 from estimator_cls.storage import versions
 from estimator_cls.storage.store import Store, Stored, in_parallel
@@ -58,8 +59,7 @@ class Mirror:
     @contextlib.contextmanager
     def _ledger(self) -> Iterator[_Ledger]:
         file, ledger = Path(f"{self._bucket}.json"), _Ledger()
-        with open(f"{self._bucket}.lock", "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with FileLock(f"{self._bucket}.lock"):
             with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
                 stored = json.loads(file.read_bytes())
                 ledger |= stored["files"] if stored["format_version"] == _FORMAT_VERSION else {}
@@ -80,9 +80,10 @@ class Mirror:
         return [key for key in keys if atomic.PARTIAL not in key]
 
     def _remove(self, key: str) -> None:
-        atomic.remove(file := self.local / key)
+        file, area = self.local / key, self._bucket.parent
+        atomic.remove(file)
         with contextlib.suppress(OSError):  # An empty folder would pass for a class or a version.
-            for folder in itertools.takewhile(lambda own: own != self._bucket.parent, file.parents):
+            for folder in itertools.takewhile(lambda above: above != area, file.parents):
                 folder.rmdir()
 
     def pull(

@@ -8,9 +8,10 @@ that its bucket lacks, which a file in it marks, and which nothing here deletes.
 import contextlib
 import logging
 import os
-import sys
 import time
 from pathlib import Path
+
+import platformdirs
 
 from estimator_cls.errors import InputError
 from estimator_cls.support import atomic
@@ -29,10 +30,9 @@ _IN_USE_SECONDS = 24 * 3600
 
 def default_cache_dir() -> Path:
     """The cache folder that is used unless --cache_dir names another."""
-    if configured := os.environ.get("XDG_CACHE_HOME"):
-        return Path(configured) / "estimator-cls"
-    caches = "Library/Caches" if sys.platform == "darwin" else ".cache"
-    return Path.home() / caches / "estimator-cls"
+    # platformdirs would ignore a relative one, and its early versions any on macOS.
+    configured = os.environ.get("XDG_CACHE_HOME")
+    return (Path(configured) if configured else platformdirs.user_cache_path()) / "estimator-cls"
 
 
 def _root(cache_dir: Path | None) -> Path:
