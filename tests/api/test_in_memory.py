@@ -50,18 +50,20 @@ def forms(file):
     ]
 
 
-@pytest.mark.parametrize("name", ["0.png", "1.jpg"])
-def test_every_form_of_a_picture_gets_the_same_answer(model, trained_run, image_folder, name):
-    file = image_folder / "test/green" / name
-    (expected,) = api.predict(trained_run, file, config=Config())
-    wanted = pytest.approx(expected.novelty, rel=1e-4)
-    for form in forms(file):
-        (row,) = model.predict(form)
-        assert (row.class_name, row.novelty) == ("green", wanted), type(form)
-    with api.serve(trained_run, ServerOptions(grpc_port=None, rest_port=0)) as server:
-        with api.load(server.rest_url) as remote:
+def test_every_form_of_a_picture_gets_the_same_answer(model, trained_run, image_folder):
+    files = [image_folder / "test/green" / name for name in ("0.png", "1.jpg")]
+    with (
+        api.serve(trained_run, ServerOptions(grpc_port=None, rest_port=0)) as server,
+        api.load(server.rest_url) as remote,
+        Client(server.rest_url) as client,
+    ):
+        for file in files:
+            (expected,) = api.predict(trained_run, file, config=Config())
+            wanted = pytest.approx(expected.novelty, rel=1e-4)
+            for form in forms(file):
+                (row,) = model.predict(form)
+                assert (row.class_name, row.novelty) == ("green", wanted), type(form)
             assert [remote.predict(form)[0].novelty for form in forms(file)] == [wanted] * 17
-        with Client(server.rest_url) as client:
             assert [client.predict(form)[0]["novelty"] for form in forms(file)] == [wanted] * 17
 
 
@@ -130,14 +132,14 @@ def test_arrays_and_data_sets_are_read_as_their_folder_is(frame, image_folder):
     features = datasets.Features(image=datasets.Image(), label=datasets.ClassLabel(names=names))
 
     def data_set(part):
-        columns = {"image": list(part.file), "label": [names.index(own) for own in part.label]}
+        columns = {"image": list(part.file), "label": [names.index(name) for name in part.label]}
         return datasets.Dataset.from_dict(columns, features)
 
     def arrays(part):
         return np.stack([np.asarray(Image.open(file)) for file in part.file]), part.label
 
-    assert api.describe({k: arrays(own) for k, own in parts.items()}).classes == expected
-    sets = datasets.DatasetDict({k: data_set(own) for k, own in parts.items()})
+    assert api.describe({k: arrays(part) for k, part in parts.items()}).classes == expected
+    sets = datasets.DatasetDict({k: data_set(part) for k, part in parts.items()})
     assert api.describe(sets).classes == expected
     images = arrays(parts["val"])[0]
     assert list(api.describe((images, ["a, b"] * 4 + ["c d"] * 5)).classes) == ["a, b", "c d"]

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import shutil
 
@@ -10,14 +11,33 @@ from tensorflow import make_ndarray
 
 from estimator_cls import api, evaluate
 from estimator_cls.analysis.evaluate import scoring as score_model
-from estimator_cls.config import load_config
+from estimator_cls.config import SessionConfig, load_config
 from estimator_cls.errors import InputError, RunError
 from estimator_cls.predictors import from_checkpoint
+from estimator_cls.predictors.opening import open_predictor
+from estimator_cls.runs.model_paths import find_model
 
 CLASSES = ["blue", "green", "red"]
 
 
-def test_metrics_are_scikit_learns_at_every_batch_size(trained_run, ten_images):
+@pytest.fixture(scope="module")
+def best_export(trained_run):
+    with open_predictor(find_model(trained_run), SessionConfig.get_default()) as predictor:
+        yield predictor
+
+
+@pytest.fixture
+def loaded_once(trained_run, best_export, monkeypatch):
+    """Let the tests of the figures share `trained_run`'s export, which takes seconds to load."""
+
+    def open_shared(model, session):
+        assert model.path == find_model(trained_run).path
+        return contextlib.nullcontext(best_export)
+
+    monkeypatch.setattr(score_model, "open_predictor", open_shared)
+
+
+def test_metrics_are_scikit_learns_at_every_batch_size(trained_run, ten_images, loaded_once):
     rows = api.predict(trained_run, ten_images)
     scores = np.array([row.arrays["probabilities"] for row in rows], np.float64)
     truth = [CLASSES.index(row.id.partition("/")[0]) for row in rows]
@@ -43,7 +63,7 @@ def test_metrics_are_scikit_learns_at_every_batch_size(trained_run, ten_images):
     assert whole.interval == pytest.approx(tuple(wilson))
 
 
-def test_top_k_from_python_is_a_number_or_a_list(trained_run):
+def test_top_k_from_python_is_a_number_or_a_list(trained_run, loaded_once):
     assert set(api.evaluate(trained_run, top_k=2).accuracy_at_k) == {2}
     with pytest.raises(InputError, match="top_k is '1,2'"):
         api.evaluate(trained_run, top_k="1,2")
@@ -95,14 +115,14 @@ def test_the_command_gives_a_table_json_and_tensorboard(run_copy, tmp_path, caps
     assert make_ndarray(event.tensor_proto) == pytest.approx(result["accuracy"])
 
 
-def test_max_batches_samples_every_class(run_copy, capsys):
+def test_max_batches_samples_every_class(trained_run, loaded_once, capsys):
     flags = ["--split=train", "--max_batches=2", "--batch_size=3", "--json", "--tensorboard=none"]
-    assert evaluate.main([f"--model={run_copy}", *flags]) == 0
+    assert evaluate.main([f"--model={trained_run}", *flags]) == 0
     per_class = json.loads(capsys.readouterr().out)["per_class"]
     assert [scores["examples"] for scores in per_class.values()] == [2, 2, 2]
 
 
-def test_classes_are_matched_by_name(trained_run, image_folder, tmp_path):
+def test_classes_are_matched_by_name(trained_run, loaded_once, image_folder, tmp_path):
     shutil.copytree(image_folder / "test" / "red", tmp_path / "red")
     result = api.evaluate(trained_run, tmp_path)
     assert result.confusion_matrix.tolist() == [[0, 0, 0], [0, 0, 0], [0, 0, 3]]
