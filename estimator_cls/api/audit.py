@@ -13,7 +13,7 @@ from estimator_cls.data.index import DataIndex, split_named
 from estimator_cls.data.readers.archive import is_archive
 from estimator_cls.errors import InputError
 from estimator_cls.predictors.opening import started_run
-from estimator_cls.runs.remote import fetch_model
+from estimator_cls.runs.remote import fetch_model, with_models_fetched
 from estimator_cls.storage.staging import delivering
 from estimator_cls.support import atomic, cache
 from estimator_cls.support.outputs import writing
@@ -136,7 +136,7 @@ def audit(
             run = started_run(fetch_model(model, cache_dir, checkpoints=True), config.session)
             findings = audit_with_run(run, config, index, audited)
         else:
-            findings = audit_data(config, index, audited)
+            findings = audit_data(with_models_fetched(config), index, audited)
     result = Audit(findings)
     for name, ending in zip(outputs, endings, strict=True):
         with delivering(name, cache_dir) as file:

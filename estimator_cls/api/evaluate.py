@@ -1,5 +1,6 @@
 """`evaluate` and `watch`: score a model, or each checkpoint of a run as it appears."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from estimator_cls.api.arguments import Data, Settings, build_config
 from estimator_cls.config import Config
 from estimator_cls.errors import InputError, require_positive
 from estimator_cls.runs.remote import fetch_model
-from estimator_cls.support.urls import as_url
+from estimator_cls.support.urls import as_url, with_urls
 
 __all__ = ["evaluate", "watch"]
 
@@ -46,7 +47,8 @@ def evaluate(
     """
     options = _evaluation_options(split, top_k, batch_size, max_batches)
     config = build_config(config, settings, data)
-    return evaluate_model(fetch_model(model, config.project.cache_dir), config, options)
+    result = evaluate_model(fetch_model(model, config.project.cache_dir), config, options)
+    return dataclasses.replace(result, model=with_urls(result.model))
 
 
 def watch(

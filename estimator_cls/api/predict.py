@@ -1,5 +1,6 @@
 """`predict`: label images."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -18,6 +19,7 @@ from estimator_cls.predictors.opening import open_predictor
 from estimator_cls.runs.model_paths import find_model
 from estimator_cls.runs.remote import fetch_model
 from estimator_cls.storage.staging import delivering
+from estimator_cls.support.urls import public_path
 
 __all__ = ["predict"]
 
@@ -121,4 +123,5 @@ def predict(  # type: ignore[misc]
     if (extras or layers) and Path(output).suffix.lower() != ".npz":
         raise InputError("Logits, embeddings and layers need an --output that ends in .npz.")
     with delivering(output, config.project.cache_dir) as file:
-        return labelling.write(file)
+        written = labelling.write(file)
+    return dataclasses.replace(written, path=public_path(written.path))

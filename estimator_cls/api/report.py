@@ -10,7 +10,7 @@ from estimator_cls.config.loading import flatten
 from estimator_cls.errors import InputError
 from estimator_cls.predictors.opening import started_run
 from estimator_cls.runs.folder import Summary
-from estimator_cls.runs.remote import editing_run
+from estimator_cls.runs.remote import editing_run, with_models_fetched
 from estimator_cls.storage.staging import deliver_text
 from estimator_cls.support.outputs import reading, writing
 from estimator_cls.support.results import Record, Result, framed
@@ -74,6 +74,8 @@ def report(
         config = load_config(overrides=flatten(stated, only_set=True), base=run.config)
         config = config.model_copy(update={"session": stated.session})
         reading("the data", config.data.path, config.data.eval_path)
+        if audit:  # It may run on the weights that the run began with.
+            config = with_models_fetched(config, keys=["model.weights"])
         from estimator_cls.analysis.report.full_report import full_report
 
         page = full_report(run, config, audit).html()

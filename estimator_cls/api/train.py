@@ -19,11 +19,13 @@ from estimator_cls.plugins import reference_to
 from estimator_cls.runs.edge_files import FORMATS
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.model_paths import find_export, find_model
+from estimator_cls.runs.remote import with_models_fetched
 from estimator_cls.runs.working_copy import working_copy
 from estimator_cls.support import cache
 from estimator_cls.support.outputs import reading, writing
 from estimator_cls.support.results import Record, Result, framed
 from estimator_cls.support.urls import as_url
+from estimator_cls.training.data_source import run_name
 
 if TYPE_CHECKING:
     import keras
@@ -96,6 +98,26 @@ def _listing_bad_files_here(run: RunFolder, cache_dir: Path | None) -> Iterator[
         raise BadDataError(message, error.index) from None
 
 
+@contextlib.contextmanager
+def _run_in_bucket(url: str, config: Config) -> Iterator[tuple[Path, SessionRunHook]]:
+    """Yield the local copy of a bucket's run folder, and the hook that uploads what it gains."""
+    from estimator_cls.hooks.upload import UploadHook
+
+    task, cache_dir = task_from_environment(), config.project.cache_dir
+    if len(task.members) > 1 or task.has_evaluator:
+        raise InputError(
+            f"The tasks of a cluster need a --model_dir on a disk that they share, not {url}. "
+            "Publish from there with `validate --push_to`."
+        )
+    with writing(url):
+        reading("the data", config.data.path, config.data.eval_path)
+    with (
+        working_copy(url, cache_dir, trains=True) as copy,
+        _listing_bad_files_here(RunFolder(copy.path), cache_dir),
+    ):
+        yield copy.path, UploadHook(copy.upload)
+
+
 def train(
     data: Data | None = None,
     model_dir: str | Path | None = None,
@@ -129,7 +151,6 @@ def train(
         KeyboardInterrupt: A signal stopped the run. The same call resumes it.
     """
     from estimator_cls.analysis.report.quick_report import finish_run
-    from estimator_cls.hooks.upload import UploadHook
     from estimator_cls.training.model_files import as_network_name
     from estimator_cls.training.pipeline import train_run
 
@@ -144,18 +165,12 @@ def train(
             "plugins.model_fn": reference_to(model_fn) if callable(model_fn) else model_fn,
         }
         config = build_config(config, settings, data, given, labels)
-        if url := as_url(config.project.model_dir):
-            task = task_from_environment()
-            if len(task.members) > 1 or task.has_evaluator:
-                raise InputError(
-                    f"The tasks of a cluster need a --model_dir on a disk that they share, not "
-                    f"{url}. Publish from there with `validate --push_to`."
-                )
-            with writing(url):
-                reading("the data", config.data.path, config.data.eval_path)
-            copy = stack.enter_context(working_copy(url, config.project.cache_dir, trains=True))
-            stack.enter_context(
-                _listing_bad_files_here(RunFolder(copy.path), config.project.cache_dir)
-            )
-            config.project.model_dir, hooks = copy.path, [*hooks, UploadHook(copy.upload)]
+        url = as_url(config.project.model_dir)
+        if url:
+            folder, upload_hook = stack.enter_context(_run_in_bucket(url, config))
+            hooks = [*hooks, upload_hook]
+        else:
+            folder = config.project.model_dir or Path("runs") / run_name(config)
+        config.project.model_dir = folder
+        config = with_models_fetched(config, RunFolder(folder))
         return TrainResult(*train_run(config, hooks, finish_run))

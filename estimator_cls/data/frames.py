@@ -14,10 +14,10 @@ from estimator_cls.config.data import DataConfig
 from estimator_cls.data.in_memory import as_picture, encoded, image_column, rows_of
 from estimator_cls.data.index import split_named
 from estimator_cls.data.memo import build_once
+from estimator_cls.data.readers.remote import is_url
 from estimator_cls.data.sources import digest_of
 from estimator_cls.errors import InputError
 from estimator_cls.support import cache
-from estimator_cls.support.urls import as_url
 
 __all__ = ["as_table"]
 
@@ -91,7 +91,7 @@ def _write(rows: Iterator[_Row], folder: Path, config: DataConfig) -> str:
         column = column or image_column(row, config.manifest.path_column)
         picture, order = as_picture(row.pop(column)), tuple[str, ...]()
         if isinstance(picture, str | Path):
-            stays = config.image_root or as_url(picture)
+            stays = config.image_root or is_url(picture)
             path = str(picture) if stays else os.path.abspath(os.path.expanduser(picture))
             order = tuple(path.split("/"))
         elif picture is None:

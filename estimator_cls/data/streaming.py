@@ -25,10 +25,9 @@ from estimator_cls.data.listing import Entry, Listing, printable
 from estimator_cls.data.memo import stamp_of
 from estimator_cls.data.readers import data_path, read_listing
 from estimator_cls.data.readers.folders import NoClassFoldersError, read_unlabelled
+from estimator_cls.data.readers.remote import fetch_images
 from estimator_cls.data.sources import read_encoded
 from estimator_cls.errors import InputError
-from estimator_cls.storage.staging import fetch_files
-from estimator_cls.support.urls import as_url
 
 __all__ = ["Item", "Pending", "list_images", "listed", "of_images", "read_item"]
 
@@ -70,13 +69,12 @@ def listed(
 
 def of_images(images: Sequence[Picture], cache_dir: Path | None) -> Iterator[Pending]:
     """Wrap pictures as pending images, whose ids are the path or the position."""
-    copies = fetch_files({url for image in images if (url := as_url(image))}, cache_dir)
+    paths = fetch_images((image for image in images if isinstance(image, str | Path)), cache_dir)
     for position, image in enumerate(images):
         if isinstance(image, bytes):
             yield Item(str(position), image)
         elif isinstance(image, str | Path):
-            path = copies.get(as_url(image) or "") or Path(image).expanduser()
-            yield Entry(printable(str(image)), Source(str(path)), None)
+            yield Entry(printable(str(image)), Source(str(paths[image])), None)
         else:
             yield _Pixels(str(position), image)
 

@@ -3,20 +3,26 @@
 import contextlib
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from estimator_cls.config import Config, load_config
+from estimator_cls.config.loading import flatten
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.working_copy import working_copy
 from estimator_cls.storage import versions
 from estimator_cls.storage.mirror import Mirror
+from estimator_cls.storage.staging import fetch
 from estimator_cls.storage.store import Store
 from estimator_cls.support.urls import as_path, as_url, origin_of
 
-__all__ = ["editing_run", "fetch_model", "is_best_exports"]
+__all__ = ["editing_run", "fetch_model", "is_best_exports", "with_models_fetched"]
 
 _RUN = RunFolder(Path())
 _CHECKPOINTS, _EXPORTS = str(_RUN.checkpoints.folder), str(_RUN.exports)
+# The settings that name a run, and those that name any file or folder of weights.
+_RUN_SETTINGS = ("train.teacher", "train.previous_run")
+_WEIGHT_SETTINGS = ("train.warm_start.path", "model.weights")
 
 
 def _within(key: str, folder: str | Path) -> bool:
@@ -42,7 +48,8 @@ def fetch_model(given: str | Path, cache_dir: Path | None, checkpoints: bool = F
 
     Of a folder of versions, only the newest whole one is fetched.
     """
-    if not (url := as_url(given)):
+    url = as_url(given)
+    if not url:
         return as_path(given)
     root, rest = _run_and_rest(url)
     mirror = Mirror(root, cache_dir)
@@ -58,14 +65,39 @@ def fetch_model(given: str | Path, cache_dir: Path | None, checkpoints: bool = F
         str(part) for part in (*_RUN.parts, _RUN.frontier_file) if str(part) != _CHECKPOINTS
     ]
     folders += ["model.tflite", "model.onnx"]
-    mirror.pull(listing, [key for key in listing if any(_within(key, own) for own in folders)])
+    wanted = [key for key in listing if any(_within(key, folder) for folder in folders)]
+    mirror.pull(listing, wanted)
     return mirror.local / rest
+
+
+def with_models_fetched(
+    config: Config,
+    run: RunFolder | None = None,
+    keys: Collection[str] = (*_RUN_SETTINGS, *_WEIGHT_SETTINGS),
+) -> Config:
+    """Fetch the models that a config names by URL, and return one that names their local copies.
+
+    Args:
+        config: The settings. Saving the result writes the URLs again, and not the copies' paths.
+        run: The run to train. If it has started, its saved settings fill those that are null.
+        keys: The settings to look at.
+    """
+    settings = flatten(config)
+    saved = flatten(run.read_config()) if run and run.started and run.is_run else {}
+    copies = {}
+    for key in keys:
+        url = as_url(settings[key] or saved.get(key))
+        if url:
+            fetch_copy = fetch_model if key in _RUN_SETTINGS else fetch
+            copies[key] = fetch_copy(url, config.project.cache_dir)
+    return load_config(overrides=copies, base=config) if copies else config
 
 
 @contextlib.contextmanager
 def editing_run(given: str | Path, cache_dir: Path | None) -> Iterator[Path]:
     """Give a local path for a `--model` into whose run folder a command writes."""
-    root, rest = _run_and_rest(url) if (url := as_url(given)) else ("", "")
+    url = as_url(given)
+    root, rest = _run_and_rest(url) if url else ("", "")
     if not (rest or (root and Store(root).file(str(_RUN.config_file)))):
         yield fetch_model(given, cache_dir)
         return

@@ -21,8 +21,8 @@ _outputs: ContextVar[tuple[Path, ...]] = ContextVar("outputs", default=())
 @contextlib.contextmanager
 def writing(*paths: str | Path | None) -> Iterator[None]:
     """Declare files or folders as outputs, for the length of the block."""
-    own = [as_path(path) for path in paths if path]
-    token = _outputs.set((*_outputs.get(), *own))
+    declared = [as_path(path) for path in paths if path]
+    token = _outputs.set((*_outputs.get(), *declared))
     try:
         yield
     finally:

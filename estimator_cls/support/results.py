@@ -79,7 +79,8 @@ class Result(abc.ABC):
         records = list(self._records())
         shown = records[:SHOWN_ROWS]
         names = list(dict.fromkeys(name for record in shown for name in record))
-        rows = [list(map(_cell, names)), *([_cell(own.get(n)) for n in names] for own in shown)]
+        rows = [[_cell(name) for name in names]]
+        rows += [[_cell(record.get(name)) for name in names] for record in shown]
         if pictures := self._pictures(len(shown)):
             rows = [[picture, *row] for picture, row in zip(["", *pictures], rows, strict=True)]
         more = f"<p>to_pandas() has all {len(records):,} rows.</p>" * (len(records) > len(shown))

@@ -28,7 +28,8 @@ def run_config(run: RunFolder, config: Config) -> Config:
     carried = carried_settings(run)
     if path := config.data.path:
         del carried["plugins.input"]
-        if not (own := carried["data.path"]) or own.resolve() != path.resolve():
+        trained_on = carried["data.path"]
+        if not trained_on or trained_on.resolve() != path.resolve():
             # How the run's own data was laid out says nothing of other data.
             carried = {key: value for key, value in carried.items() if not key.startswith("data.")}
     return load_config(overrides=stated_settings(config), base=load_config(overrides=carried))

@@ -17,7 +17,7 @@ import pytest
 
 from estimator_cls import SessionRunHook, api
 from estimator_cls.__main__ import main
-from estimator_cls.config import Config
+from estimator_cls.config import Config, load_config, save_config
 from estimator_cls.errors import InputError, RunError
 from estimator_cls.serving import Client
 from estimator_cls.serving.server import ServerOptions
@@ -63,18 +63,16 @@ def test_a_killed_run_resumes_on_an_empty_disk_and_is_pushed_and_served(
     assert main(["train", *flags]) == 0
     printed = capsys.readouterr()
     assert f"Resuming {run} from step 20" in printed.err and f"--model {run}\n" in printed.out
-    assert str(tmp_path) not in printed.out and [own.name for own in tmp_path.iterdir()] == [
-        "cache"
-    ]
+    assert str(tmp_path) not in printed.out and os.listdir(tmp_path) == ["cache"]
 
     s3.files.get(run, str(copy := tmp_path / "copy"), recursive=True)
     unbroken = api.train(image_folder, tmp_path / "local", config=Config(), settings=TINY)
     for name, value in weights(unbroken.model_dir).items():
         np.testing.assert_allclose(weights(copy)[name], value, atol=1e-4)
-    assert sorted(own.name for own in copy.glob("checkpoints/[0-9]*")) == ["30", "40"]
+    assert sorted(step.name for step in copy.glob("checkpoints/[0-9]*")) == ["30", "40"]
     assert f"path: {photos}\n" in (copy / "config.yaml").read_text()
     assert not any(
-        s3.secret.encode() in own.read_bytes() for own in copy.rglob("*.*") if own.is_file()
+        s3.secret.encode() in file.read_bytes() for file in copy.rglob("*.*") if file.is_file()
     )
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "another"))
@@ -186,6 +184,38 @@ def test_a_run_with_bad_data_writes_nothing_and_lists_the_files_here(s3, image_f
     assert main(["train", "--data=data", f"--model_dir={s3.url}/run", "--strict"]) == 2
     listed = re.search(r"All are listed in (.*)\.", capsys.readouterr().err)[1]
     assert "train/red/0.png" in Path(listed).read_text() and not s3.keys(s3.url)
+
+
+@pytest.mark.parametrize("is_resumed", [False, True])
+def test_training_is_given_copies_of_the_models_that_its_settings_name(
+    s3, trained_run, tmp_path, monkeypatch, is_resumed
+):
+    s3.files.pipe(f"{s3.url}/weights.h5", b"weights")
+    s3.files.put(f"{trained_run}/config.yaml", f"{s3.url}/teacher/config.yaml")
+    urls = {"model.weights": f"{s3.url}/weights.h5", "train.teacher": f"{s3.url}/teacher"}
+    run = tmp_path / "run"
+    if is_resumed:
+        shutil.copytree(trained_run, run)
+        save_config(load_config(run / "config.yaml", overrides=urls), run / "config.yaml")
+    given = []
+    monkeypatch.setattr(
+        "estimator_cls.training.pipeline.train_run",
+        lambda config, *others: given.append(config) or (run, {}),
+    )
+    api.train(None, run, config=Config(), settings={} if is_resumed else urls)
+    (config,) = given
+    assert config.model.weights.read_bytes() == b"weights"
+    assert (config.train.teacher / "config.yaml").is_file()
+    save_config(config, "saved.yaml")
+    assert all(f": {url}\n" in Path("saved.yaml").read_text() for url in urls.values())
+
+
+def test_an_audit_takes_weights_from_a_bucket(s3, image_folder, tiny_dinov2):
+    s3.files.put(f"{tiny_dinov2}/", f"{s3.url}/weights", recursive=True)
+    settings = {"model.weights": f"{s3.url}/weights", "model.image_size": 28}
+    found = api.audit(image_folder, config=Config(), settings=settings)
+    assert found.counts["Images"] == 54
+    assert any(path.endswith(".safetensors") for path in s3.fetched())
 
 
 def test_a_push_that_fails_leaves_no_version(s3, trained_run):

@@ -22,7 +22,6 @@ from estimator_cls.predictors.opening import open_predictor, start_for
 from estimator_cls.predictors.pairing import unseen_by
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.model_paths import StoredModel, find_model
-from estimator_cls.support.urls import with_urls
 from estimator_cls.training.labelled_data import labelled_data
 
 __all__ = ["EvaluationOptions", "evaluate_model", "watch_run"]
@@ -45,7 +44,8 @@ class EvaluationOptions:
 
 def evaluate_model(given: str | Path, config: Config, options: EvaluationOptions) -> Evaluation:
     """Score the model that a path stands for."""
-    index, split = _scored_data(model := find_model(given), config, options)
+    model = find_model(given)
+    index, split = _scored_data(model, config, options)
     with open_predictor(model, config.session) as predictor:
         return _evaluation(predictor, index, split, options)
 
@@ -80,7 +80,7 @@ def _evaluation(
     top_k = sorted(set(usual if options.top_k is None else options.top_k))
     found_at = np.take_along_axis(scores.targets, ranked_classes(scores.probabilities), axis=1)
     return Evaluation(
-        model=with_urls(predictor.source),
+        model=predictor.source,
         step=predictor.step,
         data=index.name,
         split=split,
@@ -103,10 +103,11 @@ def watch_run(
 ) -> Iterator[Evaluation]:
     """Score each checkpoint of a run that may be yet to start, waiting `timeout` for the next."""
     run = Path(model_dir).expanduser().absolute()
-    if run.is_file() or ((owner := RunFolder.containing(run)) and owner.path != run):
+    folder, owner = RunFolder(run), RunFolder.containing(run)
+    if run.is_file() or (owner and owner.path != run):
         raise InputError(f"--watch takes a run folder, which {run} is not.")
     predictor = index = None
-    for checkpoint in _new_checkpoints(folder := RunFolder(run), timeout):
+    for checkpoint in _new_checkpoints(folder, timeout):
         if index is None:
             # Not `find_model`: the trainer may have deleted this checkpoint already.
             model = StoredModel("checkpoint", Path(checkpoint), folder)

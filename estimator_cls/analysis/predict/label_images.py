@@ -20,7 +20,6 @@ from estimator_cls.predictors.interface import Predictor
 from estimator_cls.support import atomic
 from estimator_cls.support.outputs import reading, reading_files, writing
 from estimator_cls.support.results import SHOWN_ROWS, Record, Result
-from estimator_cls.support.urls import public_path
 
 __all__ = ["STDOUT", "Labelling", "PredictionFile"]
 
@@ -101,7 +100,7 @@ class Labelling:
             _log.warning("%s rows say why they have no class. The first is %s.", amount, first)
         if unknown:
             _log.info("%d of %d images are `unknown`: unlike those of training.", unknown, count)
-        return PredictionFile(public_path(path), count, errors)
+        return PredictionFile(path, count, errors)
 
     def _check_output(self, path: Path, suffix: str) -> None:
         if suffix not in _SUFFIXES or path.is_dir():
@@ -109,9 +108,8 @@ class Labelling:
         with writing(None if path == STDOUT else path):  # Before its folder is made.
             if self.images is None:
                 reading("the data", self.config.data.path)
-            reading_files(
-                "the data", (own for own in self.images or () if isinstance(own, str | Path))
-            )
+            files = (image for image in self.images or () if isinstance(image, str | Path))
+            reading_files("the data", files)
 
     def _write(
         self, rows: Iterable[Prediction], path: Path | None, suffix: str, predictor: Predictor

@@ -21,13 +21,17 @@ from estimator_cls.data.readers.folder_layouts import read_folder
 from estimator_cls.data.readers.label_tables import is_table_name, read_lone_table
 from estimator_cls.data.readers.parquet import holds_images, is_columnar_name, read_columnar
 from estimator_cls.data.readers.records import is_records_name, read_records
-from estimator_cls.data.readers.remote import fetch_beside, fetch_listed, fetch_url_rows
+from estimator_cls.data.readers.remote import (
+    fetch_data,
+    fetch_listed,
+    fetch_url_rows,
+    is_url,
+    name_in_url,
+)
 from estimator_cls.data.sources import read_head
 from estimator_cls.data.tfrecord.framing import starts_with_record
 from estimator_cls.errors import InputError, counted
-from estimator_cls.storage.staging import fetch
 from estimator_cls.support.outputs import reading, reading_files
-from estimator_cls.support.urls import as_url
 
 __all__ = ["data_name", "data_path", "read_listing"]
 
@@ -43,9 +47,8 @@ def data_path(config: DataConfig) -> Path:
 
 def data_name(path: Path) -> str:
     """Derive a name for the data from its path, fit to name a folder."""
-    if url := as_url(path):
-        name = url.partition("*")[0].rpartition("/")[0] if "*" in url else url
-        return printable(name.rpartition("/")[2].lstrip(".").partition(".")[0]) or "data"
+    if is_url(path):
+        return name_in_url(path) or "data"
     if not path.exists():
         path = _archive_above(path) or _glob_root(path)
     name = Path(os.path.abspath(path)).name
@@ -58,17 +61,12 @@ def data_name(path: Path) -> str:
 def read_listing(path: Path, config: DataConfig, cache_dir: Path | None) -> Listing:
     """List the images at `path`, which is a folder, a file or a glob pattern, in any layout."""
     reading("the data", path, config.eval_path)
-    if config.image_root:
-        config = config.model_copy(update={"image_root": fetch(config.image_root, cache_dir)})
-    if config.image_root and not config.image_root.is_dir():
-        raise InputError(f"{config.image_root} is not a folder. Check --image_root.")
-    if (path := fetch(path, cache_dir)).is_file() and not is_archive(path):
-        fetch_beside(path, cache_dir)
+    path, config = fetch_data(path, config, cache_dir)
     try:
         listing = _read_any(path, config, cache_dir)
     except PermissionError as error:
         raise InputError(f"{error.filename}: {error.strerror}. Correct its permissions.") from error
-    if not any(own.is_file() and is_archive(own) for own in (path, *path.parents)):
+    if not any(place.is_file() and is_archive(place) for place in (path, *path.parents)):
         # Not for an archive, which may be a stranger's and name any host.
         fetch_url_rows(listing, cache_dir)
     reading_files("the data", (entry.source.path for entry in listing.entries))

@@ -1,14 +1,19 @@
-"""Fetches the data at a URL, and the images that a table names there."""
+"""Fetches the data at a URL, and the images that a table names there.
+
+This is the one module of `data` that knows of buckets. The readers see only local paths.
+"""
 
 import os
 import posixpath
 import re
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 from estimator_cls.config.data import DataConfig
 from estimator_cls.data.index import Source
-from estimator_cls.data.listing import Listing
+from estimator_cls.data.listing import Listing, printable
+from estimator_cls.data.readers.archive import is_archive
 from estimator_cls.data.readers.label_tables import read_lone_table
 from estimator_cls.data.sampling import spread
 from estimator_cls.errors import InputError
@@ -16,7 +21,7 @@ from estimator_cls.storage.staging import fetch, fetch_files
 from estimator_cls.storage.store import StoreError
 from estimator_cls.support.urls import as_url, origin_of
 
-__all__ = ["fetch_beside", "fetch_listed", "fetch_url_rows"]
+__all__ = ["fetch_data", "fetch_images", "fetch_listed", "fetch_url_rows", "is_url", "name_in_url"]
 
 _SAMPLE = 8
 # What may name the classes of a table or a shard beside it.
@@ -25,10 +30,44 @@ _SIDE_FILES = ("metadata.json", "features.json", "classes.txt", "labels.txt")
 _ROW_URL = re.compile(r"[A-Za-z][\w.-]+://[^?@]+")
 
 
-def fetch_beside(file: Path, cache_dir: Path | None) -> None:
+def is_url(path: str | Path) -> bool:
+    """Whether a path names a place in a bucket or on the web."""
+    return as_url(path) is not None
+
+
+def name_in_url(path: Path) -> str:
+    """Name the data at a URL, as its last part before any pattern, without an ending."""
+    url = as_url(path) or ""
+    if "*" in url:
+        url = url.partition("*")[0].rpartition("/")[0]
+    return printable(url.rpartition("/")[2].lstrip(".").partition(".")[0])
+
+
+def fetch_data(path: Path, config: DataConfig, cache_dir: Path | None) -> tuple[Path, DataConfig]:
+    """Return the local path of the data, and settings whose `image_root` is local too."""
+    if config.image_root:
+        image_root = fetch(config.image_root, cache_dir)
+        if not image_root.is_dir():
+            raise InputError(f"{image_root} is not a folder. Check --image_root.")
+        config = config.model_copy(update={"image_root": image_root})
+    local = fetch(path, cache_dir)
+    if local.is_file() and not is_archive(local):
+        _fetch_side_files(local, cache_dir)
+    return local, config
+
+
+def _fetch_side_files(file: Path, cache_dir: Path | None) -> None:
     """Fetch the small files that belong with a file that was fetched alone."""
-    if (folder := origin_of(file.parent)) and not folder.startswith("http"):
+    folder = origin_of(file.parent)
+    if folder and not folder.startswith("http"):
         fetch_files([f"{folder}/{name}" for name in _SIDE_FILES], cache_dir, guessed=True)
+
+
+def fetch_images(paths: Iterable[str | Path], cache_dir: Path | None) -> dict[str | Path, Path]:
+    """Return each image's local path, after fetching those that are URLs."""
+    urls = {path: as_url(path) for path in paths}
+    copies = fetch_files(set(filter(None, urls.values())), cache_dir)
+    return {path: copies[url] if url else Path(path).expanduser() for path, url in urls.items()}
 
 
 def fetch_listed(table: Path, config: DataConfig, cache_dir: Path | None) -> None:
@@ -36,12 +75,14 @@ def fetch_listed(table: Path, config: DataConfig, cache_dir: Path | None) -> Non
 
     If it names them in another way, such as by ids, all of its folder is fetched.
     """
-    if config.image_root or not (home := origin_of(table.parent)):
+    home = origin_of(table.parent)
+    if config.image_root or not home:
         return
     with tempfile.TemporaryDirectory() as empty:
         entries = read_lone_table(table, config.with_fallbacks(image_root=empty)).entries
     paths = (entry.source.path.removeprefix(f"{empty}/") for entry in entries)
-    if not (names := [name for name in dict.fromkeys(paths) if "://" not in name]):
+    names = [name for name in dict.fromkeys(paths) if "://" not in name]
+    if not names:
         return
     for base in filter(origin_of, table.parents):
         places = (origin_of(os.path.normpath(base / name)) for name in names)
