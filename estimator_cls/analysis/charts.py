@@ -98,14 +98,14 @@ def _curve(history: Sequence[HistoryRow], metric: str, best_step: int) -> Chart 
         ]
         for split in _SPLIT_NAMES
     }
-    if not (values := [value for own in points.values() for _, value in own]):
+    if not (values := [value for curve in points.values() for _, value in curve]):
         return None
     last = max(best_step, *(row["step"] for row in history), 1)
     x = Axis(0, last, max(_round_step(last), 1), 50, 470)
     chart = Chart(metric_title(metric), "step", x, y := _value_axis(values, is_share(metric)))
-    for split, own in points.items():
-        if own:
-            kept = [*(own[at] for at in spread(len(own) - 1, _MOST_POINTS)), own[-1]]
+    for split, curve in points.items():
+        if curve:
+            kept = [*(curve[at] for at in spread(len(curve) - 1, _MOST_POINTS)), curve[-1]]
             line = [(x(step), y(value)) for step, value in kept]
             dotted = len(line) == 1 or (split != "train" and len(line) <= _MOST_DOTS)
             dots = [(*point, 2.5) for point in line if dotted]
@@ -171,8 +171,12 @@ def frontier_charts(frontier: Frontier) -> list[Chart]:
     """Chart the candidates' scores against their latency, and against their size."""
     budget = frontier.budget
     return [
-        _frontier_chart(frontier, "latency, ms", lambda own: own.latency_ms, budget.max_latency_ms),
-        _frontier_chart(frontier, "size, MB", lambda own: own.size_mb, budget.max_size_mb),
+        _frontier_chart(
+            frontier, "latency, ms", lambda candidate: candidate.latency_ms, budget.max_latency_ms
+        ),
+        _frontier_chart(
+            frontier, "size, MB", lambda candidate: candidate.size_mb, budget.max_size_mb
+        ),
     ]
 
 
@@ -180,27 +184,42 @@ def _frontier_chart(
     frontier: Frontier, title: str, cost: Callable[[Candidate], float], limit: float | None
 ) -> Chart:
     scored = sorted(
-        (own for own in (frontier.full, *frontier.candidates) if own.interval), key=cost
+        (candidate for candidate in (frontier.full, *frontier.candidates) if candidate.interval),
+        key=cost,
     )
-    y = _value_axis([end for own in scored for end in own.interval or ()], percent=True)
-    costs = _value_axis([cost(own) for own in scored], percent=False)
+    y = _value_axis([end for candidate in scored for end in candidate.interval or ()], percent=True)
+    costs = _value_axis([cost(candidate) for candidate in scored], percent=False)
     chart = Chart(frontier.metric_title, title, x := costs._replace(start=50, end=470), y)
 
     def series(name: str, style: str, members: Sequence[Candidate]) -> Series:
-        dots = [(x(cost(own)), y(own.score or 0), 4.0) for own in members]
-        ends = [(x(cost(own)), *own.interval) for own in members if own.interval]
+        dots = [(x(cost(candidate)), y(candidate.score or 0), 4.0) for candidate in members]
+        ends = [
+            (x(cost(candidate)), *candidate.interval) for candidate in members if candidate.interval
+        ]
         return Series(
             name, style, dots=dots, bars=[(at, y(low), y(high)) for at, low, high in ends]
         )
 
-    best_so_far = itertools.accumulate((own.score or 0 for own in scored), max)
-    edge = [own for own, best in zip(scored, best_so_far, strict=True) if own.score == best]
-    others = [own for own in scored if own not in (frontier.full, frontier.chosen)]
+    best_so_far = itertools.accumulate((candidate.score or 0 for candidate in scored), max)
+    edge = [
+        candidate
+        for candidate, best in zip(scored, best_so_far, strict=True)
+        if candidate.score == best
+    ]
+    others = [
+        candidate for candidate in scored if candidate not in (frontier.full, frontier.chosen)
+    ]
     chart.series = [
-        Series("frontier", "ideal", [(x(cost(own)), y(own.score or 0)) for own in edge]),
+        Series(
+            "frontier",
+            "ideal",
+            [(x(cost(candidate)), y(candidate.score or 0)) for candidate in edge],
+        ),
         series("full model", "train_eval", [frontier.full]),
         *([series("candidates", "val", others)] if others else []),
-        series("chosen", "best", [own for own in scored if own == frontier.chosen]),
+        series(
+            "chosen", "best", [candidate for candidate in scored if candidate == frontier.chosen]
+        ),
     ]
     if limit and limit <= x.high:
         chart.marks.append((x(limit), "budget", "stage"))

@@ -78,7 +78,10 @@ class DataDescription(Result):
         yield f"{counted(images, 'image')} in {counted(classes, 'class', 'classes')}, {kind} each."
         if self.splits:
             shown = [*list(self.classes.items())[:_MOST_CLASS_ROWS], ("(all)", self.splits)]
-            rows = ([name, *(f"{own[split]:,}" for split in self.splits)] for name, own in shown)
+            rows = (
+                [name, *(f"{by_split[split]:,}" for split in self.splits)]
+                for name, by_split in shown
+            )
             yield table(["Class", *self.splits], rows)
         if classes > _MOST_CLASS_ROWS:
             yield f"--json has the other {classes - _MOST_CLASS_ROWS:,} classes."
@@ -134,7 +137,10 @@ def describe_data(config: DataConfig, cache_dir: Path | None, check_all: bool) -
         layout=index.layout,
         multi_label=index.multi_label,
         splits={split: len(examples) for split, examples in index.splits.items()},
-        classes={name: {s: own[name] for s, own in counts.items()} for name in index.class_names},
+        classes={
+            name: {s: by_class[name] for s, by_class in counts.items()}
+            for name in index.class_names
+        },
         left_out=left_out,
         unchecked=sum(not example.image_digest for example in index.select("all")),
         intensity_range=index.conversion.intensity_range,

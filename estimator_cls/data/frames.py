@@ -38,12 +38,12 @@ def _plain(cell: object) -> object:
 def _named_rows(table: Any, rows: Iterator[_Row]) -> Iterator[_Row]:
     """Put a Hugging Face data set's class names in place of their numbers."""
     features = table.features if hasattr(table, "cast_column") else None
-    inner = {key: getattr(own, "feature", own) for key, own in (features or {}).items()}
-    names = {key: own.names for key, own in inner.items() if hasattr(own, "names")}
+    inner = {key: getattr(feature, "feature", feature) for key, feature in (features or {}).items()}
+    names = {key: feature.names for key, feature in inner.items() if hasattr(feature, "names")}
     for row in rows:
-        for key, own in names.items():
+        for key, class_names in names.items():
             numbers = np.atleast_1d(-1 if row[key] is None else row[key]).tolist()
-            row[key] = None if numbers == [-1] else [own[number] for number in numbers]
+            row[key] = None if numbers == [-1] else [class_names[number] for number in numbers]
         yield row
 
 

@@ -82,8 +82,12 @@ def _marked(run: RunFolder, split: str, examples: Sequence[Example]) -> set[str]
     others = [(number,) for number in range(len(names)) if len(names) <= _MOST_TRIED_CLASSES]
 
     def listed(example: Example) -> bool:
-        own = tuple(sorted(numbers[name] for name in example.label_names if name in numbers))
-        return any(example_mark(split, example.digest, one) in marks for one in (own, *others))
+        label_numbers = tuple(
+            sorted(numbers[name] for name in example.label_names if name in numbers)
+        )
+        return any(
+            example_mark(split, example.digest, one) in marks for one in (label_numbers, *others)
+        )
 
     return {content_hash(example) for example in examples if listed(example)}
 

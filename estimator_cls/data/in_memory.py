@@ -56,11 +56,17 @@ def image_column(row: Mapping[str, object], chosen: str | None = None) -> str:
     """Find the column that has the images, going by one row, unless one was `chosen`."""
     from estimator_cls.data.readers.files import is_image_name
 
-    pictures = {name: own for name, cell in row.items() if (own := as_picture(cell)) is not None}
-    held = [name for name, own in pictures.items() if not isinstance(own, str | Path)]
-    files = [name for name, own in pictures.items() if name in held or is_image_name(str(own))]
+    pictures = {
+        name: picture for name, cell in row.items() if (picture := as_picture(cell)) is not None
+    }
+    held = [name for name, picture in pictures.items() if not isinstance(picture, str | Path)]
+    files = [
+        name for name, picture in pictures.items() if name in held or is_image_name(str(picture))
+    ]
     # The other columns come last, for a row that has a gap where its image should be.
-    named = [n for own in (pictures, row) for want in _COLUMNS for n in own if n.lower() == want]
+    named = [
+        n for columns in (pictures, row) for want in _COLUMNS for n in columns if n.lower() == want
+    ]
     for names in [[chosen]] if chosen else [held, files, named[:1], list(pictures)]:
         names = [name for name in named if name in names][:1] or names
         if len(names) == 1 and names[0] in row:
@@ -76,7 +82,8 @@ def each_image(given: Images, column: str | None = None) -> Iterator[Picture]:
     cells: Iterable[object]
     if (rows := rows_of(given)) is not None:
         held = (as_picture(row[column := column or image_column(row)]) for row in rows)
-        cells = (b"" if own is None else own for own in held)  # A gap costs only its own row.
+        # A gap costs only its own row.
+        cells = (b"" if picture is None else picture for picture in held)
     elif (one := as_picture(given)) is not None:
         cells = one if isinstance(one, np.ndarray) and one.ndim == 4 else [one]
     elif isinstance(given, Iterable) and not isinstance(given, Mapping):

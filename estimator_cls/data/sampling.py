@@ -37,8 +37,13 @@ def targets_of(examples: Sequence[Example], num_classes: int) -> np.ndarray:
 def _rarity(examples: Sequence[Example], num_classes: int) -> np.ndarray:
     """Compute each example's mean of 1 / class size. Having no label counts as one more class."""
     labels = [example.labels or (num_classes,) for example in examples]
-    sizes = np.bincount([label for own in labels for label in own]).tolist()
-    return np.array([sum(1 / sizes[label] for label in own) / len(own) for own in labels])
+    sizes = np.bincount([label for image_labels in labels for label in image_labels]).tolist()
+    return np.array(
+        [
+            sum(1 / sizes[label] for label in image_labels) / len(image_labels)
+            for image_labels in labels
+        ]
+    )
 
 
 def example_weights(
@@ -64,7 +69,7 @@ def example_weights(
         return np.ones(len(examples), np.float32)
     if isinstance(given, dict):
         per_label = ([given.get(name, 1.0) for name in e.label_names] or [1.0] for e in examples)
-        weights = np.array([sum(own) / len(own) for own in per_label])
+        weights = np.array([sum(label_weights) / len(label_weights) for label_weights in per_label])
     else:
         weights = _rarity(examples, num_classes)
     if not weights.any():

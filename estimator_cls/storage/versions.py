@@ -53,8 +53,8 @@ def is_last(key: str) -> bool:
 def whole_folders(keys: Iterable[str], parent: str) -> dict[int, str]:
     """Find the whole numbered folders directly in `parent`, by their numbers, lowest first."""
     folders = (posixpath.split(posixpath.dirname(key)) for key in keys if is_last(key))
-    own = sorted((int(name), name) for above, name in folders if above == parent)
-    return {number: posixpath.join(parent, name) for number, name in own}
+    numbered = sorted((int(name), name) for above, name in folders if above == parent)
+    return {number: posixpath.join(parent, name) for number, name in numbered}
 
 
 def is_staged(key: str) -> bool:

@@ -149,20 +149,26 @@ class ModelComparison(Result):
         def change(old: float | None, new: float | None) -> str:
             return " to ".join("-" if value is None else f"{value:.1%}" for value in (old, new))
 
-        def fall(own: ClassChange) -> float:
-            old, new = own.recall
+        def fall(class_change: ClassChange) -> float:
+            old, new = class_change.recall
             return -2 if old is None or new is None else new - old
 
         return [
-            [name, f"{own.examples:,}", change(*own.recall), own.verdict, change(*own.precision)]
-            for name, own in sorted(self.per_class.items(), key=lambda row: fall(row[1]))
+            [
+                name,
+                f"{class_change.examples:,}",
+                change(*class_change.recall),
+                class_change.verdict,
+                change(*class_change.precision),
+            ]
+            for name, class_change in sorted(self.per_class.items(), key=lambda row: fall(row[1]))
         ]
 
     def tables(self) -> Iterator[RenderableType]:
         """Yield the lines and tables that `compare` prints."""
         models = [
-            [f"{word}: {own.path}", f"{own.size_bytes / 1e6:.1f}", f"{own.latency_ms:.1f}"]
-            for word, own in (("Old", self.old), ("New", self.new))
+            [f"{word}: {model.path}", f"{model.size_bytes / 1e6:.1f}", f"{model.latency_ms:.1f}"]
+            for word, model in (("Old", self.old), ("New", self.new))
         ]
         rows = self.class_rows()
         yield from (table(["Model", "Size, MB", "Latency, ms"], models), "")
@@ -177,9 +183,14 @@ class ModelComparison(Result):
         return self.sentence()
 
     def _records(self) -> Iterator[Record]:
-        for name, own in self.per_class.items():
-            figures = zip(_COLUMNS, (*own.recall, *own.precision), strict=True)
-            yield {"class": name, "examples": own.examples, **dict(figures), "verdict": own.verdict}
+        for name, class_change in self.per_class.items():
+            figures = zip(_COLUMNS, (*class_change.recall, *class_change.precision), strict=True)
+            yield {
+                "class": name,
+                "examples": class_change.examples,
+                **dict(figures),
+                "verdict": class_change.verdict,
+            }
 
     def _repr_html_(self) -> str:
         return framed(self.html())
@@ -211,7 +222,10 @@ class ModelComparison(Result):
             "left_out": self.left_out,
             "added_classes": self.added_classes,
             "dropped_classes": self.dropped_classes,
-            "per_class": {name: dataclasses.asdict(own) for name, own in self.per_class.items()},
+            "per_class": {
+                name: dataclasses.asdict(class_change)
+                for name, class_change in self.per_class.items()
+            },
             "fixed": [image.example.id for image in self.fixed],
             "broken": [image.example.id for image in self.broken],
         }

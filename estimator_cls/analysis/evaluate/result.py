@@ -60,7 +60,9 @@ class Evaluation(Result):
         return f"{headline(self)} on {self.examples:,} images of {self.data} ({self.split})"
 
     def _records(self) -> Iterator[Record]:
-        return ({"class": name, **dataclasses.asdict(own)} for name, own in self.per_class.items())
+        return (
+            {"class": name, **dataclasses.asdict(scores)} for name, scores in self.per_class.items()
+        )
 
     def _below(self) -> str:
         header, rows = _confusion_rows(self)

@@ -92,7 +92,7 @@ def _listed(output: Path) -> set[str]:
     """Name the files that an earlier command's list shows to be ours."""
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
         entries = [json.loads(line) for line in (output / _LIST).read_bytes().splitlines()]
-        if entries and all({"format_version", "peak", "map"} <= set(own) for own in entries):
+        if entries and all({"format_version", "peak", "map"} <= set(entry) for entry in entries):
             return {_LIST, _PAGE, *(entry["file"] for entry in entries)}
     return set()
 

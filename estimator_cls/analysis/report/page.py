@@ -141,7 +141,9 @@ class RunReport:
         described = []
         for target in targets:
             classes = [self.index.class_names.index(name) for name in target["classes"]]
-            curves = {name: trade_off(*own, classes) for name, own in answers.items()}
+            curves = {
+                name: trade_off(*split_answers, classes) for name, split_answers in answers.items()
+            }
             drawn = {name: c for name, c in curves.items() if c.hits[-1] and c.false_alarms[-1]}
             chart = trade_off_chart(drawn, target["threshold"], target["kind"] == "precision")
             described.append((target_in_words(target), chart))

@@ -213,8 +213,13 @@ def choose_conversion(traits: Sequence[Traits], config: DataConfig, layout: Layo
             "the export (data.intensity_range)."
         )
     if bands is None:
-        most, pages = (max(own) for own in zip((0, 0), *(own[:2] for own in traits), strict=True))
-        bands = _FIRST_BANDS if any(own.stacked for own in traits) else None
+        most, pages = (
+            max(image_traits)
+            for image_traits in zip(
+                (0, 0), *(image_traits[:2] for image_traits in traits), strict=True
+            )
+        )
+        bands = _FIRST_BANDS if any(image_traits.stacked for image_traits in traits) else None
         remedy = "Choose up to three, as in --set data.bands="
         if most > 3:
             layout.warnings.append(
@@ -238,11 +243,11 @@ def _common_range(traits: Sequence[Traits]) -> tuple[float, float] | None:
 
     That is 0 to 1, or what a whole number of bits holds, if the values fill half of it.
     """
-    if not (deep := [own for own in traits if own.kind]):
+    if not (deep := [image_traits for image_traits in traits if image_traits.kind]):
         return None
-    low = float(np.percentile([own.low for own in deep], 1, method="lower"))
-    high = float(np.percentile([own.high for own in deep], 99, method="higher"))
-    whole = all(own.kind != "f" for own in deep)
+    low = float(np.percentile([image_traits.low for image_traits in deep], 1, method="lower"))
+    high = float(np.percentile([image_traits.high for image_traits in deep], 99, method="higher"))
+    whole = all(image_traits.kind != "f" for image_traits in deep)
     top = 1 if high <= 1 and not whole else 2 ** math.ceil(max(high, 1)).bit_length() - 1
     if (low >= 0 and high - low >= top / 2) or low == high:
         return None if whole and top == 2**16 - 1 else (min(low, 0.0), float(top))

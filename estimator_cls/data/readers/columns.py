@@ -218,8 +218,8 @@ class _Finder:
             return self._claim(nested[:1])
         cells = {at: {str(row.cells[at]) for row in sample} for at in by_content or self._free}
         # The first column in which most cells are different images.
-        for at, own in cells.items():
-            if 2 * sum(map(names_image, own)) > len(sample):
+        for at, column_cells in cells.items():
+            if 2 * sum(map(names_image, column_cells)) > len(sample):
                 return self._claim([at])
         raise self._unclear("the image paths", "path_column")
 

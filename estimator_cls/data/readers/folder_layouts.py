@@ -110,7 +110,7 @@ def _wraps(inner: Path, config: DataConfig, split: str | None, depth: int = 1) -
         return False
     if name.upper().startswith("VOC") or is_voc(inner) or _split_folders(inner, config):
         return True
-    if any(is_records_name(own) or is_columnar_name(own) for own in files):
+    if any(is_records_name(file_name) or is_columnar_name(file_name) for file_name in files):
         return True
     if is_store(name) or (name == inner.parent.name and len(folders) > 1):
         return bool(folders) or any(map(is_table_name, files))
@@ -118,7 +118,7 @@ def _wraps(inner: Path, config: DataConfig, split: str | None, depth: int = 1) -
     if split or config.labels_from or name in (config.class_names or ()):
         return False
     if any(map(is_image_name, files)):
-        return any(own.lower().endswith(".csv") for own in files)
+        return any(file_name.lower().endswith(".csv") for file_name in files)
     if len(folders) == 1 and not any(map(is_table_name, files)):
         return _wraps(inner / folders[0], config, split, depth + 1)
     return bool(folders)
@@ -227,7 +227,10 @@ def _read(root: Path, config: DataConfig, cache_dir: Path | None, split: str | N
 def _read_splits(
     root: Path, splits: dict[str, str], config: DataConfig, cache_dir: Path | None
 ) -> Listing:
-    parts = {name: _read(root / name, config, cache_dir, own) for name, own in splits.items()}
+    parts = {
+        name: _read(root / name, config, cache_dir, folder_split)
+        for name, folder_split in splits.items()
+    }
     alike: dict[str, list[str]] = {}
     for name, part in parts.items():
         alike.setdefault(" ".join(part.layout.reasons), []).append(printable(name))

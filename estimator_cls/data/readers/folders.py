@@ -71,14 +71,17 @@ def read_classes(root: Path, config: DataConfig, split: str) -> Listing:
 
     above = frozenset({str(root.resolve())})
     files = {name: list(walk(root / name, above)) for name in classes}
-    paths = (f"{name}/{file}" for name, own in files.items() for file in own)
+    paths = (f"{name}/{file}" for name, folder_files in files.items() for file in folder_files)
     masks = set() if config.keep_masks else find_masks(root, paths, lambda p: p.partition("/")[0])
-    below = {name: {f.partition("/")[0] for f in own if "/" in f} for name, own in files.items()}
+    below = {
+        name: {f.partition("/")[0] for f in folder_files if "/" in f}
+        for name, folder_files in files.items()
+    }
     for name in classes if config.labels_from is None and len(classes) > 2 else ():
         if len(below[name]) >= len(classes) - 1 and below[name] >= {*classes} - {name}:
             ids = (printable(f"{name}/{file}") for file in files.pop(name))
             listing.skipped += [
-                Skipped(own, "in a second set of classes", bad=False) for own in ids
+                Skipped(image_id, "in a second set of classes", bad=False) for image_id in ids
             ]
             listing.layout.warnings.append(
                 f"{printable(name)!r} holds the other class folders again, so it is left out. If "
@@ -88,12 +91,14 @@ def read_classes(root: Path, config: DataConfig, split: str) -> Listing:
     splits_below = config.labels_from is None and all(
         all(
             "/" in file and split_named(file.partition("/")[0])
-            for file in own
+            for file in folder_files
             if is_image_name(file)
         )
-        for own in files.values()
+        for folder_files in files.values()
     )
-    splits_below &= any(split_named(name) == "train" for own in below.values() for name in own)
+    splits_below &= any(
+        split_named(name) == "train" for subfolders in below.values() for name in subfolders
+    )
     for name, found in files.items():
         label = os.fsencode(name).decode(errors="surrogateescape")  # UTF-8, whatever the locale.
         labels, start, count = (label,), f"{root / name}/", len(listing.entries)
@@ -103,8 +108,10 @@ def read_classes(root: Path, config: DataConfig, split: str) -> Listing:
             if reason := _MASK if f"{name}/{file}" in masks else _no_photo(start, file, images):
                 listing.skipped.append(Skipped(shown, reason, bad=False))
             else:
-                own = split_named(file.partition("/")[0]) if splits_below else None
-                listing.entries.append(Entry(shown, Source(start + file), labels, own or split))
+                file_split = split_named(file.partition("/")[0]) if splits_below else None
+                listing.entries.append(
+                    Entry(shown, Source(start + file), labels, file_split or split)
+                )
         if len(listing.entries) > count or not images:
             listing.classes.append(label)
 
@@ -124,7 +131,8 @@ def read_classes(root: Path, config: DataConfig, split: str) -> Listing:
 def _same_subfolders(root: Path, below: dict[str, set[str]]) -> list[str]:
     """Warn if every class has the same subfolders, which may then be the real classes."""
     inner = [
-        {name for name in own if not (is_store(name) or says_mask(name))} for own in below.values()
+        {name for name in subfolders if not (is_store(name) or says_mask(name))}
+        for subfolders in below.values()
     ]
     if len(inner) < 2 or len(shared := set.intersection(*inner)) < max(
         2, len(set.union(*inner)) / 2
@@ -143,8 +151,8 @@ def read_unlabelled(root: Path, split: str | None = None, without: Container[str
     folders, files = children(root)
     _add_unlabelled(listing, root, files, "", split or "train")
     for name in (name for name in folders if name not in without):
-        own = split or split_in_name(name) or "train"
-        _add_unlabelled(listing, root / name, walk(root / name), f"{name}/", own)
+        folder_split = split or split_in_name(name) or "train"
+        _add_unlabelled(listing, root / name, walk(root / name), f"{name}/", folder_split)
     listing.layout.reasons = ["Images without class folders."]
     return listing
 

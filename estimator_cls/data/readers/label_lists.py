@@ -99,7 +99,9 @@ def _guess_delimiters(
 
     def share_parts(delimiters: str) -> bool:
         lists = (re.split(f"[{delimiters}]", text) for text in texts)
-        parts = Counter(part for own in lists for part in set(map(str.strip, own)) if part)
+        parts = Counter(
+            part for cell_parts in lists for part in set(map(str.strip, cell_parts)) if part
+        )
         return max(parts.values(), default=0) > 1
 
     marks = [mark for mark in ";|" if any(mark in text for text in texts)]

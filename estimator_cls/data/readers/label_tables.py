@@ -177,7 +177,7 @@ def read_tables(
                 f"{used[0].path}."
             )
         return folders
-    _describe(listing, used, [own.path for own in tables] + list(faults), root, folders)
+    _describe(listing, used, [candidate.path for candidate in tables] + list(faults), root, folders)
     listed = {os.path.normpath(entry.source.path) for entry in listing.entries}
     listing.skipped += [
         Skipped(printable(image), NOT_LISTED, bad=False)
@@ -195,49 +195,53 @@ def _combined(
     config: DataConfig,
 ) -> tuple[Listing, list[ReadTable]]:
     """Join the tables that belong together, and return those too."""
-    named = {own.path: _split_of(own.path, root) for own in tables}
-    labelled = [own for own in tables if own.listing.labels]
-    of_splits = [own for own in tables if named[own.path]]
+    named = {candidate.path: _split_of(candidate.path, root) for candidate in tables}
+    labelled = [candidate for candidate in tables if candidate.listing.labels]
+    of_splits = [candidate for candidate in tables if named[candidate.path]]
     # A table that failed may have been the one that matters.
     for path, error in faults.items():
         if not labelled or (_split_of(path, root) not in named.values() and _split_of(path, root)):
             raise error
-    if not labelled or any(named[own.path] for own in labelled):
+    if not labelled or any(named[candidate.path] for candidate in labelled):
         chosen = of_splits or tables
     else:
         chosen = labelled
-    chosen.sort(key=lambda own: (named[own.path] == "trainval", -len(own.listing.labels)))
+    chosen.sort(
+        key=lambda candidate: (named[candidate.path] == "trainval", -len(candidate.listing.labels))
+    )
     used: list[ReadTable] = []
     seen: dict[str, tuple[Entry, ReadTable]] = {}
-    for own in chosen:
-        entries = own.listing.entries
+    for candidate in chosen:
+        entries = candidate.listing.entries
         before = [(entry, *seen[entry.id]) for entry in entries if entry.id in seen]
-        if named[own.path] == "trainval" or all(_adds_nothing(new, old) for new, old, _ in before):
-            own.listing.entries = [entry for entry in entries if entry.id not in seen]
-        elif any(new.split == old.split for new, old, _ in before) or not own.listing.labels:
-            pair = some(str(table.path.relative_to(root)) for table in (before[0][2], own))
+        if named[candidate.path] == "trainval" or all(
+            _adds_nothing(new, old) for new, old, _ in before
+        ):
+            candidate.listing.entries = [entry for entry in entries if entry.id not in seen]
+        elif any(new.split == old.split for new, old, _ in before) or not candidate.listing.labels:
+            pair = some(str(table.path.relative_to(root)) for table in (before[0][2], candidate))
             raise InputError(
                 f"{root} holds several manifests that disagree: {pair}. Pass one, as in --data "
                 f"{before[0][2].path}."
             )
-        if own.listing.entries or not entries:
-            used.append(own)
-            seen |= {entry.id: (entry, own) for entry in own.listing.entries}
-    listing = Listing.joined([own.listing for own in used])
+        if candidate.listing.entries or not entries:
+            used.append(candidate)
+            seen |= {entry.id: (entry, candidate) for entry in candidate.listing.entries}
+    listing = Listing.joined([candidate.listing for candidate in used])
     if (
         chosen is labelled
         and not config.labels_from
-        and all(own.columns.split is None for own in used)
+        and all(candidate.columns.split is None for candidate in used)
     ):
         # A table that has every image, and more columns, is not just one split's list.
         lists = [
-            own
-            for own in of_splits
-            if own.columns.split is not None
-            or len(own.table.header) == 1
-            or len(own.table.rows) < len(listing.entries)
+            candidate
+            for candidate in of_splits
+            if candidate.columns.split is not None
+            or len(candidate.table.header) == 1
+            or len(candidate.table.rows) < len(listing.entries)
         ]
-        lists.sort(key=lambda own: named[own.path] != "trainval")
+        lists.sort(key=lambda candidate: named[candidate.path] != "trainval")
         listing = _with_splits(listing, lists, default)
         used += lists
     return listing, used
@@ -249,22 +253,24 @@ def _adds_nothing(new: Entry, old: Entry) -> bool:
 
 def _with_splits(listing: Listing, lists: Sequence[ReadTable], default: str) -> Listing:
     """Give a table without splits those of `lists`, or else of the folders that hold its images."""
-    splits = {entry.id: entry.split for own in lists for entry in own.listing.entries}
+    splits = {entry.id: entry.split for candidate in lists for entry in candidate.listing.entries}
     if not splits:
         tops = {entry.id: split_named(entry.id.partition("/")[0]) for entry in listing.entries}
         if "train" in tops.values() and len({*tops.values()}) > 1:
             splits = {name: split for name, split in tops.items() if split}
-    listing.entries = [own._replace(split=splits.get(own.id, default)) for own in listing.entries]
+    listing.entries = [
+        entry._replace(split=splits.get(entry.id, default)) for entry in listing.entries
+    ]
     return listing
 
 
 def _label_by_folder(listing: Listing, folders: Listing | None = None) -> None:
     """Label a list of bare paths as `folders` do, or by the first folder in which they differ."""
     if folders:
-        known = {own.source.path: own.labels for own in folders.entries}
-        labels = [known.get(os.path.normpath(own.source.path)) for own in listing.entries]
+        known = {entry.source.path: entry.labels for entry in folders.entries}
+        labels = [known.get(os.path.normpath(entry.source.path)) for entry in listing.entries]
     else:
-        paths = [own.id.split("/")[:-1] for own in listing.entries]
+        paths = [entry.id.split("/")[:-1] for entry in listing.entries]
         paths = [[name for name in path if not split_in_name(name)] for path in paths]
         depth = sum(
             1 for _ in itertools.takewhile(lambda n: len({*n}) == 1, zip(*paths, strict=False))
@@ -272,7 +278,7 @@ def _label_by_folder(listing: Listing, folders: Listing | None = None) -> None:
         labels = [tuple(path[depth : depth + 1]) or None for path in paths]
     if len(set(labels) - {None}) > 1:
         pairs = zip(listing.entries, labels, strict=True)
-        listing.entries = [entry._replace(labels=own) for entry, own in pairs]
+        listing.entries = [entry._replace(labels=folder_labels) for entry, folder_labels in pairs]
         listing.layout.notes.append("The table has no labels, so the images' folders give them.")
         listing.remedy = ""
 
@@ -283,22 +289,26 @@ def _against(
     """Say why class folders beat some tables: "" if they say the same, and None if they do not."""
     table, columns = used[0].table, used[0].columns
     name = printable(used[0].path.name)
-    by_file = {own.source.path: own for own in folders.entries if own.labels}
-    pairs = [(own, by_file.get(os.path.normpath(own.source.path))) for own in listing.entries]
-    shared = [(own, other) for own, other in pairs if other and own.labels]
-    links = {(own.labels, other.labels) for own, other in shared}
-    agree = len(links) == len({own for own, _ in links}) == len({other for _, other in links})
-    adds = any(own.split != other.split or own.group or own.box for own, other in shared)
-    loose = {own.source.path for own in folders.entries if not own.labels}
-    adds |= any(own.labels and os.path.normpath(own.source.path) in loose for own, _ in pairs)
+    by_file = {entry.source.path: entry for entry in folders.entries if entry.labels}
+    pairs = [(entry, by_file.get(os.path.normpath(entry.source.path))) for entry in listing.entries]
+    shared = [(entry, other) for entry, other in pairs if other and entry.labels]
+    links = {(entry.labels, other.labels) for entry, other in shared}
+    agree = (
+        len(links)
+        == len({table_labels for table_labels, _ in links})
+        == len({other for _, other in links})
+    )
+    adds = any(entry.split != other.split or entry.group or entry.box for entry, other in shared)
+    loose = {entry.source.path for entry in folders.entries if not entry.labels}
+    adds |= any(entry.labels and os.path.normpath(entry.source.path) in loose for entry, _ in pairs)
     if config.labels_from == "folders":
         return ""
     if agree and len(links) > 1 and not adds and _are_alike(links):
         return ""
-    if not {own.split for own in listing.entries} & {own.split for own in by_file.values()}:
+    if not {entry.split for entry in listing.entries} & {entry.split for entry in by_file.values()}:
         return None
     touched = {other.split for _, other in shared}
-    count = sum(own.split in touched for own in by_file.values()) or len(by_file)
+    count = sum(entry.split in touched for entry in by_file.values()) or len(by_file)
     if 2 * len(shared) <= count:
         return f"{name} labels only {len(shared):,} of their {counted(count, 'image')}"
     if not columns.named_labels and columns.label is not None:
@@ -332,7 +342,7 @@ def _describe(
     def names(paths: Sequence[Path]) -> str:
         return some(printable(path.relative_to(root).as_posix()) for path in paths)
 
-    layout, paths = listing.layout, [own.path for own in used]
+    layout, paths = listing.layout, [candidate.path for candidate in used]
     kind = "A table that names" if len(paths) == 1 else "Tables that name"
     layout.reasons = [f"{kind} the images: {names(paths)}."]
     if unused := [path for path in found if path not in paths]:

@@ -160,7 +160,7 @@ class Finder:
                     return self._one_of(fitting, name)
             return locate(name, str(folder))
 
-        return [find(name, own) for name, own in zip(names, hints, strict=True)]
+        return [find(name, hint) for name, hint in zip(names, hints, strict=True)]
 
     def _narrowed(self, ending: str, hints: Sequence[str], name: str) -> list[str]:
         """Choose among the files with an ending: photos, in the folders that `hints` name."""

@@ -51,7 +51,7 @@ def list_table(
     whole_images = not columns.box or config.boxes is False
     boxes = [None] * len(table.rows) if whole_images else _boxes(table, columns, config)
     listing.multi_label = any(
-        len(own or ()) > 1 or (columns.classes and own == ()) for own in labels
+        len(row_labels or ()) > 1 or (columns.classes and row_labels == ()) for row_labels in labels
     )
     may_merge = config.multi_label or listing.multi_label or (columns.box and whole_images)
 
@@ -65,7 +65,7 @@ def list_table(
     located = dict(zip(filled, locator([paths[at] for at in filled], hints), strict=True))
     seen: dict[tuple[str, str, Box | None], tuple[int, Row]] = {}
     boxes_seen: Counter[str] = Counter()
-    for number, (row, own, box) in enumerate(zip(table.rows, labels, boxes, strict=True)):
+    for number, (row, row_labels, box) in enumerate(zip(table.rows, labels, boxes, strict=True)):
         if number not in located:
             place = f"{printable(os.path.basename(table.name))}, line {row.line}"
             listing.skipped.append(Skipped(place, "no path", at=len(listing.entries)))
@@ -81,19 +81,19 @@ def list_table(
                 boxes_seen[name] += 1
                 name = f"{name}#{boxes_seen[name]}"
             group = _text(table, row, columns.group) or None
-            listing.entries.append(Entry(name, source, own, splits[number], group, box))
-        elif set(own or ()) <= set(known := listing.entries[at].labels or ()):
-            if own:
+            listing.entries.append(Entry(name, source, row_labels, splits[number], group, box))
+        elif set(row_labels or ()) <= set(known := listing.entries[at].labels or ()):
+            if row_labels:
                 reason = f"listed twice: on lines {first.line} and {row.line}"
                 listing.skipped.append(Skipped(name, reason, bad=False))
         elif may_merge or not known:
-            merged = tuple(dict.fromkeys(known + (own or ())))
+            merged = tuple(dict.fromkeys(known + (row_labels or ())))
             listing.entries[at] = listing.entries[at]._replace(labels=merged)
             listing.multi_label |= len(merged) > 1
         else:
             raise table.error(
                 row,
-                f"{name} is labelled {some(own or ())} here and {some(known)} on line "
+                f"{name} is labelled {some(row_labels or ())} here and {some(known)} on line "
                 f"{first.line}. Remove one row or, if images have several labels, set "
                 "data.multi_label=true.",
             )
@@ -119,9 +119,10 @@ def _roles(table: Table, columns: Columns) -> dict[str, list[str]]:
     used = {at for positions in roles.values() for at in positions}
     roles["unused"] = [at for at in range(len(table.header)) if at not in used]
     names = {
-        role: [table.header[at] for at in own if at is not None] for role, own in roles.items()
+        role: [table.header[at] for at in positions if at is not None]
+        for role, positions in roles.items()
     }
-    return {role: own for role, own in names.items() if own}
+    return {role: headings for role, headings in names.items() if headings}
 
 
 def _group_warnings(

@@ -39,26 +39,28 @@ def find_masks(root: Path, files: Iterable[str], class_of: Callable[[str], str])
     parts = {file: _parts(file, class_of(file)) for file in files if is_image_name(file)}
     near: dict[tuple[str, str], list[str]] = defaultdict(list)
     anywhere: dict[str, str] = {}
-    for file, (own, folder, stem) in parts.items():
+    for file, (class_name, folder, stem) in parts.items():
         if not says_mask(folder):
-            near[own, stem].append(file)
-            if not says_mask(own):
+            near[class_name, stem].append(file)
+            if not says_mask(class_name):
                 anywhere[stem] = file
 
     masks: set[str] = set()
     # Files that are stored alike, each with a photo. A few are opened for all of them.
     suspects: dict[tuple[str, ...], list[tuple[str, str]]] = defaultdict(list)
-    for file, (own, folder, stem) in parts.items():
+    for file, (class_name, folder, stem) in parts.items():
         tagged = (pattern.fullmatch(stem) for pattern in (_TAGGED, _PREFIXED))
         for base, tag in [
             (stem, ""),
             *((match["stem"], match["tag"]) for match in tagged if match),
         ]:
-            photo = next((other for other in near.get((own, base), ()) if other != file), None)
+            photo = next(
+                (other for other in near.get((class_name, base), ()) if other != file), None
+            )
             if photo and (says_mask(folder) or says_mask(tag)):
                 masks.add(file)
             elif not file.lower().endswith(_LOSSY):
-                apart = own if says_mask(own) and not photo else ""
+                apart = class_name if says_mask(class_name) and not photo else ""
                 if photo := anywhere.get(base) if apart else photo:
                     kind = apart, posixpath.basename(folder), tag, posixpath.splitext(file)[1]
                     suspects[kind].append((file, photo))

@@ -68,7 +68,7 @@ def _opened(path: Path) -> Iterator[tuple["pyarrow.Schema", Iterator["pyarrow.Re
 
 
 def _binary_columns(schema: "pyarrow.Schema") -> list[str]:
-    return [own.name for own in schema if "binary" in str(own.type)]
+    return [field.name for field in schema if "binary" in str(field.type)]
 
 
 def holds_images(path: Path) -> bool:
@@ -77,7 +77,7 @@ def holds_images(path: Path) -> bool:
         if not (names := _binary_columns(schema)):
             return False
         first = next(batches, None)
-        return not first or any(_bytes_of(own) for own in first.column(names[0]).to_pylist())
+        return not first or any(_bytes_of(cell) for cell in first.column(names[0]).to_pylist())
 
 
 def _bytes_of(cell: object) -> bytes:
@@ -99,15 +99,17 @@ def _class_names(schema: "pyarrow.Schema") -> dict[str, list[str]]:
 
 def _with_names(row: dict[str, Any], names: dict[str, list[str]], path: Path) -> dict[str, Any]:
     """Put names in place of a row's class numbers, as lists so that none is taken apart."""
-    for column, own in names.items():
+    for column, class_names in names.items():
         cell: Any = row.get(column)
         numbers = [n for n in (cell if isinstance(cell, list) else [cell]) if n not in (None, -1)]
-        if not all(isinstance(number, int) and 0 <= number < len(own) for number in numbers):
+        if not all(
+            isinstance(number, int) and 0 <= number < len(class_names) for number in numbers
+        ):
             raise InputError(
-                f"{path}: {column!r} is {row[column]}, and its metadata names {len(own)} classes. "
-                "Write the file again with all their names."
+                f"{path}: {column!r} is {row[column]}, and its metadata names {len(class_names)} "
+                "classes. Write the file again with all their names."
             )
-        row[column] = [own[number] for number in numbers]
+        row[column] = [class_names[number] for number in numbers]
     return row
 
 
@@ -161,7 +163,11 @@ def _read_file(path: Path, name: str, config: DataConfig, cache_dir: Path | None
     *folders, file = name.split("/")
     split = next(filter(None, map(split_named, folders)), None) or split_in_name(file) or "train"
     return list_table(
-        table, columns, config, lambda ids, _: [Located(own, sources[own]) for own in ids], split
+        table,
+        columns,
+        config,
+        lambda ids, _: [Located(image_id, sources[image_id]) for image_id in ids],
+        split,
     )
 
 
@@ -175,7 +181,7 @@ def read_columnar(
     }
     if len(subsets) > 1:
         raise InputError(
-            f"{root} holds several data sets: {some(sorted(own.name for own in subsets))}. "
+            f"{root} holds several data sets: {some(sorted(subset.name for subset in subsets))}. "
             f"Pass one, as in --data {min(subsets)}."
         )
     names = [printable(file.relative_to(root).as_posix()) for file in files]

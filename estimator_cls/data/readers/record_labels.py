@@ -28,8 +28,10 @@ def name_labels(
     pending = _from_multi_hot(_without_placeholders(pending))
     names = _names_by_number(pending, declared, config)
     for entry, labels, texts, _ in pending:
-        own = [names[label] if isinstance(label, int) else label for label in labels] or texts
-        unique = tuple(dict.fromkeys(name for name in own if name))
+        label_names = [
+            names[label] if isinstance(label, int) else label for label in labels
+        ] or texts
+        unique = tuple(dict.fromkeys(name for name in label_names if name))
         listing.multi_label |= len(unique) > 1
         listing.entries.append(entry._replace(labels=unique))
     listing.forget_unlabelled_splits()
@@ -44,20 +46,23 @@ def name_labels(
 
 def _without_placeholders(pending: list[Pending]) -> list[Pending]:
     """Drop the labels of a split in which each is -1, as TensorFlow Datasets marks no label."""
-    labelled = {own.entry.split for own in pending if list(own.labels) != [-1]}
-    return [own if own.entry.split in labelled else Pending(own.entry, (), ()) for own in pending]
+    labelled = {record.entry.split for record in pending if list(record.labels) != [-1]}
+    return [
+        record if record.entry.split in labelled else Pending(record.entry, (), ())
+        for record in pending
+    ]
 
 
 def _from_multi_hot(pending: list[Pending]) -> list[Pending]:
     """Turn multi-hot labels, which are equally long lists of 0 and 1, into class numbers."""
-    lists = {tuple(own.labels) for own in pending if own.labels}
+    lists = {tuple(record.labels) for record in pending if record.labels}
     lengths = {len(labels) for labels in lists}
     binary = all(set(labels) <= {0, 1} for labels in lists)
     if len(lengths) != 1 or lengths == {1} or not binary or lists == {(0, 1)}:
         return pending
     return [
-        own._replace(labels=[number for number, mark in enumerate(own.labels) if mark])
-        for own in pending
+        record._replace(labels=[number for number, mark in enumerate(record.labels) if mark])
+        for record in pending
     ]
 
 

@@ -85,7 +85,7 @@ def _examples_in(
         listing.skipped.append(Skipped(entry.id, "no box", bad=False))
         return []
     per_box = (record.box_labels, record.box_texts, record.box_ids)
-    if any(own and len(own) != len(record.box_corners) for own in per_box):
+    if any(box_values and len(box_values) != len(record.box_corners) for box_values in per_box):
         reason = "damaged record: its box lists differ in length"
         listing.skipped.append(Skipped(entry.id, reason, at=position, split=entry.split))
         return []
@@ -102,10 +102,10 @@ def _examples_in(
 
 def _with_distinct_box_ids(pending: list[Pending]) -> list[Pending]:
     """Name each box by its own id, unless those ids start again with each image."""
-    uses = Counter(own.box_id for own in pending)
+    uses = Counter(record.box_id for record in pending)
     if "" in uses or len(uses) < len(pending):
         return pending
-    return [own._replace(entry=own.entry._replace(id=own.box_id)) for own in pending]
+    return [record._replace(entry=record.entry._replace(id=record.box_id)) for record in pending]
 
 
 def _remedy(listing: Listing, keys: list[str], config: DataConfig) -> str:

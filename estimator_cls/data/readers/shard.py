@@ -58,7 +58,7 @@ def read_shard(path: Path, config: RecordsConfig, cache_dir: Path | None) -> Sha
         # In a folder, because marking an entry as used would make the file look changed.
         plain = cache.entry(cache_dir, "inflated", digest_of(ascii(identity).encode())) / "records"
     if plain.exists() and (known := memo.read()) and known["stamp"] == stamp_of(plain):
-        return Shard(str(plain), [Record(*own) for own in known["records"]], known["keys"])
+        return Shard(str(plain), [Record(*fields) for fields in known["records"]], known["keys"])
 
     _log.info("Indexing %s.", path.name)
     whole = True
@@ -95,7 +95,9 @@ def _label(value: bytes | float) -> int | str:
 
 def _record(features: Features, payload: bytes, offset: int, config: RecordsConfig) -> Record:
     def values(key: str | None, *usual: str) -> Sequence[bytes | float]:
-        return next((features[own] for own in ([key] if key else usual) if features.get(own)), [])
+        return next(
+            (features[name] for name in ([key] if key else usual) if features.get(name)), []
+        )
 
     def one(key: str | None, *usual: str) -> str:
         return _text(found[0]) if (found := values(key, *usual)) else ""
@@ -112,10 +114,10 @@ def _record(features: Features, payload: bytes, offset: int, config: RecordsConf
         length=len(image),
         filename=one(config.filename_key, "image/filename"),
         group=one("image/group"),
-        labels=[_label(own) for own in values(config.label_key, "image/class/label", "label")],
-        texts=[_text(own).strip() for own in values(config.text_key, "image/class/text")],
+        labels=[_label(value) for value in values(config.label_key, "image/class/label", "label")],
+        texts=[_text(value).strip() for value in values(config.text_key, "image/class/text")],
         box_corners=[[float(edge) for edge in box] for box in zip(*edges, strict=True)],
-        box_labels=[_label(own) for own in values(config.box_prefix + "label")],
-        box_texts=[_text(own).strip() for own in values(config.box_prefix + "text")],
-        box_ids=[_text(own) for own in values(config.box_id_key)],
+        box_labels=[_label(value) for value in values(config.box_prefix + "label")],
+        box_texts=[_text(value).strip() for value in values(config.box_prefix + "text")],
+        box_ids=[_text(value) for value in values(config.box_id_key)],
     )

@@ -37,12 +37,12 @@ def flattened(value: object) -> dict[str, Cell]:
             below = [(f"{key}.{str(k).strip()}".lstrip("."), v, in_list) for k, v in item.items()]
             pending += reversed(below)
         elif isinstance(item, list | tuple) and item:
-            pending += [(key, own, True) for own in reversed(item)]
+            pending += [(key, element, True) for element in reversed(item)]
         else:
             text = item.strip() if isinstance(item, str) else json.dumps(item, default=str)
             found[key] += [] if item in ([], ()) else ["" if item is None else text]
             listed.update([key] * (in_list or item in ([], ())))
-    return {key: tuple(own) if key in listed else own[0] for key, own in found.items()}
+    return {key: tuple(values) if key in listed else values[0] for key, values in found.items()}
 
 
 def table_of(name: str, objects: list[tuple[int, _Object]]) -> Table:
@@ -88,20 +88,20 @@ def _entries(whole: _Object) -> list[_Object]:
     """Take a lone object apart: it may map paths to labels, classes to paths, or hold a list."""
     if any(map(is_image_name, whole)):
         return [
-            {"path": path, **(own if isinstance(own, dict) else {"label": own})}
-            for path, own in whole.items()
+            {"path": path, **(value if isinstance(value, dict) else {"label": value})}
+            for path, value in whole.items()
         ]
-    lists = {key: own for key, own in whole.items() if isinstance(own, list) and own}
-    of_objects = {key: own for key, own in lists.items() if isinstance(own[0], dict)}
+    lists = {key: value for key, value in whole.items() if isinstance(value, list) and value}
+    of_objects = {key: value for key, value in lists.items() if isinstance(value[0], dict)}
     if len(lists) < len(whole) and not of_objects:
         return [whole]
     role = "split" if all(map(split_named, lists)) else "label"
     if len(of_objects) == 1 and role == "label":
-        return [own for own in next(iter(of_objects.values())) if isinstance(own, dict)]
+        return [element for element in next(iter(of_objects.values())) if isinstance(element, dict)]
     return [
         {**(item if isinstance(item, dict) else {"path": item}), role: key}
-        for key, own in lists.items()
-        for item in own
+        for key, value in lists.items()
+        for item in value
     ]
 
 
@@ -118,18 +118,18 @@ def _annotated(fields: _Object, objects: list[tuple[str, list[Any]]], boxes: boo
 
 def _coco(whole: _Object, name: str, boxes: bool) -> Table:
     try:
-        names = {own["id"]: str(own["name"]) for own in whole["categories"]}
+        names = {category["id"]: str(category["name"]) for category in whole["categories"]}
         objects = defaultdict(list)
-        for own in whole.get("annotations", ()):
+        for annotation in whole.get("annotations", ()):
             edges = []
-            if boxes and own.get("bbox"):
-                x, y, width, height = map(float, own["bbox"])
+            if boxes and annotation.get("bbox"):
+                x, y, width, height = map(float, annotation["bbox"])
                 edges = [x, y, x + width, y + height]
-            objects[own["image_id"]].append((names[own["category_id"]], edges))
+            objects[annotation["image_id"]].append((names[annotation["category_id"]], edges))
         rows = [
             fields
-            for own in whole["images"]
-            for fields in _annotated({"path": own["file_name"]}, objects[own["id"]], boxes)
+            for image in whole["images"]
+            for fields in _annotated({"path": image["file_name"]}, objects[image["id"]], boxes)
         ]
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(
@@ -148,8 +148,8 @@ def parse_xml(text: str, name: str, boxes: bool) -> Table:
     rows = []
     for image in images:
         objects = [
-            (own.attrib["label"], [own.get(edge) for edge in ("xtl", "ytl", "xbr", "ybr")])
-            for own in image.findall("*[@label]")
+            (shape.attrib["label"], [shape.get(edge) for edge in ("xtl", "ytl", "xbr", "ybr")])
+            for shape in image.findall("*[@label]")
         ]
         objects = [(label, edges if all(edges) else []) for label, edges in objects]
         fields = {"path": image.get("name"), "subset": image.get("subset")}

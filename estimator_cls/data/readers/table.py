@@ -247,7 +247,7 @@ def _looks_like_data(rows: list[Row]) -> bool:
     # A column's name does not come again among its values, and is not numbered as they are.
     columns = [[row[at] for row in others if at < len(row)] for at in range(len(first))]
     return all(
-        cell in below or (bool(below) and all(re.search(r"\d", own) for own in (cell, *below)))
+        cell in below or (bool(below) and all(re.search(r"\d", text) for text in (cell, *below)))
         for cell, below in zip(first, columns, strict=True)
     )
 

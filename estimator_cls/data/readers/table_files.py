@@ -122,8 +122,10 @@ def _name_numbers(listing: Listing, folder: Path, config: DataConfig) -> None:
             names = {str(number): line for number, line in enumerate(lines, start)}
         if numbers <= names.keys() and len({*names.values()}) == len(names) < len(listing.entries):
             listing.entries = [
-                own._replace(labels=own.labels and tuple(names[label] for label in own.labels))
-                for own in listing.entries
+                entry._replace(
+                    labels=entry.labels and tuple(names[label] for label in entry.labels)
+                )
+                for entry in listing.entries
             ]
             listing.classes, listing.ordered = list(names.values()), True
             listing.layout.notes.append(f"{file} names the labels.")

@@ -53,7 +53,9 @@ def write_records(index: DataIndex, folder: Path, shards: int | None = None) -> 
 
 def _shard_count(examples: Sequence[Example]) -> int:
     sources = [example.source for example in examples]
-    size = sum(own.length if own.length >= 0 else os.path.getsize(own.path) for own in sources)
+    size = sum(
+        source.length if source.length >= 0 else os.path.getsize(source.path) for source in sources
+    )
     return max(math.ceil(size / _SHARD_BYTES), 1)
 
 
