@@ -117,6 +117,7 @@ def tiny_dinov2(built_once):
 @pytest.fixture(scope="session")
 def chromium():
     names = ("chromium", "chromium-browser", "google-chrome")
-    if not (path := next(filter(None, map(shutil.which, names)), None)):
+    path = next(filter(None, map(shutil.which, names)), None)
+    if not path:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Run .ci/install-browser.")
     return path

@@ -154,8 +154,9 @@ def _serve(isolated):
 
     def reap():
         for pid in list(logs):
-            if (ended := os.waitpid(pid, os.WNOHANG))[0]:
-                status = os.waitstatus_to_exitcode(ended[1])
+            ended, wait_status = os.waitpid(pid, os.WNOHANG)
+            if ended:
+                status = os.waitstatus_to_exitcode(wait_status)
                 Path(logs.pop(pid)).with_suffix(".status").write_text(str(status))
 
     requests = b""
@@ -163,11 +164,14 @@ def _serve(isolated):
         reap()
         if not select.select([0], [], [], 0.02)[0]:
             continue
-        if not (more := os.read(0, 2**16)):
+        received = os.read(0, 2**16)
+        if not received:
             break
-        if (requests := requests + more).endswith(b"\n"):
+        requests += received
+        if requests.endswith(b"\n"):
             request, requests = json.loads(requests), b""
-            if (pid := os.fork()) == 0:
+            pid = os.fork()
+            if pid == 0:
                 return _run(*request)
             logs[pid] = request[-1]
             print(pid, flush=True)
