@@ -10,8 +10,7 @@ import sys
 
 from estimator_cls import api
 from estimator_cls.cli import Command
-from estimator_cls.errors import InputError
-from estimator_cls.formats.registry import DEFAULT_FILE_FORMAT, FILE_FORMATS, suffixes
+from estimator_cls.formats.registry import DEFAULT_FILE_FORMAT, FILE_FORMATS
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.frontier import Frontier
 from estimator_cls.support.tables import print_parts, table
@@ -20,27 +19,20 @@ from estimator_cls.support.terminal import say
 __all__ = ["main"]
 
 _command = Command("shrink", __doc__)
-_FLAGS = _command.flags
-for _name, _kind, _help in (
-    ("model", str, "A run folder, which means its best model, or one of its exports."),
-    ("output", str, f"A {suffixes()} file, or a SavedModel's folder of versions."),
-    (
-        "format",
-        str,
-        f"saved_model, {', '.join(FILE_FORMATS)}. "
-        f"Default: by --output, or {DEFAULT_FILE_FORMAT.name} without one.",
-    ),
-    ("max_size_mb", float, "The largest file, in millions of bytes."),
-    ("max_latency_ms", float, "The longest time for one image that is already resized."),
-    ("max_accuracy_drop", float, "The most points that it may lose. Default: no limit."),
-):
-    _command.flag(_name, _kind, None, _help)
+_command.flag(
+    "format",
+    str,
+    None,
+    f"One of saved_model, {', '.join(FILE_FORMATS)}. "
+    f"Default: as --output ends, or {DEFAULT_FILE_FORMAT.name} without one.",
+)
 for _name, _key, _help in (
     ("unlabelled", "train.unlabelled", "More images for a student, which need no labels."),
     ("network", "model.network", "The student's network. Default: the largest ResNet that fits."),
     ("time_budget", "train.time_budget", "Seconds that the search may take."),
 ):
     _command.config_flag(_name, _key, _help)
+_command.flags_from(api.shrink)
 _command.gpu_flag()
 _command.data_flags()
 
@@ -53,18 +45,9 @@ def _print_table(frontier: Frontier) -> None:
 @_command.entry_point
 def main() -> None:
     """Search, and print the candidates and the choice."""
-    if not _FLAGS.model:
-        raise InputError("Give --model: the run folder of the model to shrink.")
+    options = _command.options_for(api.shrink)
     try:
-        result = api.shrink(
-            _FLAGS.model,
-            _FLAGS.output,
-            max_size_mb=_FLAGS.max_size_mb,
-            max_latency_ms=_FLAGS.max_latency_ms,
-            max_accuracy_drop=_FLAGS.max_accuracy_drop,
-            format=_FLAGS.format,
-            config=_command.load_config(),
-        )
+        result = api.shrink(**options)
     except api.NothingFitsError as error:
         _print_table(error.frontier)
         raise
@@ -76,7 +59,7 @@ def main() -> None:
         test = f"{frontier.metric} {result.test_score:.1%} ({100 * low:.1f} to {high:.1%})"
         if result.full_test_score is not None:
             test += f"; the full model has {result.full_test_score:.1%}"
-    run = RunFolder.containing(_FLAGS.model)
+    run = RunFolder.containing(options["model"])
     rows = [
         ("Chosen", frontier.chosen and frontier.chosen.name),
         ("Test", test),

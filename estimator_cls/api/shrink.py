@@ -38,7 +38,8 @@ def shrink(
             `<run>/export/small.tflite`.
         max_size_mb: The largest file, in millions of bytes.
         max_latency_ms: The longest time for one image that is already resized, on this CPU.
-        max_accuracy_drop: The most points of validation accuracy or mAP that it may lose.
+        max_accuracy_drop: The most points of validation accuracy or mAP that it may lose. By
+            default there is no limit.
         unlabelled: More images for a student to learn from.
         time_budget: Seconds that the search may take.
         format: "saved_model", "tflite" or "onnx". The default follows `output`'s ending.

@@ -1,10 +1,11 @@
 """Converts a frozen graph to an ONNX model, and quantises that."""
 
+import contextlib
 import copy
 import itertools
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -44,13 +45,14 @@ def to_onnx(graph: FrozenGraph, quantize: str | None, calibration: Calibration) 
     # Or it copies all the weights before each of its passes, in case that one fails.
     os.environ.setdefault("TF2ONNX_CATCH_ERRORS", "FALSE")
     names = {f"{name}:0": name for name in (INPUT, *graph.outputs)}
-    model, _ = tf2onnx.convert.from_graph_def(
-        _without_erfc(graph.graph_def),
-        input_names=[f"{INPUT}:0"],
-        output_names=[f"{name}:0" for name in graph.outputs],
-        opset=_OPSET,
-        tensors_to_rename=names,
-    )
+    with _constants_left_alone():
+        model, _ = tf2onnx.convert.from_graph_def(
+            _without_erfc(graph.graph_def),
+            input_names=[f"{INPUT}:0"],
+            output_names=[f"{name}:0" for name in graph.outputs],
+            opset=_OPSET,
+            tensors_to_rename=names,
+        )
     # tf2onnx passes on the ops that it does not know.
     if unknown := {n.op_type for n in model.graph.node if not onnx.defs.has(n.op_type, n.domain)}:
         raise ValueError(f"it has no {', '.join(sorted(unknown))}")
@@ -85,6 +87,26 @@ def to_onnx(graph: FrozenGraph, quantize: str | None, calibration: Calibration) 
                 nodes_to_exclude=_head_nodes(source),
             )
         return (target if quantize else source).read_bytes()
+
+
+@contextlib.contextmanager
+def _constants_left_alone() -> Iterator[None]:
+    """Keep tf2onnx from writing every weight into its node's proto again after each of its passes.
+
+    A proto frees nothing while it lives, so those passes would take 30 times the model's size.
+    The model is written from the nodes' own attributes, and not from a constant's proto.
+    """
+    update_proto = tf2onnx.graph.Node.update_proto
+
+    def unless_constant(node: tf2onnx.graph.Node, *arguments: Any) -> None:
+        if not node.is_const():
+            update_proto(node, *arguments)
+
+    tf2onnx.graph.Node.update_proto = unless_constant
+    try:
+        yield
+    finally:
+        tf2onnx.graph.Node.update_proto = update_proto
 
 
 def _without_erfc(graph_def: tf.compat.v1.GraphDef) -> tf.compat.v1.GraphDef:

@@ -1,6 +1,7 @@
 """Runs and converted files that several modules of tests read. Each is built once."""
 
 import contextlib
+import functools
 import io
 import shutil
 from pathlib import Path
@@ -10,12 +11,21 @@ import pytest
 
 from estimator_cls import api, export
 from estimator_cls.config import Config
+from estimator_cls.conversion import converter
 from estimator_cls.runs.manifest import read_manifest
 
 
 class Exported(NamedTuple):
     path: Path
     printed: str
+
+
+@pytest.fixture(scope="module")
+def frozen_once():
+    """Freeze each export once for a module's tests. No conversion changes a frozen graph."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(converter, "_freeze_export", functools.cache(converter._freeze_export))
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -1,3 +1,5 @@
+import gc
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -23,3 +25,25 @@ def test_an_activation_with_a_custom_gradient_converts(file_format):
     means = image.mean(axis=(1, 2))
     expected = softmax(means * expit(means), axis=1)
     np.testing.assert_allclose(file.run_pixels(image), expected, atol=1e-6)
+
+
+def live_graphs():
+    return sum(issubclass(type(thing), tf.Graph) for thing in gc.get_objects())
+
+
+@pytest.mark.parametrize("file_format", FILE_FORMATS.values(), ids=FILE_FORMATS)
+def test_a_conversion_leaves_no_graph_with_its_weights_behind(file_format):
+    weights = np.random.default_rng(0).random((3, 500_000), np.float32)
+
+    def answers(image):
+        return {"probabilities": tf.nn.softmax(tf.reduce_mean(image, [1, 2]) @ weights)}
+
+    graph = freeze(answers, 2, 2)
+    gc.collect()
+    gc.disable()  # In a process with many objects, it hardly ever runs by itself.
+    try:
+        before = live_graphs()
+        convert_graph(graph, file_format, None, list)
+        assert live_graphs() <= before
+    finally:
+        gc.enable()

@@ -21,6 +21,7 @@ from estimator_cls.runs.model_paths import find_export
 from tests.inference.conftest import TINY
 
 pytest_plugins = ["tests.formats.shared"]
+pytestmark = pytest.mark.usefixtures("frozen_once")
 
 FORMATS = ["tflite", "onnx"]
 
@@ -131,6 +132,7 @@ def test_a_damaging_quantisation_is_refused(trained_run, flat_calibration, tmp_p
 @pytest.mark.slow
 def test_a_refusal_keeps_the_runs_other_results(image_folder, flat_calibration, tmp_path):
     settings = TINY | {"export.exporters": "best,final,tflite", "export.quantize": "int8"}
+    settings["train.eval_every_steps"] = settings["train.max_steps"]  # One export is enough.
     result = api.train(image_folder, tmp_path / "run", config=Config(), settings=settings)
     assert result.summary["status"] == "finished" and result.summary["test"]
     assert result.best_export.exists() and result.final_export.exists()
@@ -138,23 +140,29 @@ def test_a_refusal_keeps_the_runs_other_results(image_folder, flat_calibration, 
     assert "was refused" in result.refusals["tflite"]
 
 
-@pytest.mark.slow
-def test_any_checkpoint_can_be_exported(run_copy, ten_images):
-    for step, kind in ((30, "saved_model"), (60, "onnx")):
-        checkpoint = run_copy / "checkpoints" / str(step)
-        result = api.export(checkpoint, format=kind, config=Config())
-        assert result.path.is_relative_to(run_copy / "export") and result.step == step
-        exported, expected = (api.evaluate(m, ten_images) for m in (result.path, checkpoint))
-        assert exported.loss == pytest.approx(expected.loss, 1e-3)
-    assert validate.main([f"--model={run_copy / 'export' / 'step-30'}"]) == 0
+def check_export_of_checkpoint(model, run, step, images):
+    assert model.is_relative_to(run / "export")
+    exported, expected = (api.evaluate(m, images) for m in (model, run / f"checkpoints/{step}"))
+    assert exported.loss == pytest.approx(expected.loss, 1e-3)
 
 
-def test_a_checkpoint_becomes_a_saved_model(trained_run, tmp_path):
-    flags = [f"--model_dir={trained_run}/checkpoints/30", f"--output={tmp_path}"]
-    assert export.main([*flags, "--set=export.input_name=photo"]) == 0
-    manifest = read_manifest(find_export(tmp_path))
+def test_a_checkpoint_becomes_a_saved_model(run_copy, ten_images, capsys):
+    flags = [f"--model_dir={run_copy}/checkpoints/30", "--set=export.input_name=photo"]
+    assert export.main(flags) == 0
+    version = find_export(run_copy / "export/step-30")
+    assert f"Wrote step 30 to {version}" in capsys.readouterr().out
+    manifest = read_manifest(version)
     assert (manifest.step, manifest.model["input_name"]) == (30, "photo")
     assert manifest.metrics["accuracy"] > 0.5
+    check_export_of_checkpoint(version, run_copy, 30, ten_images)
+    assert validate.main([f"--model={version.parent}"]) == 0
+
+
+@pytest.mark.slow
+def test_a_checkpoint_becomes_a_converted_file(run_copy, ten_images):
+    result = api.export(run_copy / "checkpoints/60", format="onnx", config=Config())
+    assert result.step == 60
+    check_export_of_checkpoint(result.path, run_copy, 60, ten_images)
 
 
 def test_bad_usage_is_named(trained_run, tmp_path, capsys, monkeypatch):

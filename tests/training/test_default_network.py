@@ -21,6 +21,7 @@ from estimator_cls.runs.manifest import read_manifest
 from tests.classifiers import build_classifier
 
 pytest_plugins = ["tests.formats.shared"]
+pytestmark = pytest.mark.usefixtures("frozen_once")
 
 
 @pytest.fixture
