@@ -57,8 +57,8 @@ class Design:
 
 def _sizes(network: Network, largest: _Size, least: float) -> list[_Size]:
     """List the sizes that a network takes, from `largest` down to a share of it."""
-    if network.only_size or network.architecture.get("model_type") == "vit":
-        return [network.only_size or largest]  # A ViT's positions fit one size.
+    if network.only_size or network.fixed_positions:
+        return [network.only_size or largest]
     if patch := network.patch_size:
         sizes = [(side, side) for side in range(max(largest) // patch * patch, 0, -patch)]
     else:
@@ -126,7 +126,7 @@ class Designs:
         )
         factor = max(min(longest / max(full_size), 1), network.smallest_side / min(full_size))
         largest = round(full_size[0] * factor), round(full_size[1] * factor)
-        if network.architecture.get("model_type") == "vit":
+        if network.fixed_positions:
             largest = (network.image_size,) * 2
         settings = task_settings(self._run.folder) | {"model.network": network.name}
         settings["train.teacher"] = self._export
