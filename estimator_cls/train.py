@@ -13,6 +13,7 @@ from estimator_cls.metrics.operating_points import target_in_words
 from estimator_cls.metrics.registry import METRICS, metric_class
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import read_manifest
+from estimator_cls.runs.upgrade import blocks_serving
 from estimator_cls.support.tables import print_parts, table
 from estimator_cls.support.terminal import say
 from estimator_cls.support.urls import public_path
@@ -113,6 +114,7 @@ def main() -> None:
     targets = read_manifest(result.best_export).info.get("rate_targets", [])
     folds, comparison = summary.get("cross_validation"), summary.get("comparison")
     folder = shlex.quote(str(public_path(run.path)))
+    next_command = "report" if blocks_serving(summary) else "serve"
     rows = [
         ("Best model", _best_model(summary, run)),
         ("Validation", scores(summary["best"]["metrics"], "val")),
@@ -126,10 +128,7 @@ def main() -> None:
         ("TFLite file", result.edge_files.get("tflite")),
         ("ONNX file", result.edge_files.get("onnx")),
         ("Report", run.report_file.exists() and run.report_file),
-        (
-            "Next",
-            f"estimator-cls {_next_command(summary)} --model {folder}",
-        ),
+        ("Next", f"estimator-cls {next_command} --model {folder}"),
     ]
     print_parts(_classes(summary))
     say("\n".join(f"{name + ':':14}{value}" for name, value in rows if value))
@@ -148,15 +147,6 @@ def _findings(summary: Mapping[str, Any]) -> str:
     """List the codes of the findings, which the log has just given in full."""
     blocks = {finding["code"]: finding["blocks"] for finding in summary.get("findings", ())}
     return ", ".join(code + " (the gate refuses it)" * blocks[code] for code in blocks)
-
-
-def _next_command(summary: Mapping[str, Any]) -> str:
-    """Suggest serving, unless a finding blocks that. A summary of format 1 has only warnings."""
-    if "findings" in summary:
-        is_blocked = any(finding["blocks"] for finding in summary["findings"])
-    else:
-        is_blocked = bool(summary.get("warnings"))
-    return "report" if is_blocked else "serve"
 
 
 if __name__ == "__main__":

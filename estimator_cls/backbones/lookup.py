@@ -1,7 +1,6 @@
 """From `--network`, or an architecture plug-in, to the network's record."""
 
 import dataclasses
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,15 +13,12 @@ from estimator_cls.backbones.hub import describe_preset, preset_architecture
 from estimator_cls.backbones.network import Network, Triple
 from estimator_cls.backbones.preset import PresetNetwork
 from estimator_cls.config import Config
-from estimator_cls.errors import InputError, check_format_version, did_you_mean
+from estimator_cls.errors import InputError, did_you_mean
+from estimator_cls.runs import upgrade
 from estimator_cls.runs.folder import RunFolder
-from estimator_cls.support import atomic
+from estimator_cls.support.records import Fields, RecordFormat
 
 __all__ = ["find_network", "network_name", "network_of", "save_network"]
-
-# Version 1 has no `prefix_tokens`. Its runs took every token but the first for a patch, which the
-# field's default keeps true of them.
-_FORMAT_VERSION = 2
 
 
 def network_name(name: str) -> str:
@@ -73,37 +69,29 @@ def find_network(name: str, weights: Path | None = None) -> Network:
     return listed
 
 
+def _saved_record(fields: Fields) -> Network:
+    return pydantic.TypeAdapter(_family_of(dict(fields["architecture"]))).validate_python(fields)
+
+
+_FORMAT = RecordFormat(_saved_record, version=2, upgrades={1: upgrade.network_from_1})
+
+
 def save_network(network: Network, run: RunFolder) -> None:
     """Record a preset in its run, which can then rebuild it with neither the hub nor its folder."""
     if isinstance(network, PresetNetwork):
-        fields = {"format_version": _FORMAT_VERSION, **dataclasses.asdict(network)}
-        atomic.write_json(run.network_file, fields)
-
-
-def _read_network(file: Path) -> Network:
-    try:
-        fields = dict(json.loads(file.read_bytes()))
-        version = fields.pop("format_version")
-        family = _family_of(dict(fields["architecture"]))
-        network = pydantic.TypeAdapter(family).validate_python(fields)
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
-        raise InputError(
-            f"{file} is damaged. Delete it, and the network is described again from its source."
-        ) from error
-    check_format_version(file, version, _FORMAT_VERSION)
-    return network
+        _FORMAT.write(run.network_file, dataclasses.asdict(network))
 
 
 def _named_network(name: str, weights: Path | None, run: RunFolder | None) -> Network:
-    if run and run.network_file.exists():
-        saved = _read_network(run.network_file)
-        if saved.name == name:
-            return saved
+    remedy = "Delete it, and the network is described again from its source."
+    saved = _FORMAT.read(run.network_file, remedy) if run else None
+    if saved and saved.name == name:
+        return saved
     network = find_network(name, weights)
     if run and network.prefix_tokens != 1:
-        # The first release kept no record and no `decision` section, and knew one prefix token.
         earlier = run.read_config()
-        if earlier.model.network == name and "decision" not in earlier.model_fields_set:
+        # It kept no record, and knew one prefix token.
+        if earlier.model.network == name and upgrade.is_of_first_release(earlier):
             return dataclasses.replace(network, prefix_tokens=1)
     return network
 

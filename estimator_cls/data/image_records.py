@@ -4,18 +4,18 @@ An image is known by a short hash of its file's content, from which no picture c
 """
 
 import hashlib
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from estimator_cls.data.index import Example
-from estimator_cls.errors import InputError, check_format_version
+from estimator_cls.errors import InputError
+from estimator_cls.runs import upgrade
 from estimator_cls.runs.edge_files import Description
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import TRAINED_ON_FILE
 from estimator_cls.runs.model_paths import StoredModel
-from estimator_cls.support import atomic
+from estimator_cls.support.records import RecordFormat
 
 __all__ = [
     "Seen",
@@ -27,7 +27,6 @@ __all__ = [
     "write_hashes",
 ]
 
-_FORMAT_VERSION = 2
 # A relabelled image is looked for under each class's mark, which with more would take too long.
 _MOST_TRIED_CLASSES = 100
 
@@ -50,28 +49,32 @@ def example_mark(split: str, digest: str, labels: tuple[int, ...], copy: int = 1
     return hashlib.sha256(f"{split} {digest} {labels} {copy}".encode()).hexdigest()[:16]
 
 
+def _format_of(*names: str) -> RecordFormat[list[set[str]]]:
+    """Describe a file that has some named lists of hashes."""
+    return RecordFormat(
+        lambda fields: [set(fields[name]) for name in names], 2, {1: upgrade.image_lists_from_1}
+    )
+
+
 def write_hashes(path: Path, lists: Mapping[str, Iterable[str]]) -> None:
     """Write some named lists of content hashes."""
     fields = {name: sorted(set(hashes)) for name, hashes in lists.items()}
-    atomic.write_text(path, json.dumps({"format_version": _FORMAT_VERSION, **fields}))
+    _format_of(*fields).write(path, fields)
 
 
 def _read(path: Path, *names: str) -> list[set[str]]:
-    try:
-        fields = json.loads(path.read_bytes())
-        check_format_version(path, fields["format_version"], _FORMAT_VERSION)
-        if fields["format_version"] == 1:
-            fields["validated"] = []
-        return [set(fields[name]) for name in names]
-    except (LookupError, TypeError, json.JSONDecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"{path} is damaged. Restore it from a copy, or train again.") from error
+    remedy = "Restore it from a copy, or train again."
+    lists = _format_of(*names).read(path, remedy)
+    if lists is None:
+        raise InputError(f"{path} is missing. {remedy}")
+    return lists
 
 
 def has_records(run: RunFolder) -> bool:
     """Whether the run's lists of its sides and of what it learnt from are there and sound."""
     try:
         return bool(_read(run.split_file, "train", "val") and _read(run.trained_on_file, "images"))
-    except (OSError, InputError):
+    except InputError:
         return False
 
 

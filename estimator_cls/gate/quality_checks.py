@@ -25,6 +25,7 @@ from estimator_cls.runs.findings import blocking, merged
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import FEWEST_OBJECTS, LABELS_FILE, Sample
 from estimator_cls.runs.model_paths import StoredModel, find_model
+from estimator_cls.runs.upgrade import tested_figures
 
 __all__ = [
     "ROUNDING",
@@ -134,7 +135,7 @@ def judged_figures(export: ModelUnderTest) -> tuple[dict[str, float], Sample | N
     manifest, run = export.recorded(), RunFolder.containing(export.path)
     figures = manifest.figures
     if not figures and run and isinstance(export, Export):
-        figures = run.tested_figures(manifest)
+        figures = tested_figures(run.read_summary(), manifest)
     if not figures:
         return manifest.metrics, None
     # A plug-in's metrics are computed only while training.

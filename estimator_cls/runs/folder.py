@@ -12,7 +12,7 @@ from estimator_cls.config import Config, load_config
 from estimator_cls.errors import InputError, check_format_version
 from estimator_cls.estimator.checkpoints.directory import Checkpoints
 from estimator_cls.estimator.versions import exports_folder, latest_version
-from estimator_cls.runs.manifest import Figures, Manifest, Sample, read_label_file, read_manifest
+from estimator_cls.runs.manifest import read_label_file, read_manifest
 from estimator_cls.support.outputs import reading
 
 __all__ = [
@@ -187,27 +187,6 @@ class RunFolder:
             "test": None,
             **results,
         }
-
-    def tested_figures(self, manifest: Manifest) -> Figures | None:
-        """Read an export's test figures from the summary, as a manifest of format 1 has none."""
-        summary = self.read_summary()
-        test, best = summary.get("test"), summary.get("best")
-        if not (
-            test and best and (best["step"], best["metrics"]) == (manifest.step, manifest.metrics)
-        ):
-            return None
-        classes, images = summary.get("per_class", {}).get("test", {}), summary["examples"]["test"]
-        by_class = {
-            f"{kind}:{name}": figures[kind] or 0.0
-            for name, figures in classes.items()
-            for kind in ("precision", "recall", "f1")
-            if figures["examples"]
-        }
-        unscored = [name for name, figures in classes.items() if not figures["examples"]]
-        sample = Sample(
-            split="test", images=images, objects=images, fingerprint=None, unscored_classes=unscored
-        )
-        return Figures(sample=sample, metrics=test | by_class)
 
     def read_history(self) -> list[HistoryRow]:
         """Read the rows of the metrics file, without any that a kill cut short."""

@@ -1,34 +1,24 @@
 """What a `shrink` search has measured, as its run folder keeps it."""
 
-import contextlib
 from pathlib import Path
 from typing import Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
-from estimator_cls.support import atomic
+from estimator_cls.support.records import RecordFormat
 
 __all__ = ["Budget", "Candidate", "Frontier"]
 
-_FORMAT_VERSION = 1
-
 
 class _Record(BaseModel):
-    model_config = ConfigDict(ser_json_inf_nan="constants")
-
-    format_version: int = _FORMAT_VERSION
-
     def write(self, path: Path) -> None:
         """Store it as JSON."""
-        atomic.write_text(path, self.model_dump_json(indent=2) + "\n")
+        RecordFormat(self.model_validate).write(path, self.model_dump())
 
     @classmethod
     def read(cls, path: Path) -> Self | None:
         """Read it back. A missing or damaged one is None, since a search can make it again."""
-        with contextlib.suppress(OSError, ValueError):
-            found = cls.model_validate_json(path.read_bytes())
-            return found if found.format_version == _FORMAT_VERSION else None
-        return None
+        return RecordFormat(cls.model_validate).read(path)
 
 
 class Candidate(_Record):

@@ -6,7 +6,6 @@ dead. No two machines' clocks are compared.
 """
 
 import contextlib
-import json
 import logging
 import re
 import threading
@@ -15,15 +14,15 @@ import uuid
 from pathlib import Path
 from typing import NamedTuple
 
-from estimator_cls.errors import InputError, RunError, check_format_version
+from estimator_cls.errors import InputError, RunError
 from estimator_cls.storage.store import DeniedError, Store, StoreError
 from estimator_cls.support import atomic, cache
+from estimator_cls.support.records import RecordFormat
 
 __all__ = ["Claim"]
 
 _log = logging.getLogger(__name__)
 _FILE = "trainer.txt"
-_FORMAT_VERSION = 2
 _BEAT_SECONDS = 10.0
 _SILENT_SECONDS = 120.0
 
@@ -34,6 +33,11 @@ class _Heartbeat(NamedTuple):
     trainer: str = ""
     beat: int = 0
     running: bool = False
+
+
+_FORMAT = RecordFormat(
+    lambda fields: _Heartbeat(*(fields[name] for name in _Heartbeat._fields)), version=2
+)
 
 
 class Claim:
@@ -72,21 +76,17 @@ class Claim:
             return _Heartbeat()
         if re.fullmatch(rb"[0-9a-f]{32}\n", content):  # Version 1 has only the name.
             return _Heartbeat(content.decode().strip())
-        try:
-            stored = json.loads(content)
-            version = stored["format_version"]
-        except (ValueError, LookupError, TypeError):
+        heartbeat = _FORMAT.loads(content, place)
+        if heartbeat is None:
             raise InputError(
                 f"{place} is not a file of ours, and training would write there. "
                 "Move it, or choose another --model_dir."
-            ) from None
-        check_format_version(place, version, _FORMAT_VERSION)
-        return _Heartbeat(*(stored.get(field) for field in _Heartbeat._fields))
+            )
+        return heartbeat
 
     def _write(self, running: bool) -> None:
         heartbeat = _Heartbeat(self._name, self._last.beat + 1, running)
-        content = json.dumps({"format_version": _FORMAT_VERSION, **heartbeat._asdict()})
-        self._store.write(_FILE, f"{content}\n".encode())
+        self._store.write(_FILE, _FORMAT.dumps(heartbeat._asdict()))
         self._last = heartbeat
 
     def wait_until_free(self) -> None:

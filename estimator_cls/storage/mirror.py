@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import json
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -10,15 +9,17 @@ from typing import Literal
 
 from filelock import FileLock
 
+from estimator_cls.errors import InputError
 from estimator_cls.storage import versions
 from estimator_cls.storage.store import Store, Stored, in_parallel
 from estimator_cls.support import atomic, cache
 from estimator_cls.support.meter import metered
+from estimator_cls.support.records import RecordFormat
 from estimator_cls.support.urls import copy_in
 
 __all__ = ["Mirror"]
 
-_FORMAT_VERSION = 1
+_FORMAT = RecordFormat(lambda fields: dict(fields["files"]))
 # By a file's path in the bucket: its stamp there and its copy's, when the two were last alike.
 _Ledger = dict[str, list[str]]
 
@@ -60,16 +61,14 @@ class Mirror:
     def _ledger(self) -> Iterator[_Ledger]:
         file, ledger = Path(f"{self._bucket}.json"), _Ledger()
         with FileLock(f"{self._bucket}.lock"):
-            with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-                stored = json.loads(file.read_bytes())
-                ledger |= stored["files"] if stored["format_version"] == _FORMAT_VERSION else {}
+            with contextlib.suppress(InputError):  # A later release's ledger is made again too.
+                ledger |= _FORMAT.read(file) or {}
             before = dict(ledger)
             try:
                 yield ledger
             finally:
                 if ledger != before:
-                    content = {"format_version": _FORMAT_VERSION, "files": ledger}
-                    atomic.write_text(file, json.dumps(content))
+                    _FORMAT.write(file, {"files": ledger})
 
     def files(self) -> list[str]:
         """List the keys of the local files, without those that are still being written."""

@@ -1,35 +1,27 @@
 """A run's record of the checkpoints and versions that it has uploaded, and so may delete."""
 
-import contextlib
-import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from estimator_cls.errors import check_format_version
 from estimator_cls.storage.store import Stored
-from estimator_cls.support import atomic
+from estimator_cls.support.records import RecordFormat
 
 __all__ = ["UploadRecord"]
 
-_FORMAT_VERSION = 1
+_FORMAT = RecordFormat(lambda fields: dict[str, str | None](fields["stamps"]))
 
 
 class UploadRecord:
     """The store's stamp of each file that we wrote. A record that is damaged shows none."""
 
     def __init__(self, file: Path) -> None:
-        self._file, version = file, _FORMAT_VERSION
+        self._file = file
         # A file is entered as None before its upload, so that what a kill leaves is known as ours.
-        self._stamps: dict[str, str | None] = {}
-        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-            stored = json.loads(file.read_bytes())
-            version = stored["format_version"]
-            self._stamps = dict(stored["stamps"])
-        check_format_version(file, version, _FORMAT_VERSION)
+        self._stamps = _FORMAT.read(file) or {}
 
     def _save(self, stamps: dict[str, str | None]) -> None:
         if stamps != self._stamps:
-            atomic.write_json(self._file, {"format_version": _FORMAT_VERSION, "stamps": stamps})
+            _FORMAT.write(self._file, {"stamps": stamps})
             self._stamps = stamps
 
     @property

@@ -8,7 +8,6 @@ place within seconds, and `saved_model.pb` comes last.
 """
 
 import contextlib
-import json
 import posixpath
 import re
 import time
@@ -16,7 +15,9 @@ import uuid
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
+from estimator_cls.errors import InputError
 from estimator_cls.storage.store import DeniedError, Store, Stored, StoreError, in_parallel
+from estimator_cls.support.records import RecordFormat
 
 __all__ = [
     "GRAPH",
@@ -31,7 +32,7 @@ __all__ = [
 GRAPH = "saved_model.pb"
 # Each is written last in its folder and deleted first, and so shows that the folder is whole.
 _LAST = (GRAPH, "saved_model.pbtxt", "model.tflite", "model.onnx", "state.json")
-_FORMAT_VERSION = 1
+_PLAN_FORMAT = RecordFormat(lambda fields: dict[str, int](fields["sizes"]))
 # The first file of a staging folder. It lists the others, and so shows that they are ours.
 _PLAN = "estimator-cls-upload.json"
 _PLAN_KEY = re.compile(rf"(.*/|)uploading-([0-9]+)-[0-9a-f]+/{re.escape(_PLAN)}")
@@ -77,8 +78,7 @@ def publish(store: Store, local: Path, folder: str) -> None:
 
     is_half_placed = False
     try:
-        plan = {"format_version": _FORMAT_VERSION, "sizes": sizes}
-        store.write(f"{staging}/{_PLAN}", json.dumps(plan).encode())
+        store.write(f"{staging}/{_PLAN}", _PLAN_FORMAT.dumps({"sizes": sizes}))
         list(in_parallel(stage, list(sizes)))
         if store.file(f"{folder}/{GRAPH}"):
             raise StoreError(
@@ -100,10 +100,8 @@ def publish(store: Store, local: Path, folder: str) -> None:
 
 
 def _planned_sizes(store: Store, plan_key: str) -> dict[str, int] | None:
-    with contextlib.suppress(ValueError, LookupError, TypeError):
-        plan = json.loads(store.read(plan_key) or b"")
-        if plan["format_version"] == _FORMAT_VERSION:
-            return dict(plan["sizes"])
+    with contextlib.suppress(InputError):  # A later release's upload is left for it to clear.
+        return _PLAN_FORMAT.loads(store.read(plan_key) or b"", plan_key)
     return None
 
 

@@ -1,7 +1,5 @@
 """What a run still has to do, and how a finished one gets back files that it has lost."""
 
-import contextlib
-import json
 import logging
 import time
 from collections.abc import Collection, Iterator, Sequence
@@ -16,12 +14,13 @@ from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import LABELS_FILE, MANIFEST_FILE, read_manifest
 from estimator_cls.support import atomic
 from estimator_cls.support.checksums import checksum_of
+from estimator_cls.support.records import RecordFormat
 from estimator_cls.training import resume
 
 __all__ = ["WorkLeft", "lacking", "reopen", "work_left", "write_checksums"]
 
 _log = logging.getLogger(__name__)
-_FORMAT_VERSION = 1
+_CHECKSUMS = RecordFormat(lambda fields: dict[str, str](fields["crc32"]))
 
 
 @dataclass(frozen=True)
@@ -70,17 +69,14 @@ def write_checksums(run: RunFolder, config: Config) -> None:
     """Record the finished run's files. It is the last thing that a run writes."""
     files = (file for file in _settled_files(run, config) if file.exists())
     sums = {str(file.relative_to(run.path)): checksum_of(file) for file in files}
-    atomic.write_json(run.checksums_file, {"format_version": _FORMAT_VERSION, "crc32": sums})
+    _CHECKSUMS.write(run.checksums_file, {"crc32": sums})
 
 
 def _changed(run: RunFolder) -> list[Path]:
     """List the recorded files that differ. A record that cannot be read lists none."""
-    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-        record = json.loads(run.checksums_file.read_bytes())
-        sums = dict(record["crc32"]) if record["format_version"] == _FORMAT_VERSION else {}
-        files = {run.path / name: checksum for name, checksum in sums.items()}
-        return [file for file, checksum in files.items() if checksum_of(file) != checksum]
-    return []
+    recorded = _CHECKSUMS.read(run.checksums_file) or {}
+    files = {run.path / name: checksum for name, checksum in recorded.items()}
+    return [file for file, checksum in files.items() if checksum_of(file) != checksum]
 
 
 def _is_whole_page(path: Path) -> bool:

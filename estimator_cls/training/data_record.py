@@ -10,12 +10,11 @@ from pathlib import Path
 from estimator_cls.data.image_records import example_mark
 from estimator_cls.data.index import DataIndex, Example
 from estimator_cls.data.layout import some
-from estimator_cls.errors import InputError
-from estimator_cls.support import atomic
+from estimator_cls.support.records import RecordFormat
 
 __all__ = ["data_changes", "data_fingerprint", "in_recorded_order", "write_data_record"]
 
-_FORMAT_VERSION = 1
+_FORMAT = RecordFormat(lambda fields: dict[str, str](fields["ids"]))
 _SPLITS = ("train", "val")
 
 
@@ -23,7 +22,8 @@ def _marked(index: DataIndex, split: str) -> Iterator[tuple[str, Example]]:
     """Each example with a hash of its split, content and labels, which a rename leaves alone."""
     copies: Counter[tuple[str, tuple[int, ...]]] = Counter()
     for example in index.splits[split]:
-        copies[facts := (example.digest, example.labels)] += 1
+        facts = example.digest, example.labels
+        copies[facts] += 1
         yield example_mark(split, *facts, copies[facts]), example
 
 
@@ -32,15 +32,11 @@ def _marks(index: DataIndex) -> dict[str, str]:
 
 
 def _read(path: Path) -> dict[str, str] | None:
-    try:
-        return dict(json.loads(path.read_bytes())["ids"])
-    except FileNotFoundError:
-        return None
-    except (OSError, LookupError, TypeError, ValueError) as error:
-        raise InputError(
-            f"{path} is damaged, so changes to the run's data would go unnoticed. Restore it from "
-            "a copy or, if the data is as it was, delete it."
-        ) from error
+    return _FORMAT.read(
+        path,
+        "Changes to the run's data would go unnoticed. Restore it from a copy or, if the data is "
+        "as it was, delete it.",
+    )
 
 
 def data_fingerprint(index: DataIndex) -> str:
@@ -50,12 +46,13 @@ def data_fingerprint(index: DataIndex) -> str:
 
 def write_data_record(path: Path, index: DataIndex) -> None:
     """Record the training and validation examples, in their order."""
-    atomic.write_text(path, json.dumps({"format_version": _FORMAT_VERSION, "ids": _marks(index)}))
+    _FORMAT.write(path, {"ids": _marks(index)})
 
 
 def data_changes(path: Path, index: DataIndex) -> str:
     """How `index` differs from the record, in words; empty if it does not, or there is none."""
-    if (before := _read(path)) is None:
+    before = _read(path)
+    if before is None:
         return ""
     now = _marks(index)
     gone = {before[mark] for mark in before.keys() - now.keys()}

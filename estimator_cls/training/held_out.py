@@ -13,12 +13,12 @@ from estimator_cls.data.image_records import content_hash
 from estimator_cls.data.index import DataIndex, Example
 from estimator_cls.data.layout import some
 from estimator_cls.data.splits import related_groups
-from estimator_cls.errors import check_format_version, counted
+from estimator_cls.errors import counted
 from estimator_cls.metrics.assessment import sample_of
 from estimator_cls.runs.findings import Finding
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import FEWEST_OBJECTS, SPLIT_WORDS, Sample
-from estimator_cls.support import atomic
+from estimator_cls.support.records import RecordFormat
 
 __all__ = [
     "HeldOutRecord",
@@ -31,18 +31,18 @@ __all__ = [
     "write_record",
 ]
 
-_FORMAT_VERSION = 1
-
 
 class HeldOutRecord(pydantic.BaseModel):
     """What a run found out about its images before it trained. Images go by content hash."""
 
-    format_version: int = _FORMAT_VERSION
     near_groups: dict[str, list[str]]
     left_out: dict[str, list[str]]
     findings: list[Finding]
     # The validation images. None if an evaluation covers only some of them.
     validation: Sample | None
+
+
+_FORMAT = RecordFormat(HeldOutRecord.model_validate)
 
 
 def write_record(run: RunFolder, index: DataIndex, validates_all: bool) -> None:
@@ -57,22 +57,18 @@ def write_record(run: RunFolder, index: DataIndex, validates_all: bool) -> None:
         findings=list(index.findings),
         validation=sample_of("val", val, names) if validates_all else None,
     )
-    atomic.write_text(run.held_out_file, record.model_dump_json())
+    _FORMAT.write(run.held_out_file, record.model_dump())
 
 
 def read_record(run: RunFolder) -> HeldOutRecord | None:
     """Read a run's record. Training writes one that is missing or damaged again."""
-    try:
-        record = HeldOutRecord.model_validate_json(run.held_out_file.read_bytes())
-    except (OSError, pydantic.ValidationError):
-        return None
-    check_format_version(run.held_out_file, record.format_version, _FORMAT_VERSION)
-    return record
+    return _FORMAT.read(run.held_out_file)
 
 
 def as_recorded(index: DataIndex, run: RunFolder) -> DataIndex:
     """Group the examples, and leave some out, as a run that has started did."""
-    if not (record := read_record(run)):
+    record = read_record(run)
+    if not record:
         return index
     group_of = {image: name for name, images in record.near_groups.items() for image in images}
     splits = {

@@ -15,6 +15,7 @@ from estimator_cls.data.index import DataIndex
 from estimator_cls.data.layout import some
 from estimator_cls.errors import InputError
 from estimator_cls.recipe.plan import Plan, plan_stages, total_steps
+from estimator_cls.runs import upgrade
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import installed_versions, labels_text, read_labels
 from estimator_cls.runs.model_paths import StoredModel
@@ -35,12 +36,6 @@ __all__ = [
 ]
 
 _log = logging.getLogger(__name__)
-# A run that was saved without these settings read its data as they say.
-_AS_READ_BEFORE: Settings = {
-    "data.labels_from": "folders",
-    "data.keep_masks": True,
-    "data.manifest.confidence_column": "none",
-}
 _START_AGAIN = "To start a new run, choose another --model_dir."
 
 
@@ -54,7 +49,7 @@ def carried_settings(run: RunFolder) -> Settings:
     config = run.read_config()
     machines = keys_in(Scope.MACHINE)
     settings = {key: value for key, value in flatten(config).items() if key not in machines}
-    return settings if "labels_from" in config.data.model_fields_set else settings | _AS_READ_BEFORE
+    return settings | upgrade.implied_settings(config)
 
 
 def check_ours(run: RunFolder) -> None:
@@ -79,8 +74,7 @@ def resumed_config(run: RunFolder, config: Config) -> tuple[Config, dict[str, st
     """
     if not run.started:
         return config, {}
-    # Version 1 has no `decision` section, and every other is always written.
-    lost = sorted({*Config.model_fields} - run.read_config().model_fields_set - {"decision"})
+    lost = upgrade.lost_sections(run.read_config())
     if lost:
         raise InputError(
             f"{run.config_file} is cut short: it lacks {some(lost)}. Restore it from a copy. "

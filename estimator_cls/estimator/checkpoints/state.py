@@ -1,16 +1,13 @@
 """Everything besides variables that a restarted run needs. It is a checkpoint's `state.json`."""
 
-import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self, TypedDict
+from typing import Any, TypedDict
 
-from estimator_cls.errors import InputError, check_format_version
-from estimator_cls.support import atomic
+from estimator_cls.support.records import Fields, RecordFormat
 
 __all__ = ["PendingEvaluation", "TrainingState"]
 
-_FORMAT_VERSION = 2
 # The file's keys, where they differ from the fields' names.
 _KEYS = {"callbacks": "memories", "pending": "unsettled", "requested_step": "awaited"}
 
@@ -59,17 +56,21 @@ class TrainingState:
     def write(self, path: Path) -> None:
         """Write the state atomically."""
         fields = {_KEYS.get(name, name): value for name, value in vars(self).items()}
-        atomic.write_json(path, {"format_version": _FORMAT_VERSION, **fields})
+        _FORMAT.write(path, fields)
 
-    @classmethod
-    def read(cls, path: Path) -> Self:
+    @staticmethod
+    def read(path: Path) -> "TrainingState":
         """Read a state. Raise OSError or LookupError if the file is missing or damaged."""
-        names = {key: name for name, key in _KEYS.items()}
-        try:
-            fields = dict(json.loads(path.read_bytes()))
-            check_format_version(path, fields.pop("format_version"), _FORMAT_VERSION)
-            return cls(**{names.get(key, key): value for key, value in fields.items()})
-        except InputError:
-            raise
-        except (TypeError, ValueError) as error:
-            raise LookupError(f"{path.name} is damaged") from error
+        state = _FORMAT.loads(path.read_bytes(), path)
+        if state is None:
+            raise LookupError(f"{path.name} is damaged")
+        return state
+
+
+def _parsed(fields: Fields) -> TrainingState:
+    names = {key: name for name, key in _KEYS.items()}
+    del fields["format_version"]
+    return TrainingState(**{names.get(key, key): value for key, value in fields.items()})
+
+
+_FORMAT = RecordFormat(_parsed, version=2)
