@@ -9,6 +9,7 @@ from rich.console import RenderableType
 
 from estimator_cls import api
 from estimator_cls.cli import Command
+from estimator_cls.formats.registry import FILE_FORMATS
 from estimator_cls.metrics.operating_points import target_in_words
 from estimator_cls.metrics.registry import METRICS, metric_class
 from estimator_cls.runs.folder import RunFolder
@@ -125,8 +126,7 @@ def main() -> None:
         ("Findings", _findings(summary)),
         ("Best export", result.best_export),
         ("Final export", result.final_export),
-        ("TFLite file", result.edge_files.get("tflite")),
-        ("ONNX file", result.edge_files.get("onnx")),
+        *((f"{FILE_FORMATS[name].title} file", path) for name, path in result.edge_files.items()),
         ("Report", run.report_file.exists() and run.report_file),
         ("Next", f"estimator-cls {next_command} --model {folder}"),
     ]

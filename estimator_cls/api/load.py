@@ -7,9 +7,9 @@ from pathlib import Path
 from estimator_cls.analysis.predict.loaded_model import Model
 from estimator_cls.api.arguments import Settings, build_config, start_without_gpu
 from estimator_cls.config import Config, SessionConfig
+from estimator_cls.formats.registry import file_format_of
 from estimator_cls.predictors.interface import Predictor
 from estimator_cls.predictors.opening import open_predictor
-from estimator_cls.runs.edge_files import FORMATS, format_of
 from estimator_cls.runs.model_paths import find_model
 from estimator_cls.runs.remote import fetch_model
 from estimator_cls.serving.remote_model import ServerPredictor
@@ -19,7 +19,7 @@ __all__ = ["is_server_address", "load", "server_predictor"]
 
 def is_server_address(model: str | Path) -> bool:
     """Whether `model` names a server, such as http://host:8501 or host:8500, and not a path."""
-    if not isinstance(model, str) or format_of(Path(model)) in FORMATS or os.path.exists(model):
+    if not isinstance(model, str) or file_format_of(Path(model)) or os.path.exists(model):
         return False
     return model.startswith(("http://", "https://")) or bool(re.fullmatch(r"[^/]+:[0-9]+", model))
 

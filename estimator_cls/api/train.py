@@ -14,9 +14,9 @@ from estimator_cls.errors import InputError
 from estimator_cls.estimator.callbacks import SessionRunHook
 from estimator_cls.estimator.contract import EstimatorSpec
 from estimator_cls.estimator.distributed.cluster import task_from_environment
+from estimator_cls.formats.registry import FILE_FORMATS
 from estimator_cls.metrics.registry import METRICS
 from estimator_cls.plugins import reference_to
-from estimator_cls.runs.edge_files import FORMATS
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.model_paths import find_export, find_model
 from estimator_cls.runs.remote import with_models_fetched
@@ -56,13 +56,15 @@ class TrainResult(Result):
     def edge_files(self) -> dict[str, Path]:
         """The best model's TFLite and ONNX files by format, if the config listed them."""
         run = RunFolder(self.model_dir)
-        versions = {name: run.newest_export(name) for name in FORMATS if name not in self.refusals}
+        versions = {
+            name: run.newest_export(name) for name in FILE_FORMATS if name not in self.refusals
+        }
         return {name: find_model(version).path for name, version in versions.items() if version}
 
     @property
     def refusals(self) -> dict[str, str]:
         """By format, why a listed file was not written."""
-        notes = {name: RunFolder(self.model_dir).refusal_file(name) for name in FORMATS}
+        notes = {name: RunFolder(self.model_dir).refusal_file(name) for name in FILE_FORMATS}
         return {name: note.read_text("utf-8") for name, note in notes.items() if note.exists()}
 
     def _headline(self) -> str:

@@ -6,6 +6,7 @@ from estimator_cls.config import Config
 from estimator_cls.config.loading import changed_in
 from estimator_cls.config.scopes import Scope
 from estimator_cls.errors import InputError
+from estimator_cls.formats.registry import DEFAULT_FILE_FORMAT
 from estimator_cls.models.spec import ModelSpec
 from estimator_cls.recipe.chosen import ChosenConfig
 from estimator_cls.recipe.decision_choices import choose_decision, choose_monitor
@@ -109,7 +110,7 @@ def _prepare_quantization(draft: Draft) -> None:
             "use --gpu none."
         )
     train.precision = "float32"
-    config.export.exporters += ("tflite",)
+    config.export.exporters += (DEFAULT_FILE_FORMAT.name,)
     draft.choose("export.quantize", "int8")
     if train.trainable == ("auto",):  # A `head` stage would see no rounding.
         train.trainable = ("all",)

@@ -6,19 +6,16 @@ from pydantic import Field
 
 from estimator_cls.errors import InputError
 from estimator_cls.formats.record import FileFormat
-from estimator_cls.formats.registry import FILE_FORMATS, file_format_of, suffixes
+from estimator_cls.formats.registry import file_format_of, suffixes
 from estimator_cls.runs.manifest import Manifest, labels_text, parse_manifest
 
 __all__ = [
-    "FORMATS",
     "Description",
-    "format_of",
     "format_of_file",
     "read_description",
     "with_description",
 ]
 
-FORMATS = FILE_FORMATS
 _MANIFEST, _LABELS = "manifest.json", "labels.txt"
 
 
@@ -33,11 +30,6 @@ class Description(Manifest):
     # The content hashes of its training images, with spaces between. None if they are too many.
     trained_on: str | None = None
     validated_on: str = ""
-
-
-def format_of(path: Path) -> str:
-    """The format that a file's ending stands for."""
-    return path.suffix.lower().removeprefix(".")
 
 
 def format_of_file(path: Path) -> FileFormat:

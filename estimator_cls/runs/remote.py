@@ -8,6 +8,7 @@ from pathlib import Path
 
 from estimator_cls.config import Config, load_config
 from estimator_cls.config.loading import flatten
+from estimator_cls.formats.registry import FILE_FORMATS
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.working_copy import working_copy
 from estimator_cls.storage import versions
@@ -59,12 +60,12 @@ def fetch_model(given: str | Path, cache_dir: Path | None, checkpoints: bool = F
         folders += list(versions.whole_folders(listing, parent).values())[-1:]
     if checkpoints or _within(rest, _CHECKPOINTS):
         folders += versions.whole_folders(listing, _CHECKPOINTS).values()
-    if versions.is_last(f"{rest}/model.onnx") and rest.startswith(_EXPORTS):
+    if versions.is_last(f"{rest}/{versions.GRAPH}") and rest.startswith(_EXPORTS):
         folders.append(rest)  # One version, of whichever format.
     folders += [
         str(part) for part in (*_RUN.parts, _RUN.frontier_file) if str(part) != _CHECKPOINTS
     ]
-    folders += ["model.tflite", "model.onnx"]
+    folders += [record.file_name for record in FILE_FORMATS.values()]
     wanted = [key for key in listing if any(_within(key, folder) for folder in folders)]
     mirror.pull(listing, wanted)
     return mirror.local / rest

@@ -16,6 +16,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from estimator_cls.errors import InputError
+from estimator_cls.formats.registry import FILE_FORMATS
 from estimator_cls.storage.store import DeniedError, Store, Stored, StoreError, in_parallel
 from estimator_cls.support.records import RecordFormat
 
@@ -31,8 +32,13 @@ __all__ = [
 
 GRAPH = "saved_model.pb"
 # Each is written last in its folder and deleted first, and so shows that the folder is whole.
-_LAST = (GRAPH, "saved_model.pbtxt", "model.tflite", "model.onnx", "state.json")
 _PLAN_FORMAT = RecordFormat(lambda fields: dict[str, int](fields["sizes"]))
+_LAST = (
+    GRAPH,
+    "saved_model.pbtxt",
+    "state.json",
+    *(record.file_name for record in FILE_FORMATS.values()),
+)
 # The first file of a staging folder. It lists the others, and so shows that they are ours.
 _PLAN = "estimator-cls-upload.json"
 _PLAN_KEY = re.compile(rf"(.*/|)uploading-([0-9]+)-[0-9a-f]+/{re.escape(_PLAN)}")

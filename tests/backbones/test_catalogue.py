@@ -17,8 +17,8 @@ from estimator_cls.backbones.families.applications import KerasApplication
 from estimator_cls.backbones.lookup import find_network
 from estimator_cls.config import Config, load_config
 from estimator_cls.errors import InputError, RunError
+from estimator_cls.formats.registry import FILE_FORMATS
 from estimator_cls.predictors.graph_model import GraphModel, read_saved_model
-from estimator_cls.runs.edge_files import FORMATS
 from estimator_cls.runs.manifest import read_manifest
 from estimator_cls.runs.model_paths import find_export
 from tests.classifiers import build_classifier, save_preset
@@ -126,7 +126,7 @@ def test_each_family_trains_and_exports_in_every_format(image_folder, tmp_path, 
     trains_and_validates(run := tmp_path / "run", *flags, "--trainable=all")
     # After two steps from random weights, the answers are ties that any rounding may break.
     settings = {"export.max_accuracy_drop": 100, "export.calibration_images": 6}
-    for kind, quantize in itertools.product(FORMATS, (None, "float16", "dynamic", "int8")):
+    for kind, quantize in itertools.product(FILE_FORMATS, (None, "float16", "dynamic", "int8")):
         file = tmp_path / f"m.{kind}"
         api.export(run, file, quantize=quantize, config=Config(), settings=settings)
         assert validate.main([f"--model={file}", UNTRAINED]) == 0, (kind, quantize)

@@ -82,7 +82,9 @@ def test_a_run_can_end_with_its_file(image_folder, tmp_path, capsys):
     flags += ["--image_size=16", "--max_steps=2", "--set=export.exporters=best,xyz"]
     assert main(["train", *flags]) == 0
     (file,) = tmp_path.glob("run/export/xyz/*/model.xyz")
-    assert f"Exported and verified {file}" in capsys.readouterr().err
+    printed = capsys.readouterr()
+    assert f"Exported and verified {file}" in printed.err
+    assert f"XYZ file:     {file}" in printed.out
     assert api.TrainResult(tmp_path / "run", {}).edge_files == {"xyz": file}
 
 

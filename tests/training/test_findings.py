@@ -12,8 +12,9 @@ from PIL import Image
 from estimator_cls import api
 from estimator_cls.__main__ import main
 from estimator_cls.config import Config, load_config
+from estimator_cls.conversion import checked_file
 from estimator_cls.data.splits import object_numbers
-from estimator_cls.formats import conversion as convert_export
+from estimator_cls.formats.record import WEIGHTS_ONLY
 from estimator_cls.recipe.plan_builder import PlanBuilder
 from estimator_cls.recipe.stats import DeviceStats, dataset_stats
 from estimator_cls.runs.folder import RunFolder
@@ -187,11 +188,11 @@ def test_onnx_chooses_its_int8_fallback_on_held_out_validation_answers(
         judged.append((comparison.examples, comparison.converted.name))
         return len(judged) == 1
 
-    monkeypatch.setattr(convert_export, "_loses_too_much", loses_too_much)
+    monkeypatch.setattr(checked_file, "_loses_too_much", loses_too_much)
     api.export(misled[0].model_dir, tmp_path / "m.onnx", quantize="int8", config=Config())
     (chosen_on, _), (measured_on, name) = judged
     assert (chosen_on, measured_on) == (misled[0].summary["examples"]["val"], 60)
-    assert convert_export.WEIGHTS_ONLY in name
+    assert WEIGHTS_ONLY in name
 
 
 @pytest.mark.slow
