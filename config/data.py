@@ -155,9 +155,8 @@ class DataConfig(Section):
     resize_mode: Annotated[
         Literal["crop", "pad", "stretch"], Scope.FIXED, Outside(Scope.DATA_SOURCE)
     ] = Field(
-        "crop",
-        description="Fit images by a central crop, by padding with black, or by stretching. "
-        "Unless you set this or `crop_fraction`, `train` and `preview` stretch.",
+        "stretch",
+        description="Fit images by a central crop, by padding with black, or by stretching.",
     )
     crop_fraction: Annotated[Share | None, Scope.FIXED, Outside(Scope.DATA_SOURCE)] = Field(
         None,

@@ -78,8 +78,10 @@ class ModelConfig(Section):
         description="A name from `estimator-cls networks`, a keras-hub preset (`hf://owner/name`, "
         "`hf://owner/name@revision` or a folder), or a `.keras` file. Null lets the preset choose.",
     )
-    pretrained: bool = Field(
-        True, description="Start from learnt weights, if there are any, and plan for fine-tuning."
+    pretrained: bool | None = Field(
+        None,
+        description="Start from learnt weights, if there are any, and plan for fine-tuning. Null "
+        "means yes, except for a model of yours that is given no weights.",
     )
     weights: Annotated[UserPath | None, Scope.OUR_MODEL_FN] = Field(
         None,

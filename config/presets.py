@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass
 
-from estimator_cls.config.data import DataConfig
-
-__all__ = ["HEAD_LEARNING_RATE", "PRESETS", "Preset", "whole_image_settings"]
+__all__ = ["HEAD_LEARNING_RATE", "PRESETS", "Preset"]
 
 # Adam's peak rate on centred and scaled features.
 HEAD_LEARNING_RATE = 0.02
@@ -33,16 +31,3 @@ PRESETS = {
     "balanced": Preset(168, 224, 5, 30, 600, 0.25, 0.9),
     "accurate": Preset(224, 224, 8, 60, 3600, 0.25, 1.0),
 }
-
-
-def whole_image_settings(data: DataConfig) -> dict[str, object]:
-    """List the settings that keep every pixel, less those that would undo the user's framing."""
-    if "resize_mode" in data.model_fields_set or data.crop_fraction:
-        return {}
-    settings: dict[str, object] = {"data.resize_mode": "stretch"}
-    stated = data.augment.model_fields_set
-    if not any(name.startswith("crop_") for name in stated):
-        settings["data.augment.crop_probability"] = 0.0
-        if "zoom_out_probability" not in stated:
-            settings["data.augment.zoom_out_probability"] = 1.0
-    return settings

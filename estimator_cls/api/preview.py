@@ -12,8 +12,7 @@ from estimator_cls.api.arguments import (
     require_between,
     start_without_gpu,
 )
-from estimator_cls.config import Config, load_config
-from estimator_cls.config.presets import whole_image_settings
+from estimator_cls.config import Config
 from estimator_cls.data.loading import load_training_data
 from estimator_cls.errors import counted
 from estimator_cls.storage.staging import delivering
@@ -78,7 +77,6 @@ def preview(
 
     require_between(1, _MOST_PAIRS, count=count)
     config = build_config(config, settings, data)
-    config = load_config(overrides=whole_image_settings(config.data), base=config)
     check_ending(output, (".png", ".html", ".htm"))
     cache_dir, seed = config.project.cache_dir, config.train.seed
     data_config = config.data.with_fallbacks(path=config.data.path or write_digits(cache_dir))

@@ -287,7 +287,7 @@ class _DecodedImages:
         augment = self._config.augment
         if not augment.reframes:
             return tf.cast(tf.round(preprocess(encoded, self._spec)), tf.uint8)
-        zoom = 1 / math.sqrt(augment.crop_area[0]) if augment.crop_probability else 1.0
+        zoom = 1 / math.sqrt(augment.crop_area[0]) if augment.crop_chance else 1.0
         if augment.central_crop_probability:
             zoom = max(zoom, 1 / augment.central_crop_fraction)
         return decode_for_cropping(encoded, self._spec, min(zoom, 2.0))

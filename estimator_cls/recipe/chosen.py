@@ -7,10 +7,19 @@ has been made: what every run needs cannot be null, and any other null means "no
 from typing import Literal, Self
 
 from estimator_cls.config import Config, DataConfig, ExportConfig, ModelConfig, TrainConfig
-from estimator_cls.config.augment import ResizeMethod
+from estimator_cls.config.augment import AugmentConfig, ResizeMethod
 from estimator_cls.config.loading import flatten, nest
 
 __all__ = ["ChosenConfig"]
+
+
+class ChosenAugment(AugmentConfig):
+    """The `data.augment` section, with the chances that depend on the images decided."""
+
+    crop_probability: float
+    zoom_out_probability: float
+    flip_horizontal: float
+    shift_probability: float
 
 
 class ChosenData(DataConfig):
@@ -19,6 +28,7 @@ class ChosenData(DataConfig):
     multi_label: bool
     crop_fraction: float
     resize_method: ResizeMethod
+    augment: ChosenAugment
 
 
 class ChosenModel(ModelConfig):

@@ -1,7 +1,6 @@
 """Chooses how an image reaches the network: its conversion, size, framing and augmentation."""
 
 from estimator_cls.backbones.network import Network, Size
-from estimator_cls.config.presets import whole_image_settings
 from estimator_cls.data.images.spec import ImageSpec
 from estimator_cls.recipe.draft import Draft
 from estimator_cls.runs.folder import RunFolder
@@ -72,7 +71,6 @@ def _trial_sizes(draft: Draft, network: Network, size: Size) -> tuple[Size, ...]
 def choose_framing(draft: Draft, network: Network, size: Size) -> None:
     """Choose how an image is fitted to the input, and which changes training makes to it."""
     config, small = draft.config, draft.data.small
-    framing = whole_image_settings(config.data)
     if small:
         # Small images are often characters or icons, which crops and flips destroy.
         draft.choose("data.augment.crop_probability", 0.0)
@@ -82,8 +80,11 @@ def choose_framing(draft: Draft, network: Network, size: Size) -> None:
         draft.choose("data.augment.shift_probability", 0.5, "it costs small images no detail")
     if draft.evidence and draft.evidence.readout.pooling == "grid":
         draft.choose("data.augment.flip_horizontal", 0.0)  # Where things are counts.
-    for key, value in framing.items():
-        draft.choose(key, value)
+    augment = config.data.augment
+    draft.choose("data.augment.crop_probability", augment.crop_chance)
+    draft.choose("data.augment.zoom_out_probability", augment.zoom_out_chance)
+    draft.choose("data.augment.flip_horizontal", augment.flip_chance)
+    draft.choose("data.augment.shift_probability", augment.shift_chance)
     spec = ImageSpec.from_config(
         config.data,
         size,

@@ -71,7 +71,8 @@ def stage_names(config: Config) -> tuple[str, ...]:
     if trainable == ("head",):
         return ("tune",) if tuned_by_hand(config) else ("head",)
     # A head is not worth fitting on random features.
-    return ("head", "tune") if trainable == ("auto",) and config.model.pretrained else ("tune",)
+    fits_head = trainable == ("auto",) and config.model.pretrained is not False
+    return ("head", "tune") if fits_head else ("tune",)
 
 
 def plan_stages(config: Config, count: int) -> tuple[HeadStage | TuneStage, ...]:

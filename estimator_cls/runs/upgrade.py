@@ -29,6 +29,7 @@ __all__ = [
 _FIRST_RELEASE_SETTINGS: Settings = {
     "data.labels_from": "folders",
     "data.keep_masks": True,
+    "data.augment.zoom_out_probability": 0.0,
     "data.manifest.confidence_column": "none",
 }
 

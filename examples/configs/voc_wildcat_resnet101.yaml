@@ -3,7 +3,7 @@
 data:
   resize_mode: stretch   # An object at the edge must not be cropped away.
   augment:
-    crop_probability: 0
+    zoom_out_probability: 0
 model:
   network: resnet_v1_101
   image_size: 448

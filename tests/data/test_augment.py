@@ -11,7 +11,7 @@ from estimator_cls.data.images.spec import ImageSpec
 from tests.data.kinds import HEIGHT, WIDTH, picture
 
 PIXELS = np.asarray(picture())
-OFF = {"crop_probability": 0, "flip_horizontal": 0}
+OFF = {"crop_probability": 0, "zoom_out_probability": 0, "flip_horizontal": 0}
 SAME_SIZE = ImageSpec(HEIGHT, WIDTH)
 CHANGES = ["flip_horizontal", "flip_vertical"]
 CHANGES += [f"{name}_probability" for name in ("crop", "central_crop", "shift", "color", "erase")]

@@ -230,7 +230,7 @@ def test_a_large_jpeg_is_decoded_smaller_with_much_the_same_result():
 
 def test_settings_win_over_the_networks_defaults():
     def spec(**settings):
-        config = DataConfig(**settings)
+        config = DataConfig(**{"resize_mode": "crop"} | settings)
         return ImageSpec.from_config(config, (8, 12), crop_fraction=0.9, resize_method="bicubic")
 
     assert spec() == ImageSpec(8, 12, 0.9, "crop", "bicubic")

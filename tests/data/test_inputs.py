@@ -66,7 +66,7 @@ def test_images_are_decoded_once_if_memory_allows(examples, monkeypatch, megabyt
 def test_training_frames_an_image_as_evaluation_does(examples, central):
     """A central crop goes through augmentation's own resizing, and no crop through the graph's."""
     augment = {"crop_probability": 0, "flip_horizontal": 0, "central_crop_probability": central}
-    augment["central_crop_fraction"] = SPEC.crop_fraction
+    augment |= {"zoom_out_probability": 0, "central_crop_fraction": SPEC.crop_fraction}
     (batch,) = batches(examples, 1, batch_size=7, shuffle=False, augment=augment)
     expected = preprocess_batch([read_encoded(example) for example in examples], SPEC)
     assert np.abs(batch["image"] - expected).max() <= (8 if central else 0.5)

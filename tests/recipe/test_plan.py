@@ -39,7 +39,10 @@ def planned(data=PHOTOS, device=CPU, *assignments):
         (PHOTOS, CPU, [], {"data.resize_mode": "stretch", "data.crop_fraction": 1}),
         (PHOTOS, CPU, [], {"data.augment.crop_probability": 0}),
         (PHOTOS, CPU, ["data.resize_mode=crop"], {"data.crop_fraction": 0.875}),
-        (PHOTOS, CPU, ["data.crop_fraction=0.9"], {"data.resize_mode": "crop"}),
+        (PHOTOS, CPU, ["data.crop_fraction=0.9"], {"data.resize_mode": "stretch"}),
+        (PHOTOS, CPU, ["data.resize_mode=stretch"], {"data.augment.crop_probability": 0}),
+        (PHOTOS, CPU, [], {"data.augment.zoom_out_probability": 1}),
+        (PHOTOS, CPU, ["data.augment.crop_area=[0.7,1]"], {"data.augment.zoom_out_probability": 0}),
         (PHOTOS, CPU, ["data.augment.crop_area=[0.7,1]"], {"data.augment.crop_probability": 1}),
         (PHOTOS, CPU, ["train.epochs=2"], {"train.good_enough": None}),
         (PHOTOS, CPU, ["train.time_budget=9000"], {"train.good_enough": 1.0, "train.epochs": 5}),
@@ -157,3 +160,22 @@ def test_a_request_cannot_pass_for_a_plans_settings():
     assert isinstance(planned().config, ChosenConfig)
     with pytest.raises(ValueError, match=r"train.batch_size"):
         ChosenConfig.from_filled(load_config(None, ["train.seed=1"]))
+
+
+@pytest.mark.parametrize(
+    ("data", "evidence", "stated"),
+    [
+        (PHOTOS, None, {}),
+        (TESTED, PAYS, {}),
+        (ICONS, None, {}),
+        (PHOTOS, None, {"plugins.architecture": "mine.py:build"}),
+    ],
+)
+def test_stating_a_setting_at_its_default_changes_nothing(data, evidence, stated):
+    def plan_for(settings):
+        plan = PlanBuilder(load_config(overrides=settings), data, CPU, None, evidence).build()
+        return flatten(plan.config), plan.stages, plan.trial_sizes, plan.reasons
+
+    unstated = plan_for(stated)
+    for key, default in flatten(load_config()).items():
+        assert plan_for({key: default} | stated) == unstated, key

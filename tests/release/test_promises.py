@@ -153,6 +153,10 @@ def test_records_and_a_config_read_the_same(stored):
         "train.eval_every_steps": 4,
         "train.batch_size": 6,
         "train.precision": "float32",
+        # A saved config spells out the defaults of its time.
+        "model.pretrained": True,
+        "data.resize_mode": "crop",
+        "data.augment": {"crop_probability": 1, "flip_horizontal": 0.5, "shift_probability": 0},
     }
     assert flatten(load_config(stored / "config.yaml")) == flatten(load_config(overrides=settings))
 

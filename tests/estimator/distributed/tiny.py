@@ -10,7 +10,7 @@ from estimator_cls import SessionRunHook
 
 PLAIN_IMAGES = [
     f"--set=data.augment.{key}=0"
-    for key in ("crop_probability", "shift_probability", "flip_horizontal")
+    for key in ("zoom_out_probability", "shift_probability", "flip_horizontal")
 ]
 
 

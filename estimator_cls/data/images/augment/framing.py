@@ -34,7 +34,7 @@ def reframe(
     size = (spec.width, spec.height)
     if dice.random() < config.central_crop_probability:
         return _fit(image, whole, size, mode, method, config.central_crop_fraction)
-    if dice.random() < config.crop_probability:
+    if dice.random() < config.crop_chance:
         # Crops vary around the shape that evaluation shows, so a wide input gets wide crops.
         shape = spec.width / spec.height if mode == "crop" else image.width / image.height
         box = _random_box(image.size, shape, config, dice)

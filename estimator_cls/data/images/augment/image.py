@@ -25,9 +25,9 @@ def augment_image(
     if config.reframes:
         image = reframe(image, spec, config, dice)
     # Turned off, it must not draw: runs that were saved without it resume with the same draws.
-    if config.zoom_out_probability and dice.random() < config.zoom_out_probability:
+    if config.zoom_out_chance and dice.random() < config.zoom_out_chance:
         image = zoom_out(image, config, dice)
-    if dice.random() < config.flip_horizontal:
+    if dice.random() < config.flip_chance:
         image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
     if dice.random() < config.flip_vertical:
         image = image.transpose(Image.Transpose.FLIP_TOP_BOTTOM)
@@ -40,7 +40,7 @@ def augment_image(
     if spec.grayscale:
         image = image.convert("L").convert("RGB")
     pixels = np.frombuffer(image.tobytes(), np.uint8).reshape(spec.height, spec.width, 3)
-    if dice.random() < config.shift_probability:
+    if dice.random() < config.shift_chance:
         for axis, side in enumerate((spec.height, spec.width)):
             reach = math.ceil(config.shift_fraction * side - 0.5)
             if shift := dice.randint(-reach, reach):
