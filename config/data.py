@@ -188,6 +188,6 @@ class DataConfig(Section):
 
     manifest: ManifestConfig = Field(default_factory=ManifestConfig)
     records: RecordsConfig = Field(default_factory=RecordsConfig)
-    augment: Annotated[AugmentConfig, Outside(Scope.DATA_SOURCE)] = Field(
+    augment: Annotated[AugmentConfig, Scope.SHRINK_STUDENTS, Outside(Scope.DATA_SOURCE)] = Field(
         default_factory=AugmentConfig
     )

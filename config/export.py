@@ -11,6 +11,7 @@ from pydantic import (
     model_validator,
 )
 
+from estimator_cls.config.scopes import Scope
 from estimator_cls.config.section import Names, Section
 from estimator_cls.formats.registry import FILE_FORMATS
 
@@ -57,10 +58,18 @@ class ExportConfig(Section):
     calibration_images: PositiveInt = Field(
         200, description="Training images from which `int8` takes the activations' ranges."
     )
-    input_name: _TensorName = Field("image_bytes", description="The default signature's input.")
-    probabilities_name: _TensorName = Field("probabilities", description="Its scores output.")
-    class_ids_name: _TensorName = Field("class_ids", description="Its class index output.")
-    class_names_name: _TensorName = Field("class_names", description="Its class name output.")
+    input_name: Annotated[_TensorName, Scope.TASK] = Field(
+        "image_bytes", description="The default signature's input."
+    )
+    probabilities_name: Annotated[_TensorName, Scope.TASK] = Field(
+        "probabilities", description="Its scores output."
+    )
+    class_ids_name: Annotated[_TensorName, Scope.TASK] = Field(
+        "class_ids", description="Its class index output."
+    )
+    class_names_name: Annotated[_TensorName, Scope.TASK] = Field(
+        "class_names", description="Its class name output."
+    )
 
     @property
     def output_names(self) -> dict[str, str]:

@@ -1,7 +1,10 @@
 """The `project` section, which sets the run folder and the cache."""
 
+from typing import Annotated
+
 from pydantic import Field
 
+from estimator_cls.config.scopes import Scope
 from estimator_cls.config.section import Section, UserPath
 
 __all__ = ["ProjectConfig"]
@@ -13,10 +16,10 @@ class ProjectConfig(Section):
     model_dir: UserPath | None = Field(
         None, description="The run folder. Null means `runs/<data name>`, or `runs/demo`."
     )
-    cache_dir: UserPath | None = Field(
+    cache_dir: Annotated[UserPath | None, Scope.SHRINK_RUNS] = Field(
         None, description="The cache that runs share. Null means the user's cache folder."
     )
-    cache_size_gb: float = Field(
+    cache_size_gb: Annotated[float, Scope.SHRINK_RUNS] = Field(
         20.0,
         ge=0,
         description="Above this size, training deletes the cache entries that have gone unused "

@@ -26,11 +26,11 @@ class Config(Section):
     )
     data: Annotated[DataConfig, Scope.TASK | Scope.DATA_SOURCE] = Field(default_factory=DataConfig)
     model: Annotated[ModelConfig, Scope.FIXED | Scope.NETWORK] = Field(default_factory=ModelConfig)
-    train: TrainConfig = Field(default_factory=TrainConfig)
+    train: Annotated[TrainConfig, Scope.SHRINK_STUDENTS] = Field(default_factory=TrainConfig)
     decision: Annotated[DecisionConfig, Scope.FIXED | Scope.TASK] = Field(
         default_factory=DecisionConfig
     )
-    session: Annotated[SessionConfig, Scope.MACHINE | Scope.PER_HOST] = Field(
+    session: Annotated[SessionConfig, Scope.MACHINE | Scope.PER_HOST | Scope.SHRINK_RUNS] = Field(
         default_factory=SessionConfig
     )
     export: ExportConfig = Field(default_factory=ExportConfig)

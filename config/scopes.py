@@ -32,6 +32,10 @@ class Scope(enum.Flag):
     DATA_SOURCE = enum.auto()
     # It defines the network, so `shrink` keeps it when it fits a new head.
     NETWORK = enum.auto()
+    # Given to `shrink`, it holds for each run that `shrink` trains.
+    SHRINK_RUNS = enum.auto()
+    # Given to `shrink`, it holds for the students that `shrink` trains.
+    SHRINK_STUDENTS = enum.auto()
 
     # Only our own model_fn reads it, so it is refused beside the user's.
     OUR_MODEL_FN = enum.auto()

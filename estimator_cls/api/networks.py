@@ -28,8 +28,6 @@ def networks() -> Networks:
     """
     rows = Networks()
     for network in NETWORKS.values():
-        prefix = "keras.applications." if network.kind == "application" else ""
-        weights = f"{prefix}{network.source}" if network.source else "none"
         facts = {"name": network.name, "size": network.image_size, "gflops": network.gflops}
-        rows.append(facts | {"weights": weights, "licence": network.licence})
+        rows.append(facts | {"weights": network.weights_origin, "licence": network.licence})
     return rows

@@ -55,7 +55,6 @@ class Network:
     has_published_weights: ClassVar[bool] = True
     # Whether its published weights fit no other input than `image_size`.
     fixed_positions: ClassVar[bool] = False
-    kind: ClassVar[str] = ""
 
     name: str
     # Where the family finds the network, such as a hub name or a file.

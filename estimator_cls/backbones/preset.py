@@ -24,8 +24,6 @@ class PresetNetwork(Network):
     A preset then gets that family's record under any name: listed, `hf://` or a folder.
     """
 
-    kind = "preset"
-
     # A convolutional preset is cut short after this layer.
     last_layer: str | None = None
 

@@ -189,6 +189,8 @@ class Extractor:
             if wanted.view
             else None,
             *([dataclasses.astuple(readout)] if (readout := self.classifier.spec.readout) else []),
+            # Entries without this mark took every token but the first for a patch.
+            *([network.prefix_tokens] if network.prefix_tokens != 1 else []),
             # A GPU's entries without this mark may have been rounded to TF32.
             *(["no TF32"] if self._on_gpu else []),
         ]

@@ -14,7 +14,8 @@ import tensorflow as tf
 
 from estimator_cls.backbones.lookup import network_of
 from estimator_cls.config import Config, load_config
-from estimator_cls.config.loading import Settings
+from estimator_cls.config.loading import Settings, keys_in
+from estimator_cls.config.scopes import Scope
 from estimator_cls.conversion.converter import Converter, calibration_sample, convert_graph
 from estimator_cls.conversion.held_out import held_out_probabilities, with_held_out_answers
 from estimator_cls.data.images.pictures import pattern
@@ -54,9 +55,6 @@ _TRIAL_SETTINGS: Settings = {
     "train.eval_every_epochs": 10**6,
     "train.keep_checkpoint_max": 1,
 }
-# The caller's settings that apply to every design's run, and those that apply to a student's.
-_MACHINE_KEYS = ("project.cache_", "session.")
-_STUDENT_KEYS = ("train.", "data.augment.")
 
 
 class MeasuredModel(NamedTuple):
@@ -78,8 +76,8 @@ class CandidateBuilder:
         self._run, self._export, self._index = run, export, index
         self._format, self._config = target, config
         stated = stated_settings(config).items()
-        self._machine_settings = {k: v for k, v in stated if k.startswith(_MACHINE_KEYS)}
-        self._student_settings = {k: v for k, v in stated if k.startswith(_STUDENT_KEYS)}
+        self._machine_settings = {k: v for k, v in stated if k in keys_in(Scope.SHRINK_RUNS)}
+        self._student_settings = {k: v for k, v in stated if k in keys_in(Scope.SHRINK_STUDENTS)}
         val = index.splits["val"]
         val = with_held_out_answers(val, held_out_probabilities(export, run, val))
         self.val = [val[at] for at in spread(len(val), _MOST_SCORED)]

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from estimator_cls.backbones.catalogue import Network
-from estimator_cls.config.loading import Settings
+from estimator_cls.config.loading import Settings, keys_in
+from estimator_cls.config.scopes import Scope
 from estimator_cls.errors import counted
 from estimator_cls.models.saved_run import SavedRun
 from estimator_cls.recipe.plan import stage_names
@@ -23,7 +24,6 @@ _STUDENT_SIDE, _SMALL_STUDENT_SIDES = 144, {"small_cnn": 64}
 _LEAST_SIDE, _LEAST_DEPTH = 1 / 3, 1 / 3
 # Some time goes into reading a block's weights, whatever the input: as much as these pixels take.
 _OVERHEAD_PIXELS = 40 * 40
-_NETWORK_KEYS = ("model.", "plugins.architecture", "plugins.objective")
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Designs:
         run, config = self._run, self._run.config
         saved = carried_settings(run.folder).items()
         settings = task_settings(run.folder) | {
-            k: v for k, v in saved if k.startswith(_NETWORK_KEYS)
+            key: value for key, value in saved if key in keys_in(Scope.NETWORK)
         }
         settings |= {"model.image_size": size, "model.auxiliary_layer": None}
         settings["train.trainable"] = "head"

@@ -49,7 +49,7 @@ class _HeadOnlyHook(SessionRunHook):
 def _estimator(plan: Plan, run: RunFolder) -> Estimator:
     train, strategy = plan.config.train, distribution_strategy(plan.config.session)
     if strategy and plan.tunes and not current_group().task.is_evaluator:
-        _check_shares(train.batch_size or 1, strategy.num_replicas_in_sync)
+        _check_shares(train.batch_size, strategy.num_replicas_in_sync)
     run_config = RunConfig(
         tf_random_seed=train.seed,
         save_checkpoints_steps=train.save_checkpoints_steps,
@@ -81,7 +81,7 @@ def _hooks(plan: Plan, started_at: float) -> list[SessionRunHook]:
         hooks.ProgressHook("images", monitor=metric),
         hooks.MetricsFileHook(train.log_every_steps),
         hooks.TensorBoardHook(train.summary_every_steps or train.log_every_steps),
-        hooks.EarlyStoppingHook(metric, train.monitor_mode, train.min_delta, train.patience or 0),
+        hooks.EarlyStoppingHook(metric, train.monitor_mode, train.min_delta, train.patience),
     ]
     if train.tune is False and len(plan.stages) > 1:
         chosen.append(_HeadOnlyHook())

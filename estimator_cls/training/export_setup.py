@@ -102,7 +102,7 @@ def build_exporters(
     model, export = plan.model, plan.config.export
     receiver_fn = _receiver_fn(model, export, index.splits["val"])
     options = _options(model, export, run)
-    mode, every = plan.config.train.monitor_mode, export.best_every_steps or 0
+    mode, every = plan.config.train.monitor_mode, export.best_every_steps
     exporters: list[Exporter] = [
         BestExporter(
             "best",

@@ -24,15 +24,10 @@ __all__ = [
     "with_teachers_task",
 ]
 
-# The names in the export's signature are part of the task too.
-_SIGNATURE_NAMES = {
-    f"export.{name}_name" for name in ("input", "probabilities", "class_ids", "class_names")
-}
-
 
 def task_settings(run: RunFolder) -> Settings:
     """Pick the settings that another model for the same task shares with a run."""
-    shared = keys_in(Scope.TASK) | _SIGNATURE_NAMES
+    shared = keys_in(Scope.TASK)
     return {key: value for key, value in carried_settings(run).items() if key in shared}
 
 

@@ -13,6 +13,7 @@ from estimator_cls.__main__ import main
 from estimator_cls.backbones.catalogue import NETWORKS
 from estimator_cls.backbones.hub import weights_folder
 from estimator_cls.backbones.lookup import find_network
+from estimator_cls.backbones.preset import PresetNetwork
 from estimator_cls.config import Config, load_config
 from estimator_cls.config.warm_start import WarmStartConfig
 from estimator_cls.errors import InputError
@@ -103,7 +104,7 @@ def test_a_listed_network_is_built_without_the_hub(hub):
 
 @pytest.mark.slow
 def test_listed_weights_come_from_their_pinned_commit(hub, tiny_dinov2, tmp_path):
-    presets = [network for network in NETWORKS.values() if network.kind == "preset"]
+    presets = [network for network in NETWORKS.values() if isinstance(network, PresetNetwork)]
     assert all(len(network.revision) == 40 and network.architecture for network in presets)
     network = NETWORKS["dinov2_small"]
     hub.commits = {network.revision: tmp_path.joinpath(tiny_dinov2), "newer": tmp_path}

@@ -21,8 +21,6 @@ __all__ = ["KerasApplication"]
 class KerasApplication(Network):
     """Its `source` is the name of a function in `keras.applications`."""
 
-    kind = "application"
-
     crop_fraction: float = 0.875
     resize_method: str = "bilinear"
     smallest_side: int = 32
