@@ -34,8 +34,7 @@ from estimator_cls.formats.record import (
 from estimator_cls.formats.registry import FILE_FORMATS
 from estimator_cls.formats.rounding import with_rounded_kernels
 from estimator_cls.metrics.assessment import figures_of, tested
-from estimator_cls.metrics.calibration import to_logits, to_probabilities
-from estimator_cls.metrics.registry import class_metrics, headline_metric, measure, score
+from estimator_cls.metrics.registry import class_metrics, measure, score
 from estimator_cls.metrics.scores import Scores
 from estimator_cls.predictors.comparison import Comparison, Measurement, size_bytes
 from estimator_cls.predictors.exported import EdgePredictor, SavedModelPredictor
@@ -96,9 +95,9 @@ class Converter:
         self._original, self._export = original, original.model.path
         self._val, self._calibration_images = val, calibration
         self._held_out = np.array([held_out[image.digest] for image in val]) if held_out else None
-        self._metric = headline_metric(original.rule.multi_label)
+        self._metric = original.rule.task.headline_metric
         # Data of other classes fails here, before the slow work.
-        targets_by_name(val, original.class_names, original.rule.multi_label)
+        targets_by_name(val, original.class_names, original.rule.task)
         with releasing_memory(size_bytes(self._export)):
             self.graph = graph or _freeze_export(self._export)
 
@@ -205,12 +204,12 @@ class Converter:
         """Add to the held-out logits, if there are any, how `scores` differ from the export's."""
         if self._held_out is None:
             return scores
-        multi_label = scores.rule.multi_label
-        held_out = to_logits(self._held_out, multi_label)
-        original = to_logits(self._original_scores.probabilities, multi_label)
-        converted = to_logits(scores.probabilities, multi_label)
+        task = scores.rule.task
+        held_out = task.logits(self._held_out)
+        original = task.logits(self._original_scores.probabilities)
+        converted = task.logits(scores.probabilities)
         return Scores(
-            to_probabilities(held_out + converted - original, multi_label).astype(np.float32),
+            task.probabilities(held_out + converted - original).astype(np.float32),
             scores.targets,
             scores.rule,
             scores.ap_method,

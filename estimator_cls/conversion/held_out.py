@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from estimator_cls.data.data_record import recorded_order
 from estimator_cls.data.image_records import content_hash, seen_by
 from estimator_cls.data.index import Example
 from estimator_cls.data.sampling import spread, targets_of
@@ -32,6 +33,7 @@ def held_out_probabilities(
     if manifest.step not in run.checkpoints.steps():
         return {}
     logits, targets, _ = read_validation_answers(run.checkpoints.prefix(manifest.step))
+    val = recorded_order(run.examples_file, "val", val)
     sample = [val[at] for at in spread(len(val), len(logits))]
     same_classes = all(label < logits.shape[1] for image in sample for label in image.labels)
     if not same_classes or not np.array_equal(targets, targets_of(sample, logits.shape[1])):

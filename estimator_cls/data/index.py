@@ -13,6 +13,7 @@ from estimator_cls.data.layout import Layout
 from estimator_cls.errors import InputError
 from estimator_cls.runs.findings import Finding
 from estimator_cls.support import atomic
+from estimator_cls.tasks import Task, task_of
 
 __all__ = ["SPLITS", "DataIndex", "Example", "Skipped", "Source", "inert_cell", "split_named"]
 
@@ -110,6 +111,11 @@ class DataIndex:
     """By split, the examples that a run does not score, because its model has seen them."""
     findings: Sequence[Finding] = field(default=(), compare=False)
     """What is wrong or doubtful about the data, for a model that is trained on it."""
+
+    @property
+    def task(self) -> Task:
+        """What a model of this data is asked to do."""
+        return task_of(self.multi_label)
 
     def as_given(self) -> "DataIndex":
         """Put the examples that were left out back into their splits.

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
+
+from estimator_cls.tasks import Task
 
 __all__ = [
     "PENALTIES",
@@ -17,22 +18,13 @@ __all__ = [
     "RidgeFit",
     "held_out_answers",
     "platt_scaling",
-    "standardisation",
 ]
 
 # In units of one image's squared length.
 PENALTIES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
-# Features are of the order of 1. One that varies by less than this is not scaled up in full, or
-# the rounding of mixed precision and of 8-bit weights would be too.
-_NOISE = 0.05
 # How far a class's offset is expected to lie from the others', in logits.
 _OFFSET_DEVIATION = 0.5
 _GAINS = (0.1, 200.0)
-
-
-def standardisation(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Find each feature's centre, and the factor that brings its deviation near 1."""
-    return features.mean(axis=0), 1 / np.sqrt(features.var(axis=0) + np.float32(_NOISE**2))
 
 
 @dataclass(frozen=True)
@@ -44,16 +36,12 @@ class Labels:
     weights: np.ndarray
     # Images with the same number are held out together.
     groups: np.ndarray
-    multi_label: bool
+    task: Task
 
     @property
     def judged(self) -> np.ndarray:
         """Which images can be got right when held out: their class is in another group too."""
-        if self.multi_label:
-            return np.full(len(self.groups), len(set(self.groups.tolist())) > 1)
-        classes = self.targets.argmax(axis=1)
-        pairs = np.unique(np.column_stack([classes, self.groups]), axis=0)
-        return np.bincount(pairs[:, 0])[classes] > 1
+        return self.task.learnable_when_held_out(self.targets, self.groups)
 
 
 @dataclass(frozen=True)
@@ -132,37 +120,21 @@ class Ridge:
         answers = held_out_answers(coordinates, inverse, moments, self._targets, labels.groups)
         answers = answers / self._roots + self._mean - 0.5
         targets, weights = labels.targets[judged], labels.weights[judged]
-        gain, offsets = platt_scaling(answers[judged], targets, weights, labels.multi_label)
+        gain, offsets = platt_scaling(answers[judged], targets, weights, labels.task)
         logits, dual = gain * answers + offsets, gain * dual * self._roots
-        if labels.multi_label:  # Counted per label that is given, as most cells are easy zeros.
-            wrong = ((logits[judged] > 0) != targets).sum() / (2 * targets.sum() or 1)
-        else:
-            right = targets[np.arange(len(targets)), logits[judged].argmax(axis=1)]
-            wrong = ((1 - right) * weights).sum() / (weights.sum() or 1)
         return RidgeFit(
             penalty,
             dual / self._unit,
             dual.sum(axis=0) + gain * (self._mean - 0.5) + offsets,
             logits,
-            _cross_entropy(logits[judged], targets, labels.multi_label)[0] * weights,
+            labels.task.cross_entropy(logits[judged], targets) * weights,
             labels.groups[judged],
-            float(wrong),
+            labels.task.error_rate(logits[judged], targets, weights),
         )
 
 
-def _cross_entropy(
-    logits: np.ndarray, targets: np.ndarray, multi_label: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Compute each row's loss, and its gradient with respect to the logits."""
-    if multi_label:
-        losses = np.logaddexp(0, logits) - targets * logits
-        return losses.sum(axis=1), special.expit(logits) - targets
-    logs = special.log_softmax(logits, axis=1)
-    return -(targets * logs).sum(axis=1), np.exp(logs) - targets
-
-
 def platt_scaling(
-    answers: np.ndarray, targets: np.ndarray, weights: np.ndarray, multi_label: bool
+    answers: np.ndarray, targets: np.ndarray, weights: np.ndarray, task: Task
 ) -> tuple[float, np.ndarray]:
     """Find the gain and each class's offset under which `answers` are the likeliest logits.
 
@@ -177,8 +149,9 @@ def platt_scaling(
 
     def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
         gain, shared, offsets = np.exp(values[0]), values[1], values[2:]
-        losses, slopes = _cross_entropy(gain * answers + shared + offsets, targets, multi_label)
-        slopes *= weights[:, None]
+        logits = gain * answers + shared + offsets
+        losses = task.cross_entropy(logits, targets)
+        slopes = (task.probabilities(logits) - targets) * weights[:, None]
         pull = offsets / _OFFSET_DEVIATION**2
         gradient = [gain * (slopes * answers).sum(), slopes.sum(), *(slopes.sum(axis=0) + pull)]
         return losses @ weights + offsets @ pull / 2, np.array(gradient)

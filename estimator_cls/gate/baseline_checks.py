@@ -18,10 +18,11 @@ from estimator_cls.gate.quality_checks import (
 )
 from estimator_cls.metrics.criteria import Criterion, criteria, lost_targets
 from estimator_cls.metrics.paired import Difference, paired_difference
-from estimator_cls.metrics.registry import UNKNOWN_RATE, all_metrics, headline_metric
+from estimator_cls.metrics.registry import UNKNOWN_RATE, all_metrics
 from estimator_cls.predictors.pairing import Paired, paired_with
 from estimator_cls.predictors.status import ServingError
 from estimator_cls.runs.manifest import ModelInfo
+from estimator_cls.tasks import task_of
 
 __all__ = ["baseline_classes", "baseline_metrics", "baseline_target"]
 
@@ -145,7 +146,9 @@ def _as_recorded(
     if any(aims) and (aims[0] != aims[1] or export.multi_label):
         raise Failed("the recorded figures cannot compare these targets", _GIVE_DATA)
     rates = ("positive_recall", "false_alarm_rate")
-    deciding = list(map(criterion, rates if any(aims) else [headline_metric(export.multi_label)]))
+    deciding = list(
+        map(criterion, rates if any(aims) else [task_of(export.multi_label).headline_metric])
+    )
     named = [name for name in _named_metrics(export, deciding) if name in old.keys() & new.keys()]
     return deciding, list(map(criterion, named)), sample_in_words(sample)
 

@@ -13,26 +13,9 @@ __all__ = ["ValidationOptions"]
 
 @dataclass(frozen=True)
 class ValidationOptions:
-    """The settings of `validate_export`, which mirror the `validate` command's flags.
+    """The settings of `validate_export`.
 
-    Args:
-        serving_version: The TensorFlow Serving release to check against, or an op list's path.
-        tolerance: How far two float answers may differ.
-        data: Labelled images to score the export on.
-        split: The split of `data` to score. By default test, else val.
-        min_metrics: The worst acceptable value by metric name, on `data` or else as recorded.
-        baseline: The model in production. Worse metrics or other classes are refused.
-        max_regression: How much worse than the baseline a metric may be.
-        server: A live server to compare with over REST, as `http://host:8501`.
-        grpc_server: A live server to compare with over gRPC, as `host:8500`.
-        model_name: The model's name on that server.
-        push_to: A folder in which to publish a passing export as the next version.
-        skip: The names of checks to waive.
-        min_images: On how many objects the figures must rest. By default 30, if any are judged.
-        allow_new_classes: Let the export have more classes than the baseline.
-        paired: Count a loss against the baseline only if a paired test shows it.
-        max_doubt: With `paired`, the further loss in the main metric that must be ruled out.
-        waive: The codes of blocking findings to accept.
+    Each field is the argument of `api.validate` with that name, but `data` is a loaded index.
     """
 
     serving_version: str = DEFAULT_SERVING_VERSION

@@ -16,7 +16,6 @@ from estimator_cls.metrics.registry import (
     TARGET_METRICS,
     UNKNOWN_RATE,
     check_metric_name,
-    headline_metric,
     metric_class,
 )
 from estimator_cls.predictors.labelled import score_examples
@@ -26,6 +25,7 @@ from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import FEWEST_OBJECTS, LABELS_FILE, Sample
 from estimator_cls.runs.model_paths import StoredModel, find_model
 from estimator_cls.runs.upgrade import tested_figures
+from estimator_cls.tasks import task_of
 
 __all__ = [
     "ROUNDING",
@@ -91,7 +91,7 @@ def data(export: ModelUnderTest) -> str:
     export.figures = figures = figures_of(
         "data", [e.digest for e in unseen.examples], scores, names
     )
-    name = headline_metric(export.multi_label)
+    name = task_of(export.multi_label).headline_metric
     result = f"{name} {figures.metrics[name]:.4f} on {figures.sample}"
     if UNKNOWN_RATE in figures.metrics:
         result += f", {figures.metrics[UNKNOWN_RATE]:.1%} of them unknown"

@@ -196,7 +196,7 @@ def _guessing(
                 f"{1 - passed:.1%} of the negatives"
             )
     if _tells_classes_apart(scores) and not scores.rule.positives:
-        multi_label = scores.rule.multi_label
+        multi_label = scores.rule.task.multi_label
         value, blind, error = _ranking_lead(scores) if multi_label else _recall_lead(scores)
         if not is_shown(value, blind, error):
             figure = "area under the ROC curve" if multi_label else "recall"

@@ -7,7 +7,6 @@ from estimator_cls.data.layout import some
 from estimator_cls.metrics.assessment import target_outcomes
 from estimator_cls.metrics.operating_points import target_name
 from estimator_cls.metrics.paired import Difference, paired_difference
-from estimator_cls.metrics.registry import headline_metric
 from estimator_cls.metrics.scores import Scores
 from estimator_cls.runs.manifest import ModelInfo, TargetInfo
 
@@ -75,9 +74,9 @@ def criteria(
         for metric in ("positive_recall", "false_alarm_rate"):
             difference = paired_difference(old.alarms(columns), new.alarms(columns), metric, ())
             found.append(Criterion(difference, positives, metric in prices))
-    multi_label = new.rule.multi_label
-    if not found or (multi_label and len(shared_positives) < len(class_names)):
-        headline = paired_difference(old, new, headline_metric(multi_label), class_names)
+    task = new.rule.task
+    if not found or (task.multi_label and len(shared_positives) < len(class_names)):
+        headline = paired_difference(old, new, task.headline_metric, class_names)
         found.append(Criterion(headline))
     return found
 

@@ -12,6 +12,7 @@ from estimator_cls.data.layout import some
 from estimator_cls.errors import InputError, counted, did_you_mean
 from estimator_cls.metrics.intervals import shots_per_object
 from estimator_cls.runs.manifest import TargetInfo
+from estimator_cls.tasks import Task
 
 __all__ = [
     "OperatingPoint",
@@ -63,7 +64,7 @@ class OperatingPoint(NamedTuple):
 
 
 def rate_targets(
-    config: DecisionConfig, class_names: Sequence[str], multi_label: bool
+    config: DecisionConfig, class_names: Sequence[str], task: Task
 ) -> tuple[RateTarget, ...]:
     """Read the targets: one for each class if multi-label, and otherwise at most one."""
 
@@ -83,15 +84,15 @@ def rate_targets(
     targets = []
     for kind, level in asked.items():
         flag = f"--target_{kind}"
-        if isinstance(level, dict) and not multi_label:
+        if isinstance(level, dict) and not task.multi_label:
             raise InputError(
                 f"{flag} takes a level for each class only on multi-label data. Give one number, "
                 "and name the classes with --positive."
             )
         levels: dict[tuple[int, ...], float]
         if isinstance(level, dict):
-            levels = {(number(name, flag),): own for name, own in level.items()}
-        elif level and multi_label:
+            levels = {(number(name, flag),): value for name, value in level.items()}
+        elif level and task.multi_label:
             levels = {(at,): level for at in positives or range(len(class_names))}
         elif level and not 0 < len(positives) < len(class_names):
             raise InputError(
@@ -99,7 +100,7 @@ def rate_targets(
             )
         else:
             levels = {positives: level} if level else {}
-        targets += [RateTarget(kind, own, at, config.confidence) for at, own in levels.items()]
+        targets += [RateTarget(kind, value, at, config.confidence) for at, value in levels.items()]
     if len({target.classes for target in targets}) < len(targets):
         raise InputError("A class has one threshold. Drop --target_recall or --target_precision.")
     if positives and not targets:

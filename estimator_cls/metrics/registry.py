@@ -9,6 +9,7 @@ import numpy as np
 from estimator_cls.data.layout import some
 from estimator_cls.errors import InputError, did_you_mean
 from estimator_cls.metrics.scores import Scores
+from estimator_cls.tasks import Task
 
 __all__ = [
     "METRICS",
@@ -19,7 +20,6 @@ __all__ = [
     "check_metric_name",
     "class_metrics",
     "decision_metrics",
-    "headline_metric",
     "is_share",
     "measure",
     "metric_class",
@@ -73,14 +73,9 @@ METRICS = {
 }
 
 
-def headline_metric(multi_label: bool) -> str:
-    """The metric that a model is judged by, unless the user names another."""
-    return "map" if multi_label else "accuracy"
-
-
-def tracked_metrics(multi_label: bool) -> list[str]:
+def tracked_metrics(task: Task) -> list[str]:
     """The metrics that training computes at each evaluation, and that `train.monitor` can name."""
-    return [name for name, metric in METRICS.items() if multi_label or metric.always_tracked]
+    return [name for name, metric in METRICS.items() if task.multi_label or metric.always_tracked]
 
 
 def measure(scores: Scores, names: Iterable[str] = METRICS) -> dict[str, float]:
@@ -90,14 +85,14 @@ def measure(scores: Scores, names: Iterable[str] = METRICS) -> dict[str, float]:
 
 def score(scores: Scores) -> dict[str, float]:
     """Compute what a test split or a gate reports: the tracked metrics, `map` and `loss`."""
-    names = [*tracked_metrics(scores.rule.multi_label), "map"]
+    names = [*tracked_metrics(scores.rule.task), "map"]
     return {**measure(scores, names), "loss": scores.loss(), **decision_metrics(scores)}
 
 
 def metric_class(name: str) -> str | None:
     """The class that a name such as `recall:CLASS` is about, or None for any other name."""
-    kind, colon, own = name.partition(":")
-    return own if colon and kind in _BY_CLASS else None
+    kind, colon, class_name = name.partition(":")
+    return class_name if colon and kind in _BY_CLASS else None
 
 
 def is_share(name: str) -> bool:
@@ -109,8 +104,9 @@ def is_share(name: str) -> bool:
 
 def metric_title(name: str) -> str:
     """What to call a metric in a sentence or a table."""
-    if (own := metric_class(name)) is not None:
-        return f"{METRICS[name.partition(':')[0]].title} of {own}"
+    class_name = metric_class(name)
+    if class_name is not None:
+        return f"{METRICS[name.partition(':')[0]].title} of {class_name}"
     return METRICS[name].title if name in METRICS else _TITLES.get(name, name.capitalize())
 
 
@@ -135,8 +131,10 @@ def class_metrics(scores: Scores, class_names: Sequence[str]) -> dict[str, float
 def decision_metrics(scores: Scores) -> dict[str, float]:
     """Compute the `TARGET_METRICS` and the share of unknown images, where they can be known."""
     found = {} if scores.novelty is None else {UNKNOWN_RATE: float((scores.novelty > 1).mean())}
-    if positives := list(scores.rule.positives):
-        true, said = (own[:, positives].sum(1) > 0 for own in (scores.targets, scores.predicted))
+    positives = list(scores.rule.positives)
+    if positives:
+        true = scores.targets[:, positives].sum(axis=1) > 0
+        said = scores.predicted[:, positives].sum(axis=1) > 0
         shares = zip(TARGET_METRICS, (said[true], true[said], said[~true]), strict=True)
         found |= {name: float(marks.mean()) for name, marks in shares if len(marks)}
     return found
@@ -161,12 +159,13 @@ def check_metric_name(
     name: str, setting: str, known: Sequence[str], class_names: Sequence[str]
 ) -> None:
     """Raise `InputError`, naming `setting`, unless `name` is `known` or is a class's figure."""
-    if (own := metric_class(name)) is not None and own not in class_names:
+    about = metric_class(name)
+    if about is not None and about not in class_names:
         raise InputError(
-            f"{setting} {name}: there is no class {own!r}.{did_you_mean(own, class_names)} The "
+            f"{setting} {name}: there is no class {about!r}.{did_you_mean(about, class_names)} The "
             f"classes are {some(class_names, 10)}."
         )
-    if own is None and name not in known:
+    if about is None and name not in known:
         raise InputError(
             f"{setting}: there is no metric {name}.{did_you_mean(name, known)} The metrics are "
             f"{', '.join(dict.fromkeys(known))}, and precision:CLASS, recall:CLASS and f1:CLASS."

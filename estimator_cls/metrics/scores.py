@@ -10,6 +10,7 @@ import numpy as np
 from estimator_cls.metrics.calibration import calibration_error
 from estimator_cls.metrics.decision import DecisionRule
 from estimator_cls.metrics.intervals import average_precisions, map_interval, share_interval
+from estimator_cls.tasks import SINGLE_LABEL
 
 __all__ = ["ClassScores", "Scores", "commonest_mistakes", "ranked_classes"]
 
@@ -67,12 +68,12 @@ class Scores:
     def subset(self, rows: np.ndarray, classes: Sequence[int] | None = None) -> "Scores":
         """Keep some images, and perhaps only some classes, in a new order. Decisions stay."""
         columns = list(range(self.targets.shape[1]) if classes is None else classes)
-        positives = tuple(at for at, own in enumerate(columns) if own in self.rule.positives)
+        positives = tuple(at for at, number in enumerate(columns) if number in self.rule.positives)
         cells = np.ix_(rows, np.array(columns, int))
         return Scores(
             self.probabilities[cells],
             self.targets[cells],
-            DecisionRule(self.rule.multi_label, self.rule.temperature, positives=positives),
+            DecisionRule(self.rule.task, self.rule.temperature, positives=positives),
             self.ap_method,
             predicted=self.predicted[cells],
             novelty=None if self.novelty is None else self.novelty[rows],
@@ -89,7 +90,7 @@ class Scores:
         return Scores(
             two_columns(self.probabilities[:, columns].sum(axis=1).clip(0, 1)),
             two_columns(self.targets[:, columns].max(axis=1)),
-            DecisionRule(multi_label=False, positives=(1,)),
+            DecisionRule(SINGLE_LABEL, positives=(1,)),
             predicted=two_columns(self.predicted[:, columns].max(axis=1)).astype(bool),
             objects=self.objects,
         )
@@ -125,25 +126,16 @@ class Scores:
 
     def confusion_matrix(self) -> np.ndarray:
         """True classes down and predicted ones across; if multi-label, a 2x2 for each class."""
-        classes = self.targets.shape[1]
-        if self.rule.multi_label:
-            cells = 4 * np.arange(classes) + 2 * self.targets + self.predicted
-            return np.bincount(cells.ravel(), minlength=4 * classes).reshape(classes, 2, 2)
-        cells = classes * self.targets.argmax(axis=1) + self.predicted.argmax(axis=1)
-        return np.bincount(cells, minlength=classes**2).reshape(classes, classes)
+        return self.rule.task.confusion_matrix(self.targets, self.predicted)
 
     def loss(self) -> float:
         """The mean cross-entropy of the calibrated probabilities."""
-        given = self.probabilities.astype(np.float64)
-        if self.rule.multi_label:
-            likelihoods = np.where(self.targets, given, 1 - given)
-        else:
-            likelihoods = (given * self.targets).sum(axis=1)
+        likelihoods = self.rule.task.likelihoods(self.probabilities.astype(float), self.targets)
         return float(-np.log(np.maximum(likelihoods, _SMALLEST_LIKELIHOOD)).mean())
 
     def headline_interval(self) -> tuple[float, float]:
         """The 95% interval of the accuracy, or of a multi-label model's mAP."""
-        if self.rule.multi_label:
+        if self.rule.task.headline_metric == "map":
             return map_interval(self.probabilities, self.targets, self.ap_method, self.objects)
         return share_interval(self.right, self.objects)
 
@@ -153,12 +145,10 @@ class Scores:
 
     def confidence(self) -> np.ndarray:
         """Each answer's probability. A multi-label one is as sure as its least sure decision."""
-        if self.rule.multi_label:
-            return np.asarray(self.support().min(axis=1))
-        return np.asarray((self.probabilities * self.predicted).sum(axis=1))
+        return self.rule.task.confidence(self.probabilities, self.predicted)
 
     def calibration_errors(self) -> dict[str, float]:
         """The calibration error without the temperature, and with it."""
         both = {"before": self.rule.uncalibrated(self.probabilities), "after": self.probabilities}
-        truth = self.targets, self.rule.multi_label
-        return {f"error_{when}": calibration_error(own, *truth) for when, own in both.items()}
+        truth = self.targets, self.rule.task
+        return {f"error_{when}": calibration_error(given, *truth) for when, given in both.items()}

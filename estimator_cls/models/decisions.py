@@ -13,6 +13,7 @@ from estimator_cls.estimator.distributed.worker_group import current_group
 from estimator_cls.estimator.store import held_out_key
 from estimator_cls.metrics.decision import DecisionRule
 from estimator_cls.metrics.operating_points import RateTarget
+from estimator_cls.tasks import Task
 
 __all__ = [
     "NO_OBJECT",
@@ -77,11 +78,11 @@ class DecisionVariables:
     def __init__(
         self,
         num_classes: int,
-        multi_label: bool,
+        task: Task,
         rate_targets: Sequence[RateTarget] = (),
         keeps_answers: bool = False,
     ) -> None:
-        self._multi_label, self._rate_targets = multi_label, rate_targets
+        self._task, self._rate_targets = task, rate_targets
         rows = min(_KEPT_ROWS, max(_KEPT_CELLS // num_classes, 1))
         initial = [np.full(num_classes, 0.5), 1, np.zeros((rows, num_classes)), 0]
         initial += [np.zeros((rows, 2 * num_classes + 1))] * len(_TABLES) if keeps_answers else []
@@ -95,12 +96,12 @@ class DecisionVariables:
         """Return the rule with the variables' present values."""
         temperature, thresholds = self.temperature.numpy(), self.thresholds.numpy()
         values = float(temperature), thresholds.tolist()
-        return DecisionRule.for_targets(self._multi_label, *values, self._rate_targets)
+        return DecisionRule.for_targets(self._task, *values, self._rate_targets)
 
     def answers(self, logits: tf.Tensor) -> dict[str, tf.Tensor]:
         """Trace the rule on the variables, so that one graph serves every checkpoint."""
         values = self.temperature.value, self.thresholds.value
-        rule = DecisionRule.for_targets(self._multi_label, *values, self._rate_targets)
+        rule = DecisionRule.for_targets(self._task, *values, self._rate_targets)
         return rule.in_graph(logits)
 
     def keep_training_answers(
@@ -118,7 +119,7 @@ class DecisionVariables:
         """Fit the rule on the validation data, and keep the logits."""
         if self._tables:
             _keep(self._tables[1], logits, targets, objects + _OBJECT_OFFSET)
-        self._assign(DecisionRule.fitted(logits, targets, self._multi_label))
+        self._assign(DecisionRule.fitted(logits, targets, self._task))
         if current_group().size > 1:
             logits = logits[:0]  # They come worker by worker, so no row's image is known.
         _keep(self._logits, logits)
@@ -128,7 +129,7 @@ class DecisionVariables:
         """Choose the thresholds again from the kept answers, and leave the temperature alone."""
         logits, targets, _ = self.validation_answers()
         temperature = float(self.temperature.numpy())
-        self._assign(DecisionRule.fitted(logits, targets, self._multi_label, temperature))
+        self._assign(DecisionRule.fitted(logits, targets, self._task, temperature))
 
     def _assign(self, rule: DecisionRule) -> None:
         if self._rate_targets:
@@ -145,12 +146,12 @@ def _read(checkpoint_path: str, *names: str) -> list[np.ndarray]:
 
 
 def read_rule(
-    checkpoint_path: str, multi_label: bool, rate_targets: Sequence[RateTarget] = ()
+    checkpoint_path: str, task: Task, rate_targets: Sequence[RateTarget] = ()
 ) -> DecisionRule:
     """Read the rule that was fitted at a checkpoint."""
     temperature, thresholds = _read(checkpoint_path, "temperature", "thresholds")
     values = float(temperature), thresholds.tolist()
-    return DecisionRule.for_targets(multi_label, *values, rate_targets)
+    return DecisionRule.for_targets(task, *values, rate_targets)
 
 
 def read_held_out(checkpoint_path: str) -> HeldOut:

@@ -10,8 +10,7 @@ import tensorflow as tf
 
 from estimator_cls.data.sampling import spread
 from estimator_cls.estimator.store import get_or_create
-from estimator_cls.metrics.calibration import to_probabilities
-from estimator_cls.models.objectives import cross_entropy
+from estimator_cls.tasks import Task
 
 __all__ = ["distillation_losses", "teacher_targets"]
 
@@ -21,7 +20,7 @@ _EMBEDDING_WEIGHT = 4.0
 _MOST_AXES, _SAMPLED_IMAGES = 64, 2000
 
 
-def teacher_targets(logits: np.ndarray, embeddings: np.ndarray, multi_label: bool) -> np.ndarray:
+def teacher_targets(logits: np.ndarray, embeddings: np.ndarray, task: Task) -> np.ndarray:
     """Join each image's softened probabilities to its embedding along the main axes.
 
     The axes are scaled to a total variance of 1, so that one weight suits every teacher.
@@ -31,12 +30,12 @@ def teacher_targets(logits: np.ndarray, embeddings: np.ndarray, multi_label: boo
     axes = np.linalg.svd(sample - centre, full_matrices=False)[2][:_MOST_AXES].T
     axes /= np.sqrt(((sample - centre) @ axes).var(axis=0).sum()) or 1.0
     points = embeddings @ axes.astype(np.float32) - centre @ axes
-    softened = to_probabilities(logits / _TEMPERATURE, multi_label)
+    softened = task.probabilities(logits / _TEMPERATURE)
     return np.column_stack([softened, points]).astype(np.float32)
 
 
 def distillation_losses(
-    logits: tf.Tensor, embeddings: tf.Tensor, targets: tf.Tensor, multi_label: bool
+    logits: tf.Tensor, embeddings: tf.Tensor, targets: tf.Tensor, task: Task
 ) -> tuple[dict[str, tf.Tensor], list[keras.Variable]]:
     """Trace each example's losses against its row of `teacher_targets`, by name.
 
@@ -51,7 +50,7 @@ def distillation_losses(
 
     projection = get_or_create("projection", build)
     errors = projection(embeddings) - points
-    copied = cross_entropy(logits / _TEMPERATURE, softened, multi_label)
+    copied = task.loss_in_graph(logits / _TEMPERATURE, softened)
     losses = {
         "distillation_loss": _TEMPERATURE**2 * copied,
         "embedding_loss": _EMBEDDING_WEIGHT * tf.reduce_sum(tf.square(errors), axis=1),

@@ -8,8 +8,7 @@ import tensorflow as tf
 
 from estimator_cls.config.model import WildcatConfig
 from estimator_cls.errors import InputError
-from estimator_cls.features.ridge import standardisation
-from estimator_cls.models.spec import VECTORS
+from estimator_cls.models.spec import VECTORS, standardisation
 
 __all__ = [
     "AuxiliaryHead",

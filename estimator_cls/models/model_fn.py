@@ -37,7 +37,7 @@ def validation_metrics(
 ) -> dict[str, float]:
     """Compute the metrics that an evaluation logs, and that an export records."""
     scores = Scores(rule.probabilities(logits), targets, rule, model.ap_method)
-    names = {*tracked_metrics(model.multi_label), model.monitor} & METRICS.keys()
+    names = {*tracked_metrics(model.task), model.monitor} & METRICS.keys()
     by_class = class_metrics(scores, model.class_names)
     if len(model.class_names) > _MOST_TRACKED_CLASSES:
         by_class = {name: value for name, value in by_class.items() if name == model.monitor}
@@ -87,7 +87,7 @@ def model_fn(
     if users_spec:
         losses, metrics = users_spec.loss, dict(users_spec.eval_metric_ops)
     else:
-        losses, metrics = objective(logits, targets, mode, model.plugins, model.multi_label)
+        losses, metrics = objective(logits, targets, mode, model.plugins, model.task)
 
     def tracked(logits: np.ndarray, targets: np.ndarray) -> dict[str, float]:
         return validation_metrics(model, decisions.rule(), logits, targets)  # As just fitted.

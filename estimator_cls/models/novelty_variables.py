@@ -12,6 +12,7 @@ from estimator_cls.metrics.novelty import (
     held_out_distances,
     radius_at,
 )
+from estimator_cls.tasks import Task
 
 __all__ = ["FITTED_IMAGES", "NoveltyVariables"]
 
@@ -25,12 +26,12 @@ class NoveltyVariables:
     The held-out distances stay in the checkpoint, so that an export can take another rate.
     """
 
-    def __init__(self, width: int, num_classes: int, multi_label: bool, rate: float) -> None:
+    def __init__(self, width: int, num_classes: int, task: Task, rate: float) -> None:
         self._rate = rate
         shapes = {
             "centre": (width,),
             "axes": (width, min(MOST_AXES, max(width // 2, 1))),
-            "means": (MOST_MEANS if multi_label else min(num_classes + 1, MOST_MEANS), width),
+            "means": (MOST_MEANS if task.multi_label else min(num_classes + 1, MOST_MEANS), width),
             "gain": (),
             "held_out_distances": (FITTED_IMAGES,),
         }

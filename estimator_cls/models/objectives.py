@@ -9,32 +9,27 @@ from estimator_cls.errors import InputError
 from estimator_cls.estimator.contract import GatheredMetric, ModeKeys
 from estimator_cls.metrics.registry import METRICS
 from estimator_cls.plugins import call_plugin
+from estimator_cls.tasks import Task
 
-__all__ = ["cross_entropy", "objective", "objective_metric_names", "smoothed"]
+__all__ = ["objective", "objective_metric_names", "smoothed"]
 
 _TAKEN = {"loss", *METRICS, "global_step", "step", "split"}
 
 
-def smoothed(targets: tf.Tensor, share: float, multi_label: bool) -> tf.Tensor:
+def smoothed(targets: tf.Tensor, share: float, task: Task) -> tf.Tensor:
     """Spread a `share` of each target evenly over the outcomes."""
-    outcomes = 2 if multi_label else targets.shape[1]
+    outcomes = task.outcomes(targets.shape[1])
     return targets * (1 - share) + share / outcomes if share else targets
 
 
-def cross_entropy(logits: tf.Tensor, targets: tf.Tensor, multi_label: bool) -> tf.Tensor:
-    """Trace each example's loss against targets that may be soft."""
-    if multi_label:
-        return tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(targets, logits), axis=1)
-    return -tf.reduce_sum(targets * tf.nn.log_softmax(logits), axis=1)
-
-
 def objective(
-    logits: tf.Tensor, targets: tf.Tensor, mode: ModeKeys, plugins: PluginsConfig, multi_label: bool
+    logits: tf.Tensor, targets: tf.Tensor, mode: ModeKeys, plugins: PluginsConfig, task: Task
 ) -> tuple[tf.Tensor, dict[str, tf.Tensor | GatheredMetric]]:
     """Trace each example's loss, or their mean, and any metrics by name."""
-    if not (reference := plugins.objective):
-        return cross_entropy(logits, targets, multi_label), {}
-    offered = {"logits": logits, "targets": targets, "mode": mode, "multi_label": multi_label}
+    reference = plugins.objective
+    if not reference:
+        return task.loss_in_graph(logits, targets), {}
+    offered = {"logits": logits, "targets": targets, "mode": mode, "multi_label": task.multi_label}
     given = call_plugin(reference, plugins.options, **offered)
     loss, metrics = given if isinstance(given, tuple) and len(given) == 2 else (given, {})
     if not tf.is_tensor(loss) or loss.shape.rank > 1 or not isinstance(metrics, Mapping):
@@ -52,9 +47,7 @@ def objective(
     return tf.cast(loss, tf.float32), dict(metrics)
 
 
-def objective_metric_names(
-    plugins: PluginsConfig, multi_label: bool, num_classes: int
-) -> list[str]:
+def objective_metric_names(plugins: PluginsConfig, task: Task, num_classes: int) -> list[str]:
     """List the objective's metrics, by a call that also finds a broken one before training."""
     targets = tf.one_hot([0, 1], num_classes)
-    return list(objective(targets - 0.5, targets, ModeKeys.EVAL, plugins, multi_label)[1])
+    return list(objective(targets - 0.5, targets, ModeKeys.EVAL, plugins, task)[1])

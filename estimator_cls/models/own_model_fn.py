@@ -22,7 +22,7 @@ def own_spec(
     reference, stage = model.plugins.model_fn or "", params.get("stage")
     offered = {
         "class_names": list(model.class_names),
-        "multi_label": model.multi_label,
+        "multi_label": model.task.multi_label,
         "image_size": model.image_size,
         "learning_rate": stage.learning_rate if stage else None,
     }

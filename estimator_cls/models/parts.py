@@ -43,7 +43,7 @@ def get_classifier(
 
 def get_decisions(model: ModelSpec) -> DecisionVariables:
     """Get the variables of the decision rule."""
-    settings = len(model.class_names), model.multi_label, model.rate_targets, model.keeps_answers
+    settings = len(model.class_names), model.task, model.rate_targets, model.keeps_answers
     return get_or_create(STORE_NAME, lambda: DecisionVariables(*settings))
 
 
@@ -55,9 +55,7 @@ def get_novelty(model: ModelSpec, width: int = 0) -> NoveltyVariables | None:
     if not (rate := model.decision.unknown_rate):
         return None
     width, classes = width or get_classifier(model).head.embedding_width, len(model.class_names)
-    return get_or_create(
-        "novelty", lambda: NoveltyVariables(width, classes, model.multi_label, rate)
-    )
+    return get_or_create("novelty", lambda: NoveltyVariables(width, classes, model.task, rate))
 
 
 def get_averages(model: ModelSpec, fresh: bool = False) -> MovingAverages | None:

@@ -118,12 +118,12 @@ def open_run(path: str | Path) -> SavedRun:
 
 def model_info(model: ModelSpec, checkpoint: str) -> ModelInfo:
     """Describe a checkpoint's classifier for a manifest, with the decision rule fitted there."""
-    network, rule = model.network, read_rule(checkpoint, model.multi_label, model.rate_targets)
+    network, rule = model.network, read_rule(checkpoint, model.task, model.rate_targets)
     info = ModelInfo(
         network=Path(network.name).name if Path(network.name).is_absolute() else network.name,
         head=model.settings.head,
         image_size=list(model.image_size),
-        multi_label=model.multi_label,
+        multi_label=model.task.multi_label,
         ap_method=model.ap_method,
         preprocessing=dataclasses.asdict(model.image),
         temperature=rule.temperature,
@@ -132,7 +132,7 @@ def model_info(model: ModelSpec, checkpoint: str) -> ModelInfo:
         info["network_revision"] = network.revision
     if model.learns_validation:
         info["learnt_validation"] = True
-    if model.multi_label:
+    if model.task.multi_label:
         info["thresholds"] = np.ravel(rule.thresholds).tolist()
     if rule.positives:
         info["positive_ids"] = list(rule.positives)

@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
+import numpy as np
+
 from estimator_cls.backbones.network import Network
 from estimator_cls.config import Config, DecisionConfig, ModelConfig, PluginsConfig
 from estimator_cls.config.tuning import OptimizerConfig, ScheduleConfig
 from estimator_cls.config.warm_start import WarmStartConfig
 from estimator_cls.data.images.spec import ImageSpec
 from estimator_cls.metrics.operating_points import RateTarget, rate_targets
+from estimator_cls.tasks import SINGLE_LABEL, Task, task_of
 
 __all__ = [
     "VECTORS",
@@ -19,11 +22,20 @@ __all__ = [
     "RidgeStage",
     "StageSchedule",
     "TuneStage",
+    "standardisation",
 ]
 
 
+# Features are of the order of 1. One that varies by less than this is not scaled up in full, or
+# the rounding of mixed precision and of 8-bit weights would be too.
+_NOISE = 0.05
 # How many vectors each kind of pooling makes of a block. Each kind begins with the one before.
 VECTORS = {"mean": 2, "deviation": 3, "extremes": 5, "grid": 14}
+
+
+def standardisation(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Find each feature's centre, and the factor that brings its deviation near 1."""
+    return features.mean(axis=0), 1 / np.sqrt(features.var(axis=0) + np.float32(_NOISE**2))
 
 
 @dataclass(frozen=True)
@@ -55,7 +67,7 @@ class ModelSpec:
     network: Network
     image: ImageSpec
     class_names: tuple[str, ...]
-    multi_label: bool = False
+    task: Task = SINGLE_LABEL
     settings: ModelConfig = field(default_factory=ModelConfig)
     warm_start: WarmStartConfig = field(default_factory=WarmStartConfig)
     plugins: PluginsConfig = field(default_factory=PluginsConfig)
@@ -82,7 +94,7 @@ class ModelSpec:
     @property
     def rate_targets(self) -> tuple[RateTarget, ...]:
         """The recalls and precisions that its thresholds are chosen for."""
-        return rate_targets(self.decision, self.class_names, self.multi_label)
+        return rate_targets(self.decision, self.class_names, self.task)
 
     @property
     def keeps_answers(self) -> bool:
@@ -98,7 +110,7 @@ class ModelSpec:
             network=network,
             image=ImageSpec.from_config(config.data, size),
             class_names=tuple(class_names),
-            multi_label=bool(config.data.multi_label),
+            task=task_of(config.data.multi_label),
             settings=config.model,
             warm_start=train.warm_start,
             plugins=config.plugins,

@@ -29,8 +29,8 @@ def _loss(
     logits: tf.Tensor, labels: _Labels, model: ModelSpec, smoothing: float
 ) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
     """Trace the batch's weighted mean loss, and the means of the objective's own metrics."""
-    targets = smoothed(labels["targets"], smoothing, model.multi_label)
-    losses, metrics = objective(logits, targets, ModeKeys.TRAIN, model.plugins, model.multi_label)
+    targets = smoothed(labels["targets"], smoothing, model.task)
+    losses, metrics = objective(logits, targets, ModeKeys.TRAIN, model.plugins, model.task)
     means = {
         k: tf.reduce_mean(tf.cast(v, tf.float32)) for k, v in metrics.items() if tf.is_tensor(v)
     }
@@ -51,7 +51,7 @@ def fit_head(
     logits = head(classifier.run(inputs, start, classifier.full_depth), training=True)
     loss, metrics = _loss(logits, labels, model, stage.label_smoothing)
     # Weighed against the summed loss, as in a logistic regression: more data outweighs it.
-    terms = stage.train_count * (len(model.class_names) if model.multi_label else 1)
+    terms = stage.train_count * model.task.decisions(len(model.class_names))
     penalty = schedule.penalty(step) / (terms * head.maps) * tf.nn.l2_loss(head.kernel)
     return EstimatorSpec(
         ModeKeys.TRAIN,
@@ -116,9 +116,7 @@ def tune(
         factors += [(variable, 1.0) for variable in head.trainable_variables]
     if stage.teacher_weight:
         embeddings = classifier.head.embedding(features)
-        losses, projection = distillation_losses(
-            logits, embeddings, labels["teacher"], model.multi_label
-        )
+        losses, projection = distillation_losses(logits, embeddings, labels["teacher"], model.task)
         for name, values in losses.items():
             terms[name] = stage.teacher_weight * tf.reduce_mean(values * labels["weights"])
         factors += [(variable, 1.0) for variable in projection]

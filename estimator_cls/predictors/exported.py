@@ -132,7 +132,7 @@ class EdgePredictor(Predictor):
     def decide(self, pixels: np.ndarray) -> Answers:
         """Answer images that have the model's size, with any decision that the file leaves out."""
         answers = self.answer_pixels(pixels)
-        if self.rule.multi_label and "predicted" not in answers:
+        if self.rule.task.multi_label and "predicted" not in answers:
             answers["predicted"] = self.rule.predicted(answers["probabilities"])
         return answers
 

@@ -46,7 +46,9 @@ class Predictor(abc.ABC):
     @property
     def output_names(self) -> list[str]:
         """What `run` returns, besides any extras."""
-        decision = ["predicted"] * self.rule.multi_label + ["class_ids"] * bool(self.rule.positives)
+        decision = ["predicted"] * self.rule.task.multi_label + ["class_ids"] * bool(
+            self.rule.positives
+        )
         return ["probabilities", *decision, *["unknown", "novelty"] * self.has_novelty]
 
     @property

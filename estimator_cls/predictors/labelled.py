@@ -1,7 +1,7 @@
 """A classifier's answers on labelled examples, beside the right ones."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -13,8 +13,10 @@ from estimator_cls.data.splits import object_numbers
 from estimator_cls.errors import InputError, RunError, did_you_mean
 from estimator_cls.metrics.scores import Scores
 from estimator_cls.predictors.interface import Answers, Predictor
-from estimator_cls.predictors.status import ServingError, StatusCode
+from estimator_cls.predictors.status import invalid, is_rejection
+from estimator_cls.support.batches import run_isolating_failures
 from estimator_cls.support.meter import metered
+from estimator_cls.tasks import Task
 
 __all__ = ["score_examples", "scored_split", "targets_by_name", "warn_if_learnt"]
 
@@ -45,7 +47,7 @@ def warn_if_learnt(predictor: Predictor, split: str) -> None:
 
 
 def targets_by_name(
-    examples: Sequence[Example], class_names: Sequence[str], multi_label: bool
+    examples: Sequence[Example], class_names: Sequence[str], task: Task
 ) -> np.ndarray:
     """Make 0/1 targets in the model's class order, which need not be the data's."""
     columns = {name: column for column, name in enumerate(class_names)}
@@ -60,7 +62,7 @@ def targets_by_name(
         raise InputError("The data has no labelled images in that split. Choose another --split.")
     targets = np.zeros((len(examples), len(class_names)), bool)
     for row, example in enumerate(examples):
-        if not multi_label and len(example.label_names) != 1:
+        if not task.multi_label and len(example.label_names) != 1:
             raise InputError(
                 f"{example.id} has {len(example.label_names)} labels, and the model predicts one "
                 "per image. Give data with one label each."
@@ -81,18 +83,16 @@ def score_examples(
 
     Examples whose probabilities are `known` by their digest are not run. There is then no novelty.
     """
-    targets = targets_by_name(examples, predictor.class_names, predictor.rule.multi_label)
+    targets = targets_by_name(examples, predictor.class_names, predictor.rule.task)
 
-    def answer(batch: Sequence[Example]) -> list[Answers]:
-        try:
-            return [predictor.run([read_decodable(e, predictor.conversion) for e in batch])]
-        except ServingError as error:
-            if error.code != StatusCode.INVALID_ARGUMENT:
-                raise
-            if len(batch) == 1:
-                message = f"The model rejects {batch[0].id}: {error}"
-                raise ServingError(error.code, message) from None
-            return [part for example in batch for part in answer([example])]
+    def run(batch: Sequence[Example]) -> Answers:
+        return predictor.run([read_decodable(example, predictor.conversion) for example in batch])
+
+    def answer(batch: Sequence[Example]) -> Iterator[Answers]:
+        for part, outcome in run_isolating_failures(run, batch, is_rejection):
+            if isinstance(outcome, Exception):
+                raise invalid(f"The model rejects {part[0].id}: {outcome}")
+            yield outcome
 
     known, batch_size = known or {}, min(batch_size, MOST_REQUEST_IMAGES)
     new = [example for example in examples if example.digest not in known]

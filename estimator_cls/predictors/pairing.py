@@ -14,6 +14,7 @@ from estimator_cls.metrics.scores import Scores
 from estimator_cls.predictors.interface import Predictor
 from estimator_cls.predictors.labelled import score_examples
 from estimator_cls.runs.model_paths import StoredModel
+from estimator_cls.tasks import Task
 
 __all__ = ["Paired", "Unseen", "paired_with", "unseen_by", "within_classes"]
 
@@ -62,7 +63,7 @@ def unseen_by(models: Sequence[StoredModel], examples: Sequence[Example]) -> Uns
 
 
 def within_classes(
-    examples: Sequence[Example], class_names: Sequence[str], multi_label: bool
+    examples: Sequence[Example], class_names: Sequence[str], task: Task
 ) -> dict[int, Example]:
     """Remove the labels of other classes, and return the examples that remain by their positions.
 
@@ -71,7 +72,7 @@ def within_classes(
     known, kept = set(class_names), {}
     for at, example in enumerate(examples):
         labels = tuple(name for name in example.label_names if name in known)
-        if labels or multi_label:
+        if labels or task.multi_label:
             kept[at] = dataclasses.replace(example, label_names=labels)
     return kept
 
@@ -87,10 +88,10 @@ def paired_with(
 
     `known` has probabilities that `old` gave earlier, by digest.
     """
-    if old.rule.multi_label != new.rule.multi_label:
+    if old.rule.task != new.rule.task:
         raise InputError("Only one of the two models is multi-label. Give two of a kind.")
     shared = tuple(filter(set(old.class_names).__contains__, new_names))
-    kept = within_classes(examples, shared, new.rule.multi_label)
+    kept = within_classes(examples, shared, new.rule.task)
     if not any(example.label_names for example in kept.values()):
         raise InputError(
             f"No image is of a class that both models have ({some(shared) or 'there is none'})."

@@ -4,7 +4,7 @@ from grpc import StatusCode
 
 from estimator_cls.errors import RunError
 
-__all__ = ["ServingError", "StatusCode", "code_from_http", "http_status", "invalid"]
+__all__ = ["ServingError", "StatusCode", "code_from_http", "http_status", "invalid", "is_rejection"]
 
 _HTTP_STATUS = {
     StatusCode.OK: 200,
@@ -35,6 +35,11 @@ class ServingError(RunError):
 def invalid(message: str) -> ServingError:
     """Make a `ServingError` with the code INVALID_ARGUMENT, which is HTTP 400."""
     return ServingError(StatusCode.INVALID_ARGUMENT, message)
+
+
+def is_rejection(error: Exception) -> bool:
+    """Whether a model has refused what it was sent, as it does for one bad image in a batch."""
+    return isinstance(error, ServingError) and error.code == StatusCode.INVALID_ARGUMENT
 
 
 def code_from_http(status: int) -> StatusCode:

@@ -10,7 +10,6 @@ from estimator_cls.metrics.registry import (
     METRICS,
     TARGET_METRICS,
     check_metric_name,
-    headline_metric,
     metric_class,
 )
 from estimator_cls.recipe.draft import Draft
@@ -33,7 +32,7 @@ def choose_decision(draft: Draft) -> tuple[RateTarget, ...]:
             f"The export has an output {taken.pop()} of its own. Give yours another name, or "
             "leave ours out with --unknown_rate 0."
         )
-    return rate_targets(config.decision, data.class_names, data.multi_label)
+    return rate_targets(config.decision, data.class_names, data.task)
 
 
 def _follow_previous_run(draft: Draft, previous: RunFolder) -> None:
@@ -53,11 +52,11 @@ def choose_monitor(draft: Draft, targets: Sequence[RateTarget]) -> str:
     if config.plugins.objective:
         from estimator_cls.models.objectives import objective_metric_names
 
-        metrics += objective_metric_names(config.plugins, data.multi_label, len(data.class_names))
+        metrics += objective_metric_names(config.plugins, data.task, len(data.class_names))
     if config.plugins.model_fn and config.train.monitor:
         metrics.append(config.train.monitor)  # Its metrics are known only once it is traced.
     # A target moves the threshold with each evaluation, so only the ranking tells steps apart.
-    monitor = draft.choose("train.monitor", "map" if targets else headline_metric(data.multi_label))
+    monitor = draft.choose("train.monitor", "map" if targets else data.task.headline_metric)
     check_metric_name(monitor, "train.monitor", metrics, data.class_names)
     needed = {metric_class(monitor) or ""}
     if monitor in TARGET_METRICS:

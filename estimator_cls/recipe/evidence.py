@@ -14,9 +14,10 @@ from estimator_cls.config import DataConfig, ModelConfig
 from estimator_cls.data.index import Example
 from estimator_cls.data.sampling import example_weights, spread, targets_of
 from estimator_cls.data.splits import object_numbers
-from estimator_cls.features.ridge import Labels, Ridge, RidgeFit, standardisation
+from estimator_cls.features.ridge import Labels, Ridge, RidgeFit
 from estimator_cls.metrics.neighbours import near_groups
-from estimator_cls.models.spec import VECTORS, Readout
+from estimator_cls.models.spec import VECTORS, Readout, standardisation
+from estimator_cls.tasks import Task
 
 __all__ = [
     "SAMPLED_IMAGES",
@@ -71,15 +72,13 @@ def sample_of(examples: Sequence[Example]) -> list[Example]:
     return [ordered[at] for at in spread(len(ordered), SAMPLED_IMAGES)]
 
 
-def labels_of(
-    examples: Sequence[Example], classes: int, multi_label: bool, data: DataConfig
-) -> Labels:
+def labels_of(examples: Sequence[Example], classes: int, task: Task, data: DataConfig) -> Labels:
     """Gather the examples' targets, their weights, and their related groups."""
     weights = example_weights(examples, classes, data)
     if data.balanced_sampling:  # A closed form draws nothing, so it weighs instead.
         weights = weights * example_weights(examples, classes, DataConfig(class_weights="balanced"))
     groups = object_numbers(examples)
-    return Labels(targets_of(examples, classes), weights / weights.mean(), groups, multi_label)
+    return Labels(targets_of(examples, classes), weights / weights.mean(), groups, task)
 
 
 def candidates(

@@ -74,7 +74,7 @@ def _measure_at(plan: Plan, index: DataIndex, size: tuple[int, int]) -> Measured
     wanted = Pass(wide.classifier.full_depth, 0, precision)
     rows = wide.rows(sample, wanted, f"Training features at {size[0]} px")
     vectors = rows[np.arange(len(sample))].reshape(len(sample), -1, network.width)
-    labels = labels_of(sample, classes, index.multi_label, config.data)
+    labels = labels_of(sample, classes, index.task, config.data)
     may_tune = plan.tunes and config.train.tune is not False
     evidence = compare_readouts(
         vectors, readouts, labels, size, penalty=config.train.ridge_penalty, may_tune=may_tune

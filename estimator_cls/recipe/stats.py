@@ -13,6 +13,7 @@ from estimator_cls.data.index import DataIndex, Example
 from estimator_cls.estimator.devices.hardware import cpu_features
 from estimator_cls.features.ridge import Ridge
 from estimator_cls.recipe.evidence import labels_of, sample_of
+from estimator_cls.tasks import Task, task_of
 
 __all__ = ["DatasetStats", "DeviceStats", "dataset_stats", "device_stats"]
 
@@ -41,6 +42,11 @@ class DatasetStats:
     unvalidated: frozenset[str] = frozenset()
     conversion: Conversion = field(default_factory=Conversion)
     unlabelled_count: int = 0
+
+    @property
+    def task(self) -> Task:
+        """What a model of this data is asked to do."""
+        return task_of(self.multi_label)
 
     @property
     def small(self) -> bool:
@@ -77,8 +83,8 @@ def _pixels_tell_classes(index: DataIndex) -> bool:
     sample = sample_of(index.splits["train"])
     pixels = np.stack([_thumbnail(example) for example in sample])
     pixels -= pixels.mean(axis=0)
-    labels = labels_of(sample, len(index.class_names), index.multi_label, DataConfig())
-    blind = 0.5 if index.multi_label else 1 - labels.targets.mean(axis=0).max()
+    labels = labels_of(sample, len(index.class_names), index.task, DataConfig())
+    blind = index.task.blind_error_rate(labels.targets)
     return bool(Ridge(pixels @ pixels.T, labels).fit(_PIXEL_PENALTY).error < blind / 2)
 
 

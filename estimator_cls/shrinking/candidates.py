@@ -18,13 +18,14 @@ from estimator_cls.config.loading import Settings, keys_in
 from estimator_cls.config.scopes import Scope
 from estimator_cls.conversion.converter import Converter, calibration_sample, convert_graph
 from estimator_cls.conversion.held_out import held_out_probabilities, with_held_out_answers
+from estimator_cls.data.data_record import data_fingerprint
 from estimator_cls.data.images.pictures import pattern
 from estimator_cls.data.index import DataIndex
 from estimator_cls.data.sampling import spread
 from estimator_cls.estimator.store import Store
 from estimator_cls.formats.record import FileFormat, Format
 from estimator_cls.formats.registry import SAVED_MODEL
-from estimator_cls.metrics.registry import headline_metric, measure
+from estimator_cls.metrics.registry import measure
 from estimator_cls.metrics.scores import Scores
 from estimator_cls.models import parts
 from estimator_cls.models.spec import ModelSpec
@@ -35,12 +36,12 @@ from estimator_cls.runs.edge_files import Description
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.frontier import Candidate
 from estimator_cls.runs.manifest import read_manifest
+from estimator_cls.runs.remote import with_models_fetched
 from estimator_cls.shrinking.designs import Design
 from estimator_cls.support import atomic
 from estimator_cls.support.checksums import checksum_of
 from estimator_cls.support.terminal import quietly
 from estimator_cls.training import completion
-from estimator_cls.training.data_record import data_fingerprint
 from estimator_cls.training.export_setup import answers_graph
 from estimator_cls.training.pipeline import train_run
 from estimator_cls.training.resume import stated_settings
@@ -187,7 +188,7 @@ class CandidateBuilder:
         if not _is_complete(run, config):
             self.close()
             with quietly(logging.WARNING):
-                train_run(config, (), lambda *_: None, self._index)
+                train_run(with_models_fetched(config, run), (), lambda *_: None, self._index)
         return run, run.newest_export() or run.exports
 
     def _validation_answers(
@@ -239,7 +240,7 @@ def _unscored(
 
 
 def _scored(candidate: Candidate, scores: Scores, checksum: str) -> Candidate:
-    metric = headline_metric(scores.rule.multi_label)
+    metric = scores.rule.task.headline_metric
     figures = {
         "score": measure(scores, [metric])[metric],
         "interval": scores.headline_interval(),

@@ -18,7 +18,7 @@ from estimator_cls.estimator.versions import publish_version
 from estimator_cls.formats.record import FileFormat
 from estimator_cls.formats.registry import DEFAULT_FILE_FORMAT, SAVED_MODEL, suffixes
 from estimator_cls.metrics.assessment import tested
-from estimator_cls.metrics.registry import headline_metric, measure
+from estimator_cls.metrics.registry import measure
 from estimator_cls.plugins import plugin_errors
 from estimator_cls.predictors.comparison import size_bytes
 from estimator_cls.predictors.labelled import score_examples
@@ -106,7 +106,7 @@ def shrink_model(
         contextlib.closing(CandidateBuilder(run, export, index, target, config)) as builder,
     ):
         atomic.remove_leftovers(run.shrink_folder)
-        designs, metric = Designs(open_run(checkpoint), export), headline_metric(index.multi_label)
+        designs, metric = Designs(open_run(checkpoint), export), index.task.headline_metric
         full = builder.build_saved_model(designs.original).candidate
         frontier = Frontier(
             step=find_model(export).manifest().step,

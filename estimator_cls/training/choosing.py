@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from estimator_cls.config import Config
 from estimator_cls.config.plugins import plugin_references
+from estimator_cls.data.data_record import data_fingerprint
 from estimator_cls.data.index import DataIndex
 from estimator_cls.data.splits import related_groups
 from estimator_cls.errors import InputError
@@ -19,7 +20,6 @@ from estimator_cls.recipe.plan_builder import PlanBuilder, needs_convolutions
 from estimator_cls.recipe.stats import DatasetStats, dataset_stats
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.training import cluster_checks, students
-from estimator_cls.training.data_record import data_fingerprint
 
 if TYPE_CHECKING:
     from estimator_cls.training.job import Job

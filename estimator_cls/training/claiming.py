@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from estimator_cls.config import Config, load_config
-from estimator_cls.config.loading import flatten
 from estimator_cls.config.plugins import plugin_references
 from estimator_cls.data.index import DataIndex
 from estimator_cls.data.loading import BadDataError
@@ -19,10 +18,7 @@ from estimator_cls.estimator.distributed.heartbeat import beating
 from estimator_cls.estimator.interrupts import terminating_as_interrupt
 from estimator_cls.plugins import load_plugin, plugin_errors
 from estimator_cls.runs.folder import RunFolder
-from estimator_cls.runs.remote import fetch_model
-from estimator_cls.storage.staging import fetch
 from estimator_cls.support.outputs import reading, writing
-from estimator_cls.support.urls import as_url
 from estimator_cls.training import cluster_checks, resume, students
 from estimator_cls.training.data_source import is_demo, load_index, run_name
 from estimator_cls.training.run_log import run_log
@@ -60,7 +56,7 @@ class Claim:
 def claim_run(request: Config) -> Iterator[Claim]:
     """Lock the run's folder, and load its plug-ins. Raise `InputError` if it holds another run."""
     run = RunFolder(request.project.model_dir or Path("runs") / run_name(request))
-    config = students.with_teachers_task(_with_local_models(request), run)
+    config = students.with_teachers_task(request, run)
     with writing(run.path):
         reading("the data", config.data.path, config.data.eval_path, config.train.unlabelled)
     previous = config.train.previous_run
@@ -83,7 +79,7 @@ def claim_run(request: Config) -> Iterator[Claim]:
             cluster_checks.await_first_checkpoint(run, config.session)
         config = load_config(overrides={"project.model_dir": run.path}, base=config)
         config, changes = resume.resumed_config(run, config)
-        config = _as_demo(_with_local_models(config))
+        config = _as_demo(config)
         _load_plugins(config)
         yield Claim(run, config, changes, log_to)
 
@@ -94,16 +90,6 @@ def _load_plugins(config: Config) -> None:
         start_tensorflow(config.session, cluster=True)  # Before a plug-in can import it.
     for reference in references:
         load_plugin(reference)
-
-
-def _with_local_models(config: Config) -> Config:
-    """Fetch the runs and weights that the settings name in a bucket, and name the copies."""
-    settings, cache_dir, copies = flatten(config), config.project.cache_dir, {}
-    for key in ("train.teacher", "train.previous_run", "train.warm_start.path", "model.weights"):
-        if as_url(settings[key]):
-            is_run = key in ("train.teacher", "train.previous_run")
-            copies[key] = (fetch_model if is_run else fetch)(settings[key], cache_dir)
-    return load_config(overrides=copies, base=config) if copies else config
 
 
 def _as_demo(config: Config) -> Config:

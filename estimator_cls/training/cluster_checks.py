@@ -6,13 +6,13 @@ import logging
 from estimator_cls.config import Config, SessionConfig
 from estimator_cls.config.loading import flatten, keys_in
 from estimator_cls.config.scopes import Scope
+from estimator_cls.data.data_record import data_fingerprint
 from estimator_cls.data.index import DataIndex
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.distributed.heartbeat import Heartbeat
 from estimator_cls.estimator.distributed.worker_group import WorkerGroup
 from estimator_cls.recipe.stats import DeviceStats, device_stats
 from estimator_cls.runs.folder import RunFolder
-from estimator_cls.training.data_record import data_fingerprint
 
 __all__ = ["await_first_checkpoint", "check_same_run", "cluster_devices"]
 

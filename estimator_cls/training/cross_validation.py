@@ -12,13 +12,13 @@ import numpy as np
 from estimator_cls.data.index import DataIndex, Example
 from estimator_cls.data.sampling import spread
 from estimator_cls.data.splits import hold_out
-from estimator_cls.features.ridge import Labels, Ridge, standardisation
+from estimator_cls.features.ridge import Labels, Ridge
 from estimator_cls.metrics.decision import DecisionRule
 from estimator_cls.metrics.intervals import bootstrap_intervals, share_interval
 from estimator_cls.metrics.neighbours import deal_folds, near_groups
 from estimator_cls.metrics.registry import class_metrics, decision_metrics, measure
 from estimator_cls.metrics.scores import Scores
-from estimator_cls.models.spec import HeadStage, RidgeStage
+from estimator_cls.models.spec import HeadStage, RidgeStage, standardisation
 from estimator_cls.recipe.evidence import labels_of
 from estimator_cls.recipe.measuring import load_classifier
 from estimator_cls.recipe.plan import Plan, plan_stages
@@ -48,7 +48,7 @@ def _solved(
     ridge = Ridge(features @ features.T, dataclasses.replace(labels, groups=folds))
     logits, targets = ridge.fit(plan.config.train.ridge_penalty or 1).held_out, labels.targets
     for held in (folds == fold for fold in np.unique(folds)):
-        rule = DecisionRule.fitted(logits[~held], targets[~held], labels.multi_label)
+        rule = DecisionRule.fitted(logits[~held], targets[~held], labels.task)
         if rate_targets := plan.model.rate_targets:
             rule = rule.meeting(rate_targets, logits[~held], targets[~held], labels.groups[~held])
         yield Scores(rule.probabilities(logits[held]), targets[held], rule, plan.model.ap_method)
@@ -94,7 +94,7 @@ def cross_validate(job: Job) -> CrossValidation:
         "val": spread(len(val), _MOST_SOLVED_VAL if solved else len(val)),
     }
     pool = [*train, *(val[at] for at in positions["val"])]
-    labels = labels_of(pool, len(model.class_names), model.multi_label, config.data)
+    labels = labels_of(pool, len(model.class_names), model.task, config.data)
     groups = labels.groups
     if isinstance(plan.stages[0], HeadStage):
         intact = job.extractor if solved else None  # Tuning changes the blocks in place.

@@ -40,7 +40,7 @@ def solve_head(job: Job, params: EasyDict) -> FitResult:
     features = np.concatenate([bank.features(split) for split in learnt])
     bank.rows("val")  # In one pass, of which the novelty reads a part.
     examples = [example for split in learnt for example in splits[split]]
-    labels = labels_of(examples, len(model.class_names), model.multi_label, job.plan.config.data)
+    labels = labels_of(examples, len(model.class_names), model.task, job.plan.config.data)
     # A run that began before near shots were recorded has them in no group yet.
     groups = near_groups(classifier.head.embedding(features), labels.targets, labels.groups)
     labels = dataclasses.replace(labels, groups=groups)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from estimator_cls.config import Config, load_config
+from estimator_cls.data.data_record import data_changes
 from estimator_cls.data.index import DataIndex
 from estimator_cls.data.loading import load_data
 from estimator_cls.errors import InputError
@@ -14,7 +15,6 @@ from estimator_cls.metrics.neighbours import MOST_IMAGES
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.model_paths import StoredModel
 from estimator_cls.support.terminal import quietly
-from estimator_cls.training.data_record import data_changes
 from estimator_cls.training.data_source import load_index
 from estimator_cls.training.resume import carried_settings, stated_settings
 

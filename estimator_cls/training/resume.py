@@ -10,6 +10,7 @@ from estimator_cls.backbones.lookup import network_name, save_network
 from estimator_cls.config import Config, load_config, save_config
 from estimator_cls.config.loading import Settings, flatten, keys_in, shown_setting
 from estimator_cls.config.scopes import Scope
+from estimator_cls.data.data_record import data_changes, in_recorded_order, write_data_record
 from estimator_cls.data.image_records import content_hash, has_records, seen_by, write_hashes
 from estimator_cls.data.index import DataIndex
 from estimator_cls.data.layout import some
@@ -20,7 +21,6 @@ from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import installed_versions, labels_text, read_labels
 from estimator_cls.runs.model_paths import StoredModel
 from estimator_cls.support import atomic
-from estimator_cls.training.data_record import data_changes, in_recorded_order, write_data_record
 from estimator_cls.training.held_out import write_record
 from estimator_cls.training.model_files import with_copies, without_originals
 

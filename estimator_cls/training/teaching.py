@@ -105,7 +105,7 @@ def _answers(plan: Plan, examples: Sequence[Example]) -> list[np.ndarray]:
     rule, order = teacher.rule, list(map(teacher.class_names.index, plan.model.class_names))
     # Its threshold for a target errs on purpose, so a single label is the likeliest class.
     decided = dataclasses.replace(rule, positives=()).predicted(rule.probabilities(logits))
-    targets = teacher_targets(logits[:, order] / rule.temperature, embeddings, rule.multi_label)
+    targets = teacher_targets(logits[:, order] / rule.temperature, embeddings, rule.task)
     return [targets, decided[:, order]]
 
 

@@ -10,6 +10,7 @@ from estimator_cls.config import Config, DataConfig
 from estimator_cls.data.index import DataIndex
 from estimator_cls.data.loading import load_data
 from estimator_cls.features import copies as duplicates
+from estimator_cls.tasks import SINGLE_LABEL
 from tests.analysis.scenes import example, scene
 
 
@@ -171,7 +172,7 @@ def test_the_read_out_that_tells_the_classes_apart_judges_the_labels():
     blind = np.random.default_rng(1).normal(size=(200, 16)).astype("float32")
     wide = np.tile(features, 40)  # Wider than the fit takes whole.
     examples = [example(at, [(c + (at == 9)) % 4]) for at, c in enumerate(truth)]
-    opinions = second_opinions([blind.__getitem__, wide.__getitem__], examples, (), 4, False)
+    opinions = second_opinions([blind.__getitem__, wide.__getitem__], examples, (), 4, SINGLE_LABEL)
     assert [opinion.labels for opinion in opinions] == [(c,) for c in truth]
 
 

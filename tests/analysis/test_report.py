@@ -50,7 +50,7 @@ def made_up_report(run, names, answers):
     index = DataIndex(
         "x",
         tuple(names),
-        answers.scores.rule.multi_label,
+        answers.scores.rule.task,
         dict.fromkeys(("train", "val"), answers.examples),
     )
     config, export = load_config(run / "config.yaml"), find_export(run)

@@ -22,6 +22,7 @@ from estimator_cls.config.loading import flatten
 from estimator_cls.recipe.plan_builder import PlanBuilder
 from estimator_cls.recipe.stats import DatasetStats, DeviceStats
 from estimator_cls.runs.folder import RunFolder
+from estimator_cls.tasks import SINGLE_LABEL
 from tests.classifiers import build_classifier
 from tests.tiny_dinov2 import write_tiny_dinov2
 
@@ -119,7 +120,7 @@ def test_registers_are_not_pooled_with_the_patches(with_registers, readout):
     assert tokens.shape == (2, 1 + REGISTERS + 4, 48)
     np.testing.assert_allclose(vectors[:, 0], tokens[:, 0], atol=1e-5)
     np.testing.assert_allclose(vectors[:, 1], tokens[:, 1 + REGISTERS :].mean(axis=1), atol=1e-5)
-    assert logits_and_maps(classifier, images, None, multi_label=False)[2].shape == (2, 2, 2)
+    assert logits_and_maps(classifier, images, None, SINGLE_LABEL)[2].shape == (2, 2, 2)
 
 
 def test_a_warm_start_at_another_size_resizes_the_positions_beside_registers(with_registers):

@@ -5,6 +5,7 @@ from sklearn.kernel_ridge import KernelRidge
 
 from estimator_cls.features.ridge import Labels, Ridge
 from estimator_cls.metrics.calibration import calibration_error
+from estimator_cls.tasks import MULTI_LABEL, SINGLE_LABEL, task_of
 
 
 def blobs(shares, count, random, width=30, spread=0.35):
@@ -16,7 +17,10 @@ def blobs(shares, count, random, width=30, spread=0.35):
 def alone(targets, multi_label=False, weights=None):
     count = len(targets)
     return Labels(
-        targets, np.ones(count) if weights is None else weights, np.arange(count), multi_label
+        targets,
+        np.ones(count) if weights is None else weights,
+        np.arange(count),
+        task_of(multi_label),
     )
 
 
@@ -26,7 +30,7 @@ def test_held_out_answers_are_those_of_a_fit_without_the_group(seed):
     features, targets = blobs([0.5, 0.3, 0.2], 40, random)
     weights, groups = random.uniform(0.3, 3, 40), random.integers(15, size=40)
     kernel = features @ features.T
-    fit = Ridge(kernel, Labels(targets, weights, groups, False)).fit(0.3)
+    fit = Ridge(kernel, Labels(targets, weights, groups, SINGLE_LABEL)).fit(0.3)
 
     unit, centred = kernel / kernel.diagonal().mean() + 1, targets - np.average(targets, 0, weights)
 
@@ -52,7 +56,7 @@ def test_new_images_get_calibrated_answers_and_a_rare_class_its_share():
     features, new = features - centre, new - centre
     fit = Ridge(features @ features.T, alone(targets)).best()
     probabilities = softmax(new @ features.T @ fit.dual + fit.bias, axis=1)
-    assert calibration_error(probabilities, truth, False) < 0.025
+    assert calibration_error(probabilities, truth, SINGLE_LABEL) < 0.025
     np.testing.assert_allclose(probabilities.mean(axis=0), truth.mean(axis=0), atol=0.025)
     wrong = np.mean(probabilities.argmax(axis=1) != truth.argmax(axis=1))
     assert fit.error == pytest.approx(wrong, abs=0.03)
@@ -73,13 +77,16 @@ def test_multi_label_answers_are_calibrated():
     targets = (random.random(chances.shape) < chances).astype(float)
     seen, new = features[:500], features[500:]
     fit = Ridge(seen @ seen.T, alone(targets[:500], multi_label=True)).best()
-    assert calibration_error(expit(new @ seen.T @ fit.dual + fit.bias), targets[500:], True) < 0.03
+    assert (
+        calibration_error(expit(new @ seen.T @ fit.dual + fit.bias), targets[500:], MULTI_LABEL)
+        < 0.03
+    )
 
 
 def test_a_class_in_one_group_is_learnt_but_not_judged():
     features, targets = np.eye(3)[[0, 0, 1, 1, 2]] - 1 / 3, np.eye(3)[[0, 0, 1, 1, 2]]
     for groups, judged in (([0, 1, 2, 2, 3], 2), ([0, 0, 1, 1, 2], 0)):
-        labels = Labels(targets, np.ones(5), np.array(groups), False)
+        labels = Labels(targets, np.ones(5), np.array(groups), SINGLE_LABEL)
         fit = Ridge(kernel := features @ features.T, labels).best()
         assert len(fit.losses) == judged
         assert (kernel @ fit.dual + fit.bias).argmax(axis=1).tolist() == [0, 0, 1, 1, 2]

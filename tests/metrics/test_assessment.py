@@ -7,6 +7,7 @@ from estimator_cls.metrics.assessment import figures_of, fresh_findings, score_f
 from estimator_cls.metrics.criteria import criteria, lost_targets
 from estimator_cls.metrics.decision import DecisionRule
 from estimator_cls.metrics.scores import Scores
+from estimator_cls.tasks import SINGLE_LABEL, task_of
 
 NAMES = ("defect", "good")
 
@@ -21,7 +22,7 @@ def inspected(caught, defects, false_alarms, good, has_target=False, shots=1):
     """Scores of a model that flags so many of the defective and of the good parts."""
     truth = np.eye(2)[np.repeat([0, 1], [defects, good])]
     flagged = np.r_[np.arange(defects) < caught, np.arange(good) < false_alarms]
-    rule = DecisionRule(False, positives=(0,) * has_target)
+    rule = DecisionRule(SINGLE_LABEL, positives=(0,) * has_target)
     rows = np.arange(defects + good).repeat(shots)
     return Scores(np.eye(2)[1 - flagged][rows], truth[rows], rule, objects=rows)
 
@@ -45,7 +46,7 @@ def test_a_target_does_not_hide_a_guess():
 @pytest.mark.parametrize("multi_label", [False, True])
 @pytest.mark.parametrize(("images", "classes"), [(30, 2), (300, 2), (150, 5), (160, 80)])
 def test_a_guesser_rarely_passes_and_a_fair_model_does(images, classes, multi_label):
-    random, rule = np.random.default_rng(0), DecisionRule(multi_label)
+    random, rule = np.random.default_rng(0), DecisionRule(task_of(multi_label))
     truth, names = np.eye(classes)[np.arange(images) % classes], list(map(str, range(classes)))
 
     def passes(skill):

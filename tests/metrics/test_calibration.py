@@ -13,7 +13,6 @@ from estimator_cls.metrics.calibration import (
     calibration_error,
     confidence_cuts,
     fit_temperature,
-    to_probabilities,
 )
 from estimator_cls.metrics.decision import DecisionRule
 from estimator_cls.models.decisions import DecisionVariables
@@ -23,6 +22,7 @@ from estimator_cls.recipe.stats import DeviceStats, dataset_stats
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import read_manifest
 from estimator_cls.runs.model_paths import find_export
+from estimator_cls.tasks import MULTI_LABEL, SINGLE_LABEL, task_of
 from estimator_cls.training import results
 from estimator_cls.training.data_source import load_index
 from estimator_cls.training.job import Job
@@ -42,12 +42,14 @@ def honest(multi_label, count=6000):
 @pytest.mark.parametrize("factor", [0.4, 3.0])
 def test_the_temperature_undoes_a_scaling(multi_label, factor):
     logits, targets = honest(multi_label)
-    temperature = fit_temperature(logits * factor, targets, multi_label)
+    temperature = fit_temperature(logits * factor, targets, task_of(multi_label))
     assert temperature == pytest.approx(factor, rel=0.05)
-    after = to_probabilities(logits * factor / temperature, multi_label)
-    before = DecisionRule(multi_label, temperature).uncalibrated(after)
-    np.testing.assert_allclose(before, to_probabilities(logits * factor, multi_label), atol=1e-9)
-    errors = [calibration_error(own, targets, multi_label) for own in (before, after)]
+    after = task_of(multi_label).probabilities(logits * factor / temperature)
+    before = DecisionRule(task_of(multi_label), temperature).uncalibrated(after)
+    np.testing.assert_allclose(
+        before, task_of(multi_label).probabilities(logits * factor), atol=1e-9
+    )
+    errors = [calibration_error(own, targets, task_of(multi_label)) for own in (before, after)]
     assert errors[1] < 0.02 < 0.08 < errors[0]
 
 
@@ -55,7 +57,7 @@ def test_the_temperature_undoes_a_scaling(multi_label, factor):
 @pytest.mark.parametrize("margin", [1.0, 6.0])
 def test_a_validation_set_without_errors_earns_only_the_confidence_of_its_size(count, margin):
     targets = np.eye(2)[np.arange(count) % 2]
-    temperature = fit_temperature(targets * margin, targets, multi_label=False)
+    temperature = fit_temperature(targets * margin, targets, SINGLE_LABEL)
     confidence = softmax(targets * margin / temperature, axis=1).max(axis=1)
     np.testing.assert_allclose(confidence, (count + 1) / (count + 2), atol=1e-4)
 
@@ -65,13 +67,15 @@ def test_a_validation_set_without_errors_earns_only_the_confidence_of_its_size(c
 )
 def test_useless_logits_give_a_bounded_temperature(scale, expected):
     targets = np.eye(3)[np.arange(30) % 3]
-    assert fit_temperature(targets * scale, targets, multi_label=False) == expected
+    assert fit_temperature(targets * scale, targets, SINGLE_LABEL) == expected
 
 
 def test_calibration_error_and_cuts_by_hand():
     probabilities = np.array([[0.9, 0.1], [0.9, 0.1], [0.45, 0.55], [0.0, 1.0]])
     targets = np.eye(2)[[0, 1, 1, 1]]
-    assert calibration_error(probabilities, targets, False) == pytest.approx((0.8 + 0.45) / 4)
+    assert calibration_error(probabilities, targets, SINGLE_LABEL) == pytest.approx(
+        (0.8 + 0.45) / 4
+    )
     cuts = confidence_cuts(probabilities.max(axis=1), np.array([True, False, True, True]))
     assert {(0.0, 3, 4), (0.9, 2, 3), (0.95, 1, 1)} <= set(cuts)
 
@@ -79,10 +83,10 @@ def test_calibration_error_and_cuts_by_hand():
 def test_multi_label_decisions_are_those_of_the_uncalibrated_model():
     logits, targets = honest(multi_label=True, count=300)
     logits = (3 * logits).astype(np.float32)
-    decisions = DecisionVariables(4, multi_label=True)
+    decisions = DecisionVariables(4, MULTI_LABEL)
     decisions.fit(logits, targets, np.arange(len(logits)))
     assert decisions.temperature.numpy() > 2
-    cooler = DecisionRule.fitted(logits / 3, targets, multi_label=True)
+    cooler = DecisionRule.fitted(logits / 3, targets, MULTI_LABEL)
     expected = cooler.predicted(cooler.probabilities(logits / 3))
     np.testing.assert_array_equal(decisions.answers(logits)["predicted"], expected)
 
@@ -109,7 +113,7 @@ def test_the_export_is_calibrated_and_the_stored_answers_are_its_own(flawed_run)
             np.testing.assert_allclose(served["probabilities"], expected, atol=1e-5)
             np.testing.assert_allclose(scored.scores.probabilities, expected, atol=1e-4)
             np.testing.assert_array_equal(served["probabilities"].argmax(1), logits.argmax(1))
-            before = calibration_error(softmax(logits, axis=1), scored.scores.targets, False)
+            before = calibration_error(softmax(logits, axis=1), scored.scores.targets, SINGLE_LABEL)
             assert summary["calibration"][split]["error_before"] == pytest.approx(before, abs=1e-4)
     manifest.step += 1
     assert read_split_answers(RunFolder(flawed_run), manifest, index) == {}
@@ -119,7 +123,7 @@ def test_a_clusters_logits_are_not_kept_and_the_export_is_scored_instead(
     flawed_run, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("estimator_cls.models.decisions.current_group", lambda: Mock(size=2))
-    decisions = DecisionVariables(4, multi_label=False)
+    decisions = DecisionVariables(4, SINGLE_LABEL)
     decisions.fit(*honest(multi_label=False, count=50), np.arange(50))
     assert decisions.variables[-1].numpy() == 0
     run = shutil.copytree(flawed_run, tmp_path / "run")
@@ -135,5 +139,5 @@ def test_a_clusters_logits_are_not_kept_and_the_export_is_scored_instead(
 
 def test_validation_logits_stay_out_of_the_export(flawed_run):
     shipped = read_tensors(find_export(flawed_run) / "variables" / "variables")
-    kept = DecisionVariables(3, multi_label=False).variables[2].shape
+    kept = DecisionVariables(3, SINGLE_LABEL).variables[2].shape
     assert tuple(kept) not in {np.shape(tensor) for tensor in shipped.values()}

@@ -13,6 +13,7 @@ from estimator_cls.metrics.novelty import NoveltyModel, held_out_distances, radi
 from estimator_cls.metrics.operating_points import RateTarget, choose_point, rate_targets
 from estimator_cls.metrics.paired import paired_difference
 from estimator_cls.metrics.scores import Scores
+from estimator_cls.tasks import MULTI_LABEL, SINGLE_LABEL
 
 NAMES = ("crack", "dent", "sound")
 
@@ -45,10 +46,13 @@ def test_a_promise_takes_as_many_positives_as_is_said():
 
 
 def test_several_positives_count_as_one_and_the_graph_decides_as_numpy_does():
-    rule = DecisionRule(False, 1.0, 0.3, positives=(0, 1))
+    rule = DecisionRule(SINGLE_LABEL, 1.0, 0.3, positives=(0, 1))
     shares = np.array([[0.15, 0.2, 0.65], [0.1, 0.1, 0.8]], "float32")
     assert rule.class_ids(shares).tolist() == [1, 2]
-    assert DecisionRule(False, 1.0, 0.9, (0, 1)).class_ids(shares[:, ::-1]).tolist() == [2, 0]
+    assert DecisionRule(SINGLE_LABEL, 1.0, 0.9, (0, 1)).class_ids(shares[:, ::-1]).tolist() == [
+        2,
+        0,
+    ]
     logits = np.random.default_rng(0).normal(0, 2, (500, 3)).astype("float32")
     traced = rule.in_graph(tf.constant(logits))
     np.testing.assert_equal(traced["class_ids"].numpy(), rule.class_ids(rule.probabilities(logits)))
@@ -56,7 +60,7 @@ def test_several_positives_count_as_one_and_the_graph_decides_as_numpy_does():
 
 def test_multi_label_targets_are_by_class():
     config = load_config(overrides={"decision.target_recall": ["dent=0.8", "crack=0.95"]}).decision
-    found = {t.classes: t.level for t in rate_targets(config, NAMES, multi_label=True)}
+    found = {t.classes: t.level for t in rate_targets(config, NAMES, MULTI_LABEL)}
     assert found == {(1,): 0.8, (0,): 0.95}
 
 
@@ -73,7 +77,7 @@ def test_multi_label_targets_are_by_class():
 )
 def test_targets_that_mean_nothing_are_refused(settings, message):
     with pytest.raises(InputError, match=message):
-        rate_targets(DecisionConfig(**settings), NAMES, multi_label=False)
+        rate_targets(DecisionConfig(**settings), NAMES, SINGLE_LABEL)
 
 
 def embeddings(random, count, centres):
@@ -115,7 +119,7 @@ def test_shots_of_one_object_share_a_fold_and_look_alikes_do_not():
 
 def noisy_model(random, truth, difficulty, skill=2.5):
     logits = skill * truth + difficulty + random.normal(0, 0.7, truth.shape)
-    return Scores((rule := DecisionRule(False)).probabilities(logits), truth, rule)
+    return Scores((rule := DecisionRule(SINGLE_LABEL)).probabilities(logits), truth, rule)
 
 
 def verdicts(images, metric, trials, skill=2.5):

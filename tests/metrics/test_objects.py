@@ -9,8 +9,9 @@ from estimator_cls.metrics.intervals import map_interval, share_interval
 from estimator_cls.metrics.operating_points import RateTarget, choose_point
 from estimator_cls.metrics.paired import paired_difference
 from estimator_cls.metrics.scores import Scores
+from estimator_cls.tasks import SINGLE_LABEL
 
-RULE = DecisionRule(multi_label=False)
+RULE = DecisionRule(SINGLE_LABEL)
 # How many shots each object has, from a random generator and each object's ease.
 SHOTS = {
     **{str(count): lambda random, ease, count=count: count for count in (1, 2, 5, 10)},

@@ -16,6 +16,7 @@ from estimator_cls.metrics.intervals import average_precisions, map_interval, wi
 from estimator_cls.metrics.registry import METRICS, Metric, measure, score
 from estimator_cls.metrics.scores import Scores
 from estimator_cls.models.model_fn import model_fn
+from estimator_cls.tasks import MULTI_LABEL, SINGLE_LABEL, task_of
 
 RANDOM = np.random.default_rng(0)
 TARGETS = RANDOM.random((60, 4)) < 0.3
@@ -27,10 +28,10 @@ def test_score():
     probabilities = np.array([[0.8, 0.2], [0.6, 0.4], [0.1, 0.9], [0.5, 0.5]])
     targets = np.eye(2)[[0, 1, 1, 0]]
     loss = -np.log([0.8, 0.4, 0.9, 0.5]).mean()
-    assert score(Scores(probabilities, targets, DecisionRule(False))) == pytest.approx(
+    assert score(Scores(probabilities, targets, DecisionRule(SINGLE_LABEL))) == pytest.approx(
         {"accuracy": 0.75, "map": 5 / 6, "loss": loss}
     )
-    assert score(Scores(probabilities, targets, DecisionRule(True)))["accuracy"] == 0.5
+    assert score(Scores(probabilities, targets, DecisionRule(MULTI_LABEL)))["accuracy"] == 0.5
 
 
 def test_metrics_match_scikit_learn():
@@ -40,7 +41,7 @@ def test_metrics_match_scikit_learn():
         TARGETS, predicted, average="macro", zero_division=0
     )
     assert score(
-        Scores(PROBABILITIES, TARGETS, DecisionRule(True, 1, thresholds))
+        Scores(PROBABILITIES, TARGETS, DecisionRule(MULTI_LABEL, 1, thresholds))
     ) == pytest.approx(
         {
             **dict(zip(("precision", "recall", "f1"), ratios, strict=False)),
@@ -61,13 +62,13 @@ def test_voc_2007_averages_the_best_precision_at_eleven_recalls():
 
 
 def test_no_other_threshold_has_a_better_f1():
-    rule = DecisionRule.fitted(LOGITS, TARGETS, multi_label=True)
+    rule = DecisionRule.fitted(LOGITS, TARGETS, MULTI_LABEL)
     for c, (threshold, own) in enumerate(
         zip(rule.thresholds, rule.probabilities(LOGITS).T, strict=True)
     ):
         f1 = [sklearn.f1_score(TARGETS[:, c], own >= cut) for cut in (threshold, *np.unique(own))]
         assert f1[0] == pytest.approx(max(f1))
-    assert DecisionRule.fitted(LOGITS[:, :2], np.tile([0, 1], (60, 1)), True).thresholds == [
+    assert DecisionRule.fitted(LOGITS[:, :2], np.tile([0, 1], (60, 1)), MULTI_LABEL).thresholds == [
         0.5,
         0.5,
     ]
@@ -94,7 +95,7 @@ def test_wilsons_interval_at_the_ends(correct):
 
 def test_a_ratio_of_nothing_is_undefined_everywhere():
     """The truth is a, a, b and the answers are a, c, a."""
-    scores = Scores(np.eye(3)[[0, 2, 0]], np.eye(3)[[0, 0, 1]], DecisionRule(False))
+    scores = Scores(np.eye(3)[[0, 2, 0]], np.eye(3)[[0, 0, 1]], DecisionRule(SINGLE_LABEL))
     expected = [(0.5, 0.5, 0.5), (np.nan, 0, 0), (0, np.nan, np.nan)]
     np.testing.assert_equal([(c.precision, c.recall, c.f1) for c in scores.per_class()], expected)
     in_report = {row.name: row.scores for row in class_rows(scores, "abc")}
@@ -105,7 +106,9 @@ def test_a_ratio_of_nothing_is_undefined_everywhere():
 
 
 def test_one_class_is_still_multi_label():
-    scores = Scores(np.array([[0.9], [0.8], [0.1]]), np.array([[1], [0], [0]]), DecisionRule(True))
+    scores = Scores(
+        np.array([[0.9], [0.8], [0.1]]), np.array([[1], [0], [0]]), DecisionRule(MULTI_LABEL)
+    )
     assert scores.precision_recall_f1[:, 0] == pytest.approx([0.5, 1, 2 / 3])
 
 
@@ -127,9 +130,11 @@ def test_training_ranks_the_probabilities_that_are_served(bench):
 def test_the_rules_graph_and_numpy_forms_are_equal(multi_label, temperature, classes, seed):
     random = np.random.default_rng(seed)
     logits = random.normal(0, 8, (20, classes)).round(1).astype(np.float32)  # With ties.
-    served = DecisionRule(multi_label, temperature).in_graph(tf.constant(logits))["probabilities"]
+    served = DecisionRule(task_of(multi_label), temperature).in_graph(tf.constant(logits))[
+        "probabilities"
+    ]
     # Each threshold is exactly some image's probability, where a rounding would show.
-    rule = DecisionRule(multi_label, temperature, served[0].numpy().tolist())
+    rule = DecisionRule(task_of(multi_label), temperature, served[0].numpy().tolist())
     graph = {name: tensor.numpy() for name, tensor in rule.in_graph(tf.constant(logits)).items()}
     np.testing.assert_allclose(rule.probabilities(logits), graph["probabilities"], atol=1e-6)
     top = graph["class_ids"][:, None] == np.arange(classes)

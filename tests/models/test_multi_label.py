@@ -7,6 +7,7 @@ from estimator_cls.metrics.decision import DecisionRule
 from estimator_cls.metrics.registry import score
 from estimator_cls.metrics.scores import Scores
 from estimator_cls.models.heads import WildcatHead, as_grid
+from estimator_cls.tasks import MULTI_LABEL
 
 
 def test_thresholds_are_fitted_in_training_and_decide_the_answers(bench):
@@ -15,7 +16,7 @@ def test_thresholds_are_fitted_in_training_and_decide_the_answers(bench):
     answers, thresholds = run.predict(), run.variables()["decisions/thresholds"]
     assert (thresholds != 0.5).all()
     np.testing.assert_array_equal(answers["predicted"], answers["probabilities"] >= thresholds)
-    rule = DecisionRule(True, thresholds=thresholds.tolist())
+    rule = DecisionRule(MULTI_LABEL, thresholds=thresholds.tolist())
     expected = score(Scores(answers["probabilities"], run.targets, rule, "voc2007"))
     for name in ("accuracy", "precision", "recall", "f1", "map"):
         assert run.metrics[name] == pytest.approx(expected[name])

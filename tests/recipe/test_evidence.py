@@ -9,6 +9,7 @@ from estimator_cls.features.ridge import Labels
 from estimator_cls.metrics import neighbours
 from estimator_cls.models.spec import Readout
 from estimator_cls.recipe.evidence import candidates, compare_readouts, labels_of, sample_of, widest
+from estimator_cls.tasks import SINGLE_LABEL
 
 READOUTS = candidates(12, ModelConfig())
 WHOLE, PLAIN = widest(READOUTS), Readout((12,), "mean")
@@ -30,7 +31,9 @@ def features(signals, count=240, classes=4, seed=0):
     for positions, strength in signals:
         vectors[:, positions] += random.normal(0, strength, (classes, len(positions), 16))[labels]
     targets = np.eye(classes)[labels]
-    return vectors.astype("float32"), Labels(targets, np.ones(count), np.arange(count), False)
+    return vectors.astype("float32"), Labels(
+        targets, np.ones(count), np.arange(count), SINGLE_LABEL
+    )
 
 
 def weighed(vectors, labels, **options):
@@ -63,7 +66,9 @@ def test_shots_of_one_object_do_not_favour_the_readout_that_memorises(declared, 
     noise = 0.8 if declared else 0.3  # Declared shots need not look alike.
     shots = np.repeat(objects, 4, axis=0)
     shots += np.random.default_rng(1).normal(0, noise, shots.shape).astype("float32")
-    singles = Labels(np.repeat(labels.targets, 4, axis=0), np.ones(240), np.arange(240), False)
+    singles = Labels(
+        np.repeat(labels.targets, 4, axis=0), np.ones(240), np.arange(240), SINGLE_LABEL
+    )
     given = dataclasses.replace(singles, groups=np.arange(240) // 4) if declared else singles
     found = weighed(shots, given)
     assert found.readout == PLAIN and found.error > 0.1
@@ -81,7 +86,7 @@ def test_groups_and_equal_files_are_held_out_together():
         dataclasses.replace(third, group="patient"),
         fourth,
     ]
-    groups = labels_of(listed, 2, False, DataConfig()).groups
+    groups = labels_of(listed, 2, SINGLE_LABEL, DataConfig()).groups
     assert groups[0] == groups[2] != groups[1] == groups[3]
 
 

@@ -12,6 +12,7 @@ from estimator_cls.config import Config
 from estimator_cls.errors import InputError
 from estimator_cls.models.distillation import teacher_targets
 from estimator_cls.runs.folder import RunFolder
+from estimator_cls.tasks import SINGLE_LABEL
 from tests.classifiers import fit_run
 
 STUDENT = {"model.network": "small_cnn", "model.image_size": 16, "export.exporters": "best"}
@@ -86,7 +87,7 @@ def test_what_cannot_be_taught_is_refused(distil, keys, words):
 def test_the_targets_keep_the_teachers_distances_at_one_scale():
     random = np.random.default_rng(0)
     embeddings = 50 * random.normal(size=(40, 8)) + 7
-    targets = teacher_targets(random.normal(size=(40, 3)), embeddings, False)
+    targets = teacher_targets(random.normal(size=(40, 3)), embeddings, SINGLE_LABEL)
     np.testing.assert_allclose(targets[:, :3].sum(axis=1), 1, rtol=1e-5)
     assert targets[:, 3:].var(axis=0).sum() == pytest.approx(1, 1e-4)
     ours, theirs = (

@@ -158,7 +158,7 @@ def with_feature_findings(
     names, features = index.class_names, readouts[0]
     if len(names) > 1 or index.multi_label:
         copies = findings.duplicates or ()
-        opinions = second_opinions(readouts, examples, copies, len(names), index.multi_label)
+        opinions = second_opinions(readouts, examples, copies, len(names), index.task)
         sizes = Counter(label for example in examples for label in example.labels)
         issues = [
             LabelIssue(at, tuple(names[label] for label in labels), score)

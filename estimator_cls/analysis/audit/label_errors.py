@@ -14,8 +14,10 @@ import numpy as np
 
 from estimator_cls.data.index import Example
 from estimator_cls.data.sampling import spread, targets_of
-from estimator_cls.features.ridge import PENALTIES, held_out_answers, platt_scaling, standardisation
-from estimator_cls.metrics.calibration import fit_temperature, to_probabilities
+from estimator_cls.features.ridge import PENALTIES, held_out_answers, platt_scaling
+from estimator_cls.metrics.calibration import fit_temperature
+from estimator_cls.models.spec import standardisation
+from estimator_cls.tasks import SINGLE_LABEL, Task
 
 __all__ = ["Features", "Opinion", "second_opinions"]
 
@@ -105,7 +107,7 @@ class _BlockwiseFit:
             if at < len(self._scalings):
                 gain, offsets = self._scalings[at]
                 likelihoods = np.where(given, 1, _EXPECTED_NOISE / (self._classes - 1))
-                soft = to_probabilities(gain * answers + offsets + np.log(likelihoods), False)
+                soft = SINGLE_LABEL.probabilities(gain * answers + offsets + np.log(likelihoods))
         return answers, soft
 
     def left_out(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -115,7 +117,7 @@ class _BlockwiseFit:
     def scaling(self) -> tuple[float, np.ndarray]:
         """Find the gain and the offsets that make single-label answers calibrated logits."""
         answers, targets = self.left_out(self.sample)
-        return platt_scaling(answers, targets, self._weights[self.sample], False)
+        return platt_scaling(answers, targets, self._weights[self.sample], SINGLE_LABEL)
 
     def soften(self) -> None:
         """Fit again, on each class's probability given both the image and its label."""
@@ -127,8 +129,8 @@ class _BlockwiseFit:
         self._moments.append(moments)
 
 
-def _opinions(probabilities: np.ndarray, given: np.ndarray, multi_label: bool) -> list[Opinion]:
-    if multi_label:
+def _opinions(probabilities: np.ndarray, given: np.ndarray, task: Task) -> list[Opinion]:
+    if task.multi_label:
         doubts = np.abs(probabilities - given)
         scores, suggested = doubts.max(axis=1), (given > 0.5) ^ (doubts > _SURE)
     else:
@@ -145,7 +147,7 @@ def second_opinions(
     examples: Sequence[Example],
     copies: Sequence[Sequence[int]],
     classes: int,
-    multi_label: bool,
+    task: Task,
 ) -> list[Opinion]:
     """Judge each example's labels, on those of the `readouts` that predict the labels best.
 
@@ -157,9 +159,9 @@ def second_opinions(
     used = np.unique(stand_in)
     fits = (_BlockwiseFit(features, examples, used, classes) for features in readouts)
     ridge = min(fits, key=lambda fit: fit.error)
-    if multi_label:
+    if task.multi_label:
         answers, targets = ridge.left_out(ridge.sample)
-        gain = _GAIN / fit_temperature((answers - 0.5) * _GAIN, targets, multi_label)
+        gain = _GAIN / fit_temperature((answers - 0.5) * _GAIN, targets, task)
         offsets = np.array(-gain / 2)
     else:
         for _ in range(_ROUNDS):
@@ -169,6 +171,6 @@ def second_opinions(
     opinions = []
     for block in np.array_split(np.arange(len(examples)), math.ceil(len(examples) / _BLOCK)):
         logits = gain * ridge.left_out(stand_in[block])[0] + offsets
-        probabilities = to_probabilities(logits, multi_label)
-        opinions += _opinions(probabilities, ridge.targets(block), multi_label)
+        probabilities = task.probabilities(logits)
+        opinions += _opinions(probabilities, ridge.targets(block), task)
     return opinions

@@ -119,13 +119,13 @@ def compare_models(
         max(new, old, key=lambda m: has_convolutions(m.manifest().info.get("network"))), session
     )
     with open_predictor(old, session) as before, open_predictor(new, session) as after:
-        names, multi_label = after.class_names, after.rule.multi_label
+        names, task = after.class_names, after.rule.task
         shared = [name for name in names if name in before.class_names]
         if metric:
             check_metric_name(metric, "--metric", [*METRICS, "loss", *TARGET_METRICS], shared)
         dropped = [name for name in before.class_names if name not in names]
-        targets_by_name(usable, [*names, *dropped], multi_label)  # Refuses other classes.
-        examples = list(within_classes(usable, names, multi_label).values())
+        targets_by_name(usable, [*names, *dropped], task)  # Refuses other classes.
+        examples = list(within_classes(usable, names, task).values())
         scores = score_examples(after, examples, "Scoring the newer model", known=_known(new))
         pair = paired_with(before, scores, names, examples, _known(old))
         models = _measured(old, before, examples[0]), _measured(new, after, examples[0])

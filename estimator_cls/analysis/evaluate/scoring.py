@@ -14,7 +14,7 @@ from estimator_cls.data.index import DataIndex
 from estimator_cls.data.sampling import spread
 from estimator_cls.errors import InputError, RunError
 from estimator_cls.features.shots import with_shots_found
-from estimator_cls.metrics.registry import decision_metrics, headline_metric, measure
+from estimator_cls.metrics.registry import decision_metrics, measure
 from estimator_cls.metrics.scores import ranked_classes
 from estimator_cls.predictors.interface import Predictor
 from estimator_cls.predictors.labelled import score_examples, scored_split, warn_if_learnt
@@ -75,7 +75,7 @@ def _evaluation(
         kept = spread(len(examples), options.max_batches * options.batch_size)
         examples = [examples[at] for at in kept]
     scores = score_examples(predictor, examples, "Evaluating", options.batch_size)
-    metrics, multi_label = measure(scores) | decision_metrics(scores), predictor.rule.multi_label
+    metrics, task = measure(scores) | decision_metrics(scores), predictor.rule.task
     usual = [_USUAL_K] if len(predictor.class_names) > _USUAL_K else []
     top_k = sorted(set(usual if options.top_k is None else options.top_k))
     found_at = np.take_along_axis(scores.targets, ranked_classes(scores.probabilities), axis=1)
@@ -86,11 +86,11 @@ def _evaluation(
         split=split,
         examples=len(examples),
         skipped=sum(item.bad for item in index.skipped),
-        multi_label=multi_label,
+        multi_label=task.multi_label,
         loss=scores.loss(),
         **{name: metrics[name] for name in OWN_FIELDS},
         accuracy_at_k={k: float(found_at[:, :k].any(axis=1).mean()) for k in top_k},
-        headline=headline_metric(multi_label),
+        headline=task.headline_metric,
         interval=scores.headline_interval(),
         per_class=dict(zip(predictor.class_names, scores.per_class(), strict=True)),
         confusion_matrix=scores.confusion_matrix(),

@@ -51,14 +51,14 @@ def _maps(
     run: SavedRun, examples: Sequence[Example], wanted: int | None
 ) -> Iterator[tuple[int, float, np.ndarray]]:
     """Each example's class, its probability and its map."""
-    multi_label = run.model.multi_label
+    task = run.model.task
     batches = view_dataset(
         examples, spec=run.model.image, config=run.config.data, batch_size=_BATCH, seed=0, view=0
     )
     with run.restored() as (classifier, decisions, _):
 
         def explained(images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-            logits, chosen, maps = logits_and_maps(classifier, images, wanted, multi_label)
+            logits, chosen, maps = logits_and_maps(classifier, images, wanted, task)
             probabilities = decisions.answers(logits)["probabilities"]
             return chosen, tf.gather(probabilities, chosen, batch_dims=1), maps
 

@@ -8,6 +8,7 @@ from estimator_cls.models.classifier import Classifier
 from estimator_cls.models.heads import WildcatHead, as_grid
 from estimator_cls.models.pooling import patch_terms, pool_tokens
 from estimator_cls.models.spec import VECTORS, Readout
+from estimator_cls.tasks import Task
 
 __all__ = ["logits_and_maps"]
 
@@ -29,12 +30,10 @@ def _smoothed(maps: tf.Tensor) -> tf.Tensor:
     return tf.einsum("ih,nhw,wj->nij", down, maps, across)
 
 
-def _evidence(
-    class_maps: tf.Tensor, logits: tf.Tensor, chosen: tf.Tensor, multi_label: bool
-) -> tf.Tensor:
+def _evidence(class_maps: tf.Tensor, logits: tf.Tensor, chosen: tf.Tensor, task: Task) -> tf.Tensor:
     """Under a softmax, a cell speaks for a class only as far as it beats the class's rivals."""
     chosen_map = tf.gather(class_maps, chosen, axis=3, batch_dims=1)
-    if multi_label:
+    if task.multi_label:
         return chosen_map
     classes = logits.shape[1]
     others = logits + tf.one_hot(chosen, classes, -np.inf, 0.0)
@@ -53,7 +52,7 @@ def _last_spatial_depth(classifier: Classifier) -> int:
 
 
 def _by_gradient(
-    classifier: Classifier, images: tf.Tensor, wanted: int | None, multi_label: bool
+    classifier: Classifier, images: tf.Tensor, wanted: int | None, task: Task
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """HiResCAM, for a network that does its own pooling: activations times their gradients."""
     depth = _last_spatial_depth(classifier)
@@ -62,7 +61,7 @@ def _by_gradient(
         tape.watch(inner)
         logits = classifier.head(classifier.run(inner, depth, classifier.full_depth))
         chosen = _chosen(logits, wanted)
-        evidence = _evidence(logits[:, None, None], logits, chosen, multi_label)
+        evidence = _evidence(logits[:, None, None], logits, chosen, task)
     return logits, chosen, tf.reduce_sum(as_grid(inner * tape.gradient(evidence, inner)), axis=3)
 
 
@@ -71,7 +70,7 @@ def _by_readout(
     readout: Readout,
     images: tf.Tensor,
     wanted: int | None,
-    multi_label: bool,
+    task: Task,
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """Share each pooled feature's term of the logits among the patches that made it."""
     head, x, start, blocks = classifier.head, images, 0, list[tf.Tensor]()
@@ -86,11 +85,11 @@ def _by_readout(
         for vector, terms in enumerate(patch_terms(tokens, readout.pooling, centres[at])):
             by_patch += tf.tensordot(terms, kernels[at, vector], axes=1)
     chosen = _chosen(logits, wanted)
-    return logits, chosen, _smoothed(_evidence(as_grid(by_patch), logits, chosen, multi_label))
+    return logits, chosen, _smoothed(_evidence(as_grid(by_patch), logits, chosen, task))
 
 
 def logits_and_maps(
-    classifier: Classifier, images: tf.Tensor, wanted: int | None, multi_label: bool
+    classifier: Classifier, images: tf.Tensor, wanted: int | None, task: Task
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """Return the logits, each image's class (`wanted`, or its top one) and its [N, h, w] map.
 
@@ -100,19 +99,19 @@ def logits_and_maps(
     head, output = classifier.head, classifier.output_shape(classifier.full_depth)
     readout = classifier.spec.readout
     if readout and readout.vectors > VECTORS["mean"]:
-        return _by_readout(classifier, readout, images, wanted, multi_label)
+        return _by_readout(classifier, readout, images, wanted, task)
     if len(output) == 1 or output[:-1] == (1, 1):
-        return _by_gradient(classifier, images, wanted, multi_label)
+        return _by_gradient(classifier, images, wanted, task)
     features = classifier.readable(classifier.feature_map(images), classifier.full_depth)
     grid = as_grid(features)
     logits = head(head.intake(features))
     chosen = _chosen(logits, wanted)
     if isinstance(head, WildcatHead):
-        return logits, chosen, _evidence(head.class_maps(grid), logits, chosen, multi_label)
+        return logits, chosen, _evidence(head.class_maps(grid), logits, chosen, task)
     # A transformer's head reads the class token and the patches' mean. The class token has no
     # place, but is gathered from the patches, so its weights are applied to them too.
     width = grid.shape[-1]
     scaled = head.kernel * tf.reshape(head.scale, [-1, 1])
     kernel = tf.reduce_sum(tf.reshape(scaled, [-1, width, head.num_classes]), axis=0)
     class_maps = tf.tensordot(grid - head.centre[-width:], kernel, axes=1)
-    return logits, chosen, _smoothed(_evidence(class_maps, logits, chosen, multi_label))
+    return logits, chosen, _smoothed(_evidence(class_maps, logits, chosen, task))

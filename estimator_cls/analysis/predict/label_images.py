@@ -124,9 +124,9 @@ class Labelling:
         ) as file:
             if suffix == ".csv":
                 top_k = min(self.top_k, len(predictor.class_names))
-                write_csv(rows, file, top_k, predictor.rule.multi_label, predictor.has_novelty)
+                write_csv(rows, file, top_k, predictor.rule.task.multi_label, predictor.has_novelty)
             else:
-                write_jsonl(rows, file, predictor.rule.multi_label, predictor.has_novelty)
+                write_jsonl(rows, file, predictor.rule.task.multi_label, predictor.has_novelty)
 
     @contextlib.contextmanager
     def _started(self, first: list[Pending]) -> Iterator[tuple[Predictor, Iterator[Prediction]]]:

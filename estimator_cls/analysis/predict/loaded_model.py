@@ -24,7 +24,10 @@ class Model(Result, contextlib.AbstractContextManager["Model"]):
     def __init__(self, predictor: Predictor, config: Config) -> None:
         self._open: Predictor | None = predictor
         self._config, self._source = config, predictor.source
-        self._class_names, self._multi_label = predictor.class_names, predictor.rule.multi_label
+        self._class_names, self._multi_label = (
+            predictor.class_names,
+            predictor.rule.task.multi_label,
+        )
 
     @property
     def class_names(self) -> Sequence[str]:

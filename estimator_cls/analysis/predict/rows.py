@@ -18,7 +18,7 @@ from estimator_cls.data.streaming import Item, Pending, read_item
 from estimator_cls.errors import InputError
 from estimator_cls.metrics.scores import ranked_classes
 from estimator_cls.predictors.interface import Predictor
-from estimator_cls.predictors.status import ServingError, StatusCode
+from estimator_cls.predictors.status import is_rejection
 from estimator_cls.support.batches import run_isolating_failures
 from estimator_cls.support.meter import metered
 from estimator_cls.support.results import Record, Result, picture_html
@@ -157,16 +157,12 @@ def _answer(predictor: Predictor, items: Sequence[Item], top_k: int) -> Iterator
     """Yield a row for each item. One that the model rejects gets the reason."""
     run = functools.partial(_rows, predictor, top_k=top_k)
     for request in _requests(items):
-        for part, outcome in run_isolating_failures(run, request, _is_rejection):
+        for part, outcome in run_isolating_failures(run, request, is_rejection):
             if isinstance(outcome, Exception):
                 reason = " ".join(str(outcome).split())[:300]
                 yield Prediction(part[0].id, error=f"the model rejects it: {reason}")
             else:
                 yield from outcome
-
-
-def _is_rejection(error: Exception) -> bool:
-    return isinstance(error, ServingError) and error.code == StatusCode.INVALID_ARGUMENT
 
 
 def _requests(items: Sequence[Item]) -> Iterator[Sequence[Item]]:

@@ -92,7 +92,7 @@ def confident_mistakes(answers: SplitAnswers, names: Sequence[str], most: int) -
     """List up to `most` wrong answers, the surest first."""
     examples, scores = answers
     wrong, confidence = np.flatnonzero(~scores.right), scores.confidence()
-    if scores.rule.multi_label:  # That of the worst decision, not of the least sure one.
+    if scores.rule.task.multi_label:  # That of the worst decision, not of the least sure one.
         confidence = (scores.support() * (scores.predicted != scores.targets)).max(axis=1)
     return [
         Mistake(examples[at], list(itertools.compress(names, scores.predicted[at])), confidence[at])

@@ -6,6 +6,7 @@ from estimator_cls.analysis.audit.data_audit import audit_data, audit_with_run
 from estimator_cls.analysis.audit.findings import AuditFindings
 from estimator_cls.analysis.report.page import RunReport
 from estimator_cls.config import Config
+from estimator_cls.data.data_record import data_changes
 from estimator_cls.data.index import DataIndex
 from estimator_cls.data.layout import some
 from estimator_cls.errors import InputError, RunError
@@ -14,7 +15,6 @@ from estimator_cls.models.saved_run import SavedRun
 from estimator_cls.runs.manifest import read_manifest
 from estimator_cls.runs.model_paths import find_export
 from estimator_cls.support.urls import as_url
-from estimator_cls.training.data_record import data_changes
 from estimator_cls.training.data_source import load_index
 from estimator_cls.training.results import score_splits
 from estimator_cls.training.stored_answers import read_split_answers

@@ -113,7 +113,8 @@ class RunReport:
                 continue
             scores, word = self.answers[split].scores, word.capitalize()
             count, right, objects = len(scores.right), int(scores.right.sum()), scores.object_count
-            if multi_label := scores.rule.multi_label:
+            multi_label = scores.rule.task.multi_label
+            if multi_label:
                 classes, cells = scores.targets.shape[1], scores.targets.size
                 quick = classes <= _QUICK_CLASSES and cells <= _QUICK_CELLS
                 interval = scores.headline_interval() if quick or self.checks is not None else None
@@ -161,7 +162,7 @@ class RunReport:
     def _details(self, split: str) -> dict[str, object]:
         """Break one split down. The test split is best, as validation chose the model."""
         (examples, scores), names = self.answers[split], self.index.class_names
-        after, truth = scores.probabilities, (scores.targets, scores.rule.multi_label)
+        after, truth = scores.probabilities, (scores.targets, scores.rule.task)
         both = scores.rule.uncalibrated(after), after
         bins_before, bins_after = (reliability_bins(one, *truth, _PLOTTED_BINS) for one in both)
         cuts = confidence_cuts(scores.confidence(), scores.right)
@@ -177,7 +178,7 @@ class RunReport:
             "rates": {metric_title(name): value for name, value in rates.items()},
             "strangest": sorted(unknown, key=lambda pair: -pair[1])[:_STRANGEST],
             "classes": class_rows(scores, names),
-            "confusion": None if scores.rule.multi_label else confusion_of(scores, names),
+            "confusion": None if scores.rule.task.multi_label else confusion_of(scores, names),
             "mistakes": confident_mistakes(self.answers[split], names, _MISTAKES),
             **scores.calibration_errors(),
             "reliability": reliability_chart(bins_before, bins_after, shots),

@@ -1,5 +1,6 @@
 """Runs requests on a few worker threads, merging those that wait together."""
 
+import functools
 import os
 import threading
 import time
@@ -14,6 +15,7 @@ from estimator_cls.predictors.status import ServingError, StatusCode, invalid
 from estimator_cls.serving.answers import Tensors
 from estimator_cls.serving.server.metrics import Metrics
 from estimator_cls.serving.server.options import Batching
+from estimator_cls.support.batches import run_isolating_failures
 
 __all__ = ["Batcher"]
 
@@ -140,20 +142,16 @@ class Batcher:
         return max(due - time.monotonic(), 0)
 
     def _run(self, batch: _Batch, tasks: list[_Task]) -> None:
-        try:
-            results = self._answers(batch, tasks)
-        except Exception as error:
-            if len(tasks) == 1:
-                tasks[0].result.set_exception(error)
-                return
-            # One bad image fails a merged run. Halving finds it in few runs and spares the rest.
-            self._run(batch, tasks[: len(tasks) // 2])
-            self._run(batch, tasks[len(tasks) // 2 :])
-        else:
-            for task, result in zip(tasks, results, strict=True):
+        # One bad image fails a merged run, and the other requests must not suffer for it.
+        run = functools.partial(self._answers, batch)
+        for part, outcome in run_isolating_failures(run, tasks, lambda error: True):
+            if isinstance(outcome, Exception):
+                part[0].result.set_exception(outcome)
+                continue
+            for task, result in zip(part, outcome, strict=True):
                 task.result.set_result(result)
 
-    def _answers(self, batch: _Batch, tasks: list[_Task]) -> list[Tensors]:
+    def _answers(self, batch: _Batch, tasks: Sequence[_Task]) -> list[Tensors]:
         inputs = tasks[0].inputs
         if len(tasks) > 1:
             inputs = {name: np.concatenate([t.inputs[name] for t in tasks]) for name in inputs}

@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from estimator_cls.data.image_records import example_mark
@@ -12,23 +12,30 @@ from estimator_cls.data.index import DataIndex, Example
 from estimator_cls.data.layout import some
 from estimator_cls.support.records import RecordFormat
 
-__all__ = ["data_changes", "data_fingerprint", "in_recorded_order", "write_data_record"]
+__all__ = [
+    "data_changes",
+    "data_fingerprint",
+    "in_recorded_order",
+    "recorded_order",
+    "write_data_record",
+]
 
 _FORMAT = RecordFormat(lambda fields: dict[str, str](fields["ids"]))
 _SPLITS = ("train", "val")
 
 
-def _marked(index: DataIndex, split: str) -> Iterator[tuple[str, Example]]:
+def _marked(examples: Sequence[Example], split: str) -> Iterator[tuple[str, Example]]:
     """Each example with a hash of its split, content and labels, which a rename leaves alone."""
     copies: Counter[tuple[str, tuple[int, ...]]] = Counter()
-    for example in index.splits[split]:
+    for example in examples:
         facts = example.digest, example.labels
         copies[facts] += 1
         yield example_mark(split, *facts, copies[facts]), example
 
 
 def _marks(index: DataIndex) -> dict[str, str]:
-    return {mark: example.id for split in _SPLITS for mark, example in _marked(index, split)}
+    marked = (pair for split in _SPLITS for pair in _marked(index.splits[split], split))
+    return {mark: example.id for mark, example in marked}
 
 
 def _read(path: Path) -> dict[str, str] | None:
@@ -67,11 +74,14 @@ def data_changes(path: Path, index: DataIndex) -> str:
     )
 
 
+def recorded_order(path: Path, split: str, examples: Sequence[Example]) -> tuple[Example, ...]:
+    """Sort one split's examples as they were recorded, whatever they are called now."""
+    positions = {mark: at for at, mark in enumerate(_read(path) or ())}
+    marked = sorted(_marked(examples, split), key=lambda pair: positions.get(pair[0], 0))
+    return tuple(example for _, example in marked)
+
+
 def in_recorded_order(path: Path, index: DataIndex) -> DataIndex:
     """Sort the examples as they were recorded, since batches are drawn by position."""
-    positions = {mark: at for at, mark in enumerate(_read(path) or ())}
-    splits = dict(index.splits)
-    for split in _SPLITS:
-        marked = sorted(_marked(index, split), key=lambda pair: positions.get(pair[0], 0))
-        splits[split] = tuple(example for _, example in marked)
-    return dataclasses.replace(index, splits=splits)
+    ordered = {split: recorded_order(path, split, index.splits[split]) for split in _SPLITS}
+    return dataclasses.replace(index, splits={**index.splits, **ordered})
