@@ -13,13 +13,13 @@ from estimator_cls.estimator.devices.startup import distribution_strategy
 from estimator_cls.models.classifier import Classifier
 from estimator_cls.models.model_fn import model_fn
 from estimator_cls.models.spec import ModelSpec
-from estimator_cls.recipe.plan_builder import PlanBuilder
+from estimator_cls.recipe.builder import RecipeBuilder
 from estimator_cls.recipe.stats import DatasetStats, DeviceStats
 from estimator_cls.training import resume, status
 from estimator_cls.training.choosing import RecipeChooser
 from estimator_cls.training.claiming import claim_run
 from estimator_cls.training.completion import WorkLeft
-from estimator_cls.training.estimator_specs import run_estimator
+from estimator_cls.training.fitting import fit_model
 
 
 def build_classifier(network, config, classes=2, load_weights=True):
@@ -62,7 +62,7 @@ def fit_run(data, folder, settings, hooks=()):
         with status.running(claim, index, work):
             job = chooser.decide(draft)
             status.begin(job, claim.changes, work)
-            run_estimator(job, hooks)
+            fit_model(job, hooks)
     return claim.run.path
 
 
@@ -133,14 +133,14 @@ class Bench:
 
         names = tuple(f"class {number}" for number in range(classes))
         stats = DatasetStats(8, 8, (8, 8), False, multi_label, names)
-        plan = PlanBuilder(load_config(overrides=settings), stats, DeviceStats(0, 2)).build()
-        self.config = plan.config
-        self.images = tf.random.stateless_uniform((8, *plan.config.model.image_size, 3), [0, 0])
+        recipe = RecipeBuilder(load_config(overrides=settings), stats, DeviceStats(0, 2)).build()
+        self.config = recipe.config
+        self.images = tf.random.stateless_uniform((8, *recipe.config.model.image_size, 3), [0, 0])
         self.images *= 255
         self.targets = tf.one_hot(tf.range(8) % classes, classes)
-        stage = dataclasses.replace(plan.stages[-1], batch_size=8)
-        self.params = {"model": plan.model, "stage": stage, "fresh": True}
-        strategy = distribution_strategy(plan.config.session)
+        stage = dataclasses.replace(recipe.stages[-1], batch_size=8)
+        self.params = {"model": recipe.model, "stage": stage, "fresh": True}
+        strategy = distribution_strategy(recipe.config.session)
         run_config = RunConfig(train_distribute=strategy, keep_checkpoint_max=0)
         self.estimator = Estimator(model_fn, folder, run_config, self.params)
         self.logged = []

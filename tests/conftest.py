@@ -23,12 +23,6 @@ pytest_plugins = ["tests.toy", "tests.classifiers", "tests.analysis.flawed", "te
 COLOURS = {"blue": (40, 60, 210), "green": (50, 200, 70), "red": (215, 45, 40)}
 
 
-def pytest_configure(config):
-    config.addinivalue_line(
-        "markers", "full_size: builds a published network at full size; CI leaves these out"
-    )
-
-
 @pytest.fixture(autouse=True)
 def _forget_commands():
     """A command fills the process-wide config and takes over the logger."""

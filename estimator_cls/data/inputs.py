@@ -375,4 +375,6 @@ def without_autotune(dataset: tf.data.Dataset) -> tf.data.Dataset:
     """
     options = tf.data.Options()
     options.autotune.enabled = False
+    # No default rewrite applies to these pipelines, and trying them all takes a while.
+    options.experimental_optimization.apply_default_optimizations = False
     return dataset.with_options(options)

@@ -5,7 +5,7 @@ from estimator_cls.errors import InputError
 from estimator_cls.estimator.distributed.worker_group import current_group
 from estimator_cls.models.spec import Readout
 from estimator_cls.recipe.draft import Draft
-from estimator_cls.recipe.plan import fitted_by_hand, stage_names, tuned_by_hand
+from estimator_cls.recipe.recipe import fitted_by_hand, stage_names, tuned_by_hand
 
 __all__ = ["can_measure", "choose_learning_from_val", "choose_readout"]
 

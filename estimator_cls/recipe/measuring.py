@@ -23,7 +23,7 @@ from estimator_cls.recipe.evidence import (
     sample_of,
     widest,
 )
-from estimator_cls.recipe.plan import Plan
+from estimator_cls.recipe.recipe import Recipe
 
 __all__ = ["Measured", "load_classifier", "measure"]
 
@@ -35,18 +35,18 @@ class Measured(NamedTuple):
     extractor: Extractor
 
 
-def measure(plan: Plan, index: DataIndex) -> Measured:
-    """Measure at each of the plan's trial sizes, until one shows that fine-tuning pays.
+def measure(recipe: Recipe, index: DataIndex) -> Measured:
+    """Measure at each of the recipe's trial sizes, until one shows that fine-tuning pays.
 
     Every trainer of a cluster takes part, and gets the chief's evidence.
     """
-    small, *larger = plan.trial_sizes
-    first = _measure_at(plan, index, small)
+    small, *larger = recipe.trial_sizes
+    first = _measure_at(recipe, index, small)
     if not larger:
         return first
     if first.evidence.tuning_pays:
         return _explained(first, "it holds the images' pixels, and makes fine-tuning cheap")
-    both = first, _measure_at(plan, index, larger[0])
+    both = first, _measure_at(recipe, index, larger[0])
     best, other = sorted(both, key=lambda measured: measured.evidence.loss)
     errors = f"{best.evidence.error:.1%} wrong, and {other.evidence.error:.1%}"
     return _explained(best, f"it fits better: {errors} at {other.evidence.image_size[0]} pixels")
@@ -56,26 +56,26 @@ def _explained(measured: Measured, why_size: str) -> Measured:
     return measured._replace(evidence=dataclasses.replace(measured.evidence, why_size=why_size))
 
 
-def load_classifier(plan: Plan, model: ModelSpec) -> Classifier:
+def load_classifier(recipe: Recipe, model: ModelSpec) -> Classifier:
     """Load the network as the estimator would, with its seed and on its devices."""
-    strategy = distribution_strategy(plan.config.session) or tf.distribute.get_strategy()
-    with Store(strategy, plan.config.train.seed).tracing():
+    strategy = distribution_strategy(recipe.config.session) or tf.distribute.get_strategy()
+    with Store(strategy, recipe.config.train.seed).tracing():
         return get_classifier(model, fresh=True)
 
 
-def _measure_at(plan: Plan, index: DataIndex, size: tuple[int, int]) -> Measured:
-    config, train, classes = plan.config, index.splits["train"], len(index.class_names)
-    network, sample = plan.model.network, sample_of(train)
+def _measure_at(recipe: Recipe, index: DataIndex, size: tuple[int, int]) -> Measured:
+    config, train, classes = recipe.config, index.splits["train"], len(index.class_names)
+    network, sample = recipe.model.network, sample_of(train)
     readouts = candidates(network.block_count, config.model, len(train), classes, network.width)
-    image = dataclasses.replace(plan.model.image, height=size[0], width=size[1])
-    model = dataclasses.replace(plan.model, image=image, readout=widest(readouts))
-    wide, precision = Extractor(load_classifier(plan, model), config), plan.stages[-1].precision
+    image = dataclasses.replace(recipe.model.image, height=size[0], width=size[1])
+    model = dataclasses.replace(recipe.model, image=image, readout=widest(readouts))
+    wide, precision = Extractor(load_classifier(recipe, model), config), recipe.stages[-1].precision
 
     wanted = Pass(wide.classifier.full_depth, 0, precision)
     rows = wide.rows(sample, wanted, f"Training features at {size[0]} px")
     vectors = rows[np.arange(len(sample))].reshape(len(sample), -1, network.width)
     labels = labels_of(sample, classes, index.task, config.data)
-    may_tune = plan.tunes and config.train.tune is not False
+    may_tune = recipe.tunes and config.train.tune is not False
     evidence = compare_readouts(
         vectors, readouts, labels, size, penalty=config.train.ridge_penalty, may_tune=may_tune
     )

@@ -8,7 +8,7 @@ from estimator_cls.estimator.monitor import higher_is_better
 from estimator_cls.metrics.registry import is_share
 from estimator_cls.recipe.draft import Draft
 from estimator_cls.recipe.evidence import Evidence
-from estimator_cls.recipe.plan import HEAD_BATCH, stage_names, tuned_by_hand
+from estimator_cls.recipe.recipe import HEAD_BATCH, stage_names, tuned_by_hand
 
 __all__ = ["StageChooser"]
 

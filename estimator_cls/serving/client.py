@@ -4,7 +4,7 @@ import functools
 import json
 import random
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,10 +17,11 @@ from estimator_cls.data.images.scientific import is_tiff
 from estimator_cls.data.images.spec import CONVERSION_SIGNATURE, MOST_REQUEST_IMAGES, Conversion
 from estimator_cls.data.in_memory import Images, Picture, each_image
 from estimator_cls.errors import InputError
-from estimator_cls.predictors.status import ServingError, StatusCode
+from estimator_cls.predictors.status import ServingError, StatusCode, invalid, is_rejection
 from estimator_cls.serving.answers import Tensors
 from estimator_cls.serving.rest_transport import RestTransport
 from estimator_cls.serving.transport import Metadata, ModelAddress, Transport
+from estimator_cls.support.batches import run_isolating_failures
 
 __all__ = ["Client"]
 
@@ -180,16 +181,17 @@ class Client(AbstractContextManager["Client"]):
         self.close()
 
     def _predict_batch(self, batch: _Batch) -> dict[str, np.ndarray]:
-        try:
-            return self.run("serving_default", {self._input_name: np.array(_files(batch), object)})
-        except ServingError as error:
-            if error.code != StatusCode.INVALID_ARGUMENT:
-                raise
-            if len(batch) == 1:
-                raise ServingError(error.code, f"{batch[0][0]}: {error}") from None
-            for half in (batch[: len(batch) // 2], batch[len(batch) // 2 :]):
-                self._predict_batch(half)  # The server does not say which image it was.
-            raise
+        def run(images: Sequence[tuple[str, bytes]]) -> dict[str, np.ndarray]:
+            files = np.array([content for _, content in images], object)
+            return self.run("serving_default", {self._input_name: files})
+
+        # The server does not say which image it rejects.
+        answers = []
+        for part, outcome in run_isolating_failures(run, batch, is_rejection):
+            if isinstance(outcome, Exception):
+                raise invalid(f"{part[0][0]}: {outcome}")
+            answers.append(outcome)
+        return {name: np.concatenate([part[name] for part in answers]) for name in answers[0]}
 
     def _only_input(self) -> str:
         inputs = self.metadata().signature("serving_default").inputs

@@ -9,7 +9,7 @@ from estimator_cls.config.loading import Settings, keys_in
 from estimator_cls.config.scopes import Scope
 from estimator_cls.errors import counted
 from estimator_cls.models.saved_run import SavedRun
-from estimator_cls.recipe.plan import stage_names
+from estimator_cls.recipe.recipe import stage_names
 from estimator_cls.training.resume import carried_settings
 from estimator_cls.training.students import task_settings
 

@@ -14,9 +14,9 @@ from estimator_cls.errors import InputError
 from estimator_cls.estimator.devices.startup import start_tensorflow
 from estimator_cls.estimator.distributed.heartbeat import beating
 from estimator_cls.estimator.distributed.worker_group import current_group
+from estimator_cls.recipe.builder import RecipeBuilder, needs_convolutions
 from estimator_cls.recipe.evidence import Evidence
-from estimator_cls.recipe.plan import Plan
-from estimator_cls.recipe.plan_builder import PlanBuilder, needs_convolutions
+from estimator_cls.recipe.recipe import Recipe
 from estimator_cls.recipe.stats import DatasetStats, dataset_stats
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.training import cluster_checks, students
@@ -43,7 +43,7 @@ class RecipeChooser:
             convolutions = needs_convolutions(config, self._stats)
             start_tensorflow(config.session, convolutions=convolutions, cluster=True)
 
-    def draft(self) -> Plan:
+    def draft(self) -> Recipe:
         """Make every choice that needs no pass over the images, and refuse what cannot be run."""
         self._devices = cluster_checks.cluster_devices(current_group())
         draft = self._build(self._stats)
@@ -52,7 +52,7 @@ class RecipeChooser:
             _check_folds(self._index, self._config.train.folds)
         return draft
 
-    def decide(self, draft: Plan, keeps_splits: bool = False) -> "Job":
+    def decide(self, draft: Recipe, keeps_splits: bool = False) -> "Job":
         """Measure what the draft leaves open, and make the splits a fair test unless they stay."""
         from estimator_cls.recipe.measuring import measure
         from estimator_cls.training.job import Job
@@ -65,22 +65,22 @@ class RecipeChooser:
         with self._before_first_checkpoint(draft):
             if draft.trial_sizes:
                 evidence, job.extractor = measure(draft, self._index)
-                job.plan = self._build(self._stats, evidence)
+                job.recipe = self._build(self._stats, evidence)
             if not keeps_splits:
                 job = with_fair_splits(job)
         if job.index.left_out or data_fingerprint(job.index) != data_fingerprint(self._index):
-            job.plan = self._build(self._stats_of(job.index), evidence)
+            job.recipe = self._build(self._stats_of(job.index), evidence)
         return job
 
     def _stats_of(self, index: DataIndex) -> DatasetStats:
         return dataclasses.replace(dataset_stats(index), unlabelled_count=len(self._unlabelled))
 
-    def _build(self, stats: DatasetStats, evidence: Evidence | None = None) -> Plan:
-        return PlanBuilder(self._config, stats, self._devices, self._run, evidence).build()
+    def _build(self, stats: DatasetStats, evidence: Evidence | None = None) -> Recipe:
+        return RecipeBuilder(self._config, stats, self._devices, self._run, evidence).build()
 
     @contextlib.contextmanager
-    def _before_first_checkpoint(self, draft: Plan) -> Iterator[None]:
-        from estimator_cls.training.estimator_specs import explaining_failures
+    def _before_first_checkpoint(self, draft: Recipe) -> Iterator[None]:
+        from estimator_cls.training.fitting import explaining_failures
 
         task, run = current_group().task, self._run
         # The evaluator waits for the first checkpoint only while it hears from the chief.

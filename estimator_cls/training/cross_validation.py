@@ -21,14 +21,14 @@ from estimator_cls.metrics.scores import Scores
 from estimator_cls.models.spec import HeadStage, RidgeStage, standardisation
 from estimator_cls.recipe.evidence import labels_of
 from estimator_cls.recipe.measuring import load_classifier
-from estimator_cls.recipe.plan import Plan, plan_stages
+from estimator_cls.recipe.recipe import Recipe, stages_for
 from estimator_cls.runs.folder import CrossValidation, RunFolder
 from estimator_cls.runs.manifest import read_manifest
 from estimator_cls.runs.model_paths import find_export
 from estimator_cls.support.terminal import quietly
-from estimator_cls.training.estimator_specs import run_estimator
+from estimator_cls.training.fitting import fit_model
 from estimator_cls.training.job import Job
-from estimator_cls.training.results import Publisher
+from estimator_cls.training.publishing import Publisher
 from estimator_cls.training.stored_answers import read_split_answers
 
 __all__ = ["cross_validate"]
@@ -39,26 +39,26 @@ _MOST_SOLVED_VAL = 1000
 
 
 def _solved(
-    plan: Plan, features: np.ndarray, labels: Labels, folds: np.ndarray
+    recipe: Recipe, features: np.ndarray, labels: Labels, folds: np.ndarray
 ) -> Iterator[Scores]:
     """Answer each fold in closed form, with a decision rule that was fitted on the others."""
     centre, scale = standardisation(features)
     features -= centre
     features *= scale
     ridge = Ridge(features @ features.T, dataclasses.replace(labels, groups=folds))
-    logits, targets = ridge.fit(plan.config.train.ridge_penalty or 1).held_out, labels.targets
+    logits, targets = ridge.fit(recipe.config.train.ridge_penalty or 1).held_out, labels.targets
     for held in (folds == fold for fold in np.unique(folds)):
         rule = DecisionRule.fitted(logits[~held], targets[~held], labels.task)
-        if rate_targets := plan.model.rate_targets:
+        if rate_targets := recipe.model.rate_targets:
             rule = rule.meeting(rate_targets, logits[~held], targets[~held], labels.groups[~held])
-        yield Scores(rule.probabilities(logits[held]), targets[held], rule, plan.model.ap_method)
+        yield Scores(rule.probabilities(logits[held]), targets[held], rule, recipe.model.ap_method)
 
 
 def _trained(
-    plan: Plan, index: DataIndex, pool: Sequence[Example], groups: np.ndarray, folds: np.ndarray
+    recipe: Recipe, index: DataIndex, pool: Sequence[Example], groups: np.ndarray, folds: np.ndarray
 ) -> Iterator[Scores]:
     """Run the recipe again for each fold, which takes no part in choosing that run's best step."""
-    config = plan.config.model_copy(deep=True)
+    config = recipe.config.model_copy(deep=True)
     config.export.exporters, config.plugins.exporters = ("best",), ()
     grouped = [
         dataclasses.replace(example, group=str(group))
@@ -73,12 +73,14 @@ def _trained(
         )
         train, val = hold_out(rest, config.data.val_fraction, config.train.seed)
         images = dataclasses.replace(index, splits={"train": train, "val": val, "test": test})
-        fold_plan = dataclasses.replace(plan, config=config, stages=plan_stages(config, len(train)))
+        fold_recipe = dataclasses.replace(
+            recipe, config=config, stages=stages_for(config, len(train))
+        )
         # Nobody can use a fold's evaluations and exports, so they stay out of the log.
         with tempfile.TemporaryDirectory(prefix="estimator-cls-") as folder, quietly(logging.INFO):
-            job = Job(RunFolder(Path(folder)), fold_plan, images, time.monotonic())
+            job = Job(RunFolder(Path(folder)), fold_recipe, images, time.monotonic())
             with Publisher(job) as publisher:
-                run_estimator(job, (), publisher.exporters)
+                fit_model(job, (), publisher.exporters)
                 publisher.publish()
             answers = read_split_answers(job.run, read_manifest(find_export(folder)), images)
         yield answers["test"].scores
@@ -86,9 +88,14 @@ def _trained(
 
 def cross_validate(job: Job) -> CrossValidation:
     """Deal a finished job's images into `train.folds` folds, with objects whole, and score each."""
-    plan, index, run = job.plan, job.index, job.run
-    model, config, train, val = plan.model, plan.config, index.splits["train"], index.splits["val"]
-    solved = isinstance(plan.stages[0], RidgeStage) and run.checkpoints.steps()[-1] == 1
+    recipe, index, run = job.recipe, job.index, job.run
+    model, config, train, val = (
+        recipe.model,
+        recipe.config,
+        index.splits["train"],
+        index.splits["val"],
+    )
+    solved = isinstance(recipe.stages[0], RidgeStage) and run.checkpoints.steps()[-1] == 1
     positions = {
         "train": np.arange(len(train)),
         "val": spread(len(val), _MOST_SOLVED_VAL if solved else len(val)),
@@ -96,18 +103,18 @@ def cross_validate(job: Job) -> CrossValidation:
     pool = [*train, *(val[at] for at in positions["val"])]
     labels = labels_of(pool, len(model.class_names), model.task, config.data)
     groups = labels.groups
-    if isinstance(plan.stages[0], HeadStage):
+    if isinstance(recipe.stages[0], HeadStage):
         intact = job.extractor if solved else None  # Tuning changes the blocks in place.
-        classifier = intact.classifier if intact else load_classifier(plan, model)
+        classifier = intact.classifier if intact else load_classifier(recipe, model)
         bank = dataclasses.replace(job, extractor=intact).bank(classifier)
         embeddings = np.concatenate([bank.embeddings(*chosen) for chosen in positions.items()])
         groups = near_groups(embeddings, labels.targets, groups)
     folds = deal_folds(groups, labels.targets, config.train.folds or 2, config.train.seed)
     if solved:
         features = np.concatenate([bank.features(*chosen) for chosen in positions.items()])
-        parts = list(_solved(plan, features, dataclasses.replace(labels, groups=groups), folds))
+        parts = list(_solved(recipe, features, dataclasses.replace(labels, groups=groups), folds))
     else:
-        parts = list(_trained(plan, index, pool, groups, folds))
+        parts = list(_trained(recipe, index, pool, groups, folds))
 
     probabilities, targets, predicted = (
         np.concatenate([getattr(part, name) for part in parts])

@@ -26,7 +26,7 @@ from estimator_cls.models.novelty_variables import NoveltyVariables
 from estimator_cls.models.saved_run import SavedRun, model_info, open_run
 from estimator_cls.models.spec import ModelSpec
 from estimator_cls.plugins import build_plugin
-from estimator_cls.recipe.plan import Plan
+from estimator_cls.recipe.recipe import Recipe
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import TRAINED_ON_FILE, ModelInfo
 from estimator_cls.serving.image_signatures import image_receivers
@@ -96,22 +96,22 @@ def _edge_exporter(
 
 
 def build_exporters(
-    plan: Plan, index: DataIndex, run: RunFolder, verifier: Verifier
+    recipe: Recipe, index: DataIndex, run: RunFolder, verifier: Verifier
 ) -> list[Exporter]:
     """Make the best exporter, the others that are listed, and the plug-ins'."""
-    model, export = plan.model, plan.config.export
+    model, export = recipe.model, recipe.config.export
     receiver_fn = _receiver_fn(model, export, index.splits["val"])
     options = _options(model, export, run)
-    mode, every = plan.config.train.monitor_mode, export.best_every_steps
+    mode, every = recipe.config.train.monitor_mode, export.best_every_steps
     exporters: list[Exporter] = [
         BestExporter(
             "best",
             receiver_fn,
-            metric=plan.monitor,
+            metric=recipe.monitor,
             mode=mode,
             every_steps=every,
             # The head's model can be served while fine-tuning goes on.
-            first_step=plan.stages[0].steps if len(plan.stages) > 1 else None,
+            first_step=recipe.stages[0].steps if len(recipe.stages) > 1 else None,
             margin=export.best_margin or 0.0,
             verifier=verifier,
             **options,
@@ -124,7 +124,7 @@ def build_exporters(
             exporters.append(_SAVED_MODELS[name](name, receiver_fn, **options))
     for reference in model.plugins.exporters:
         offered = {"serving_input_receiver_fn": receiver_fn, "export_options": options}
-        extra = build_plugin(reference, Exporter, model.plugins, config=plan.config, **offered)
+        extra = build_plugin(reference, Exporter, model.plugins, config=recipe.config, **offered)
         if extra.name in [exporter.name for exporter in exporters]:
             raise InputError(f"{reference} names its exporter {extra.name!r}. Give it a free name.")
         exporters.append(extra)

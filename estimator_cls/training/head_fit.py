@@ -33,14 +33,14 @@ def solve_head(job: Job, params: EasyDict) -> FitResult:
     If the head learns from the validation images too, the stage is evaluated on the answer that
     each of them gets from the fit without it.
     """
-    model, splits = job.plan.model, job.index.splits
+    model, splits = job.recipe.model, job.index.splits
     classifier = _classifier(job, params)
     bank = job.bank(classifier)
     learnt = ("train", "val") if model.learns_validation else ("train",)
     features = np.concatenate([bank.features(split) for split in learnt])
     bank.rows("val")  # In one pass, of which the novelty reads a part.
     examples = [example for split in learnt for example in splits[split]]
-    labels = labels_of(examples, len(model.class_names), model.task, job.plan.config.data)
+    labels = labels_of(examples, len(model.class_names), model.task, job.recipe.config.data)
     # A run that began before near shots were recorded has them in no group yet.
     groups = near_groups(classifier.head.embedding(features), labels.targets, labels.groups)
     labels = dataclasses.replace(labels, groups=groups)
@@ -82,8 +82,8 @@ def clear_head(job: Job, params: EasyDict) -> None:
 
 def _classifier(job: Job, params: EasyDict) -> Classifier:
     classifier = job.classifier(params.fresh)
-    if job.plan.tunes:  # Finds a wrong name now, rather than after the head's stage.
-        auxiliary_layer(classifier, job.plan.model.settings.auxiliary_layer)
+    if job.recipe.tunes:  # Finds a wrong name now, rather than after the head's stage.
+        auxiliary_layer(classifier, job.recipe.model.settings.auxiliary_layer)
     return classifier
 
 
@@ -104,7 +104,7 @@ def _solve(head: LinearHead, features: np.ndarray, labels: Labels, penalty: floa
 
 
 def _fit_novelty(job: Job, bank: FeatureBank) -> None:
-    novelty = parts.get_novelty(job.plan.model)
+    novelty = parts.get_novelty(job.recipe.model)
     if not novelty:
         return
     train, val = job.index.splits["train"], job.index.splits["val"]
@@ -120,5 +120,5 @@ def _fit_novelty(job: Job, bank: FeatureBank) -> None:
 
 def _was_tuned_on_training_images(job: Job) -> bool:
     """Whether the blocks are an earlier run's, on which its images look better than new ones."""
-    start = job.plan.model.warm_start.path
+    start = job.recipe.model.warm_start.path
     return bool(start and RunFolder.containing(start))

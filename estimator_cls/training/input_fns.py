@@ -35,7 +35,7 @@ class InputFns:
     """A job's inputs. Each reads just this worker's share of the batches of `params.stage`."""
 
     def __init__(self, job: Job) -> None:
-        self._job, self._model, self._config = job, job.plan.model, job.plan.config
+        self._job, self._model, self._config = job, job.recipe.model, job.recipe.config
         self._train, self._val = job.index.splits["train"], job.index.splits["val"]
         self._classes = len(job.index.class_names)
 
@@ -88,7 +88,7 @@ class InputFns:
         job = self._job
         if not self._config.train.teacher:
             return Taught(self._train, None)
-        return taught_examples(job.plan, job.index, job.unlabelled, job.run)
+        return taught_examples(job.recipe, job.index, job.unlabelled, job.run)
 
     def _cached_depth(self, params: EasyDict) -> int:
         if self._model.plugins.model_fn:

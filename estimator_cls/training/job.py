@@ -10,7 +10,7 @@ from estimator_cls.features.extractor import Extractor
 from estimator_cls.models.classifier import Classifier
 from estimator_cls.models.parts import get_classifier
 from estimator_cls.models.spec import HeadStage, StageSchedule
-from estimator_cls.recipe.plan import Plan
+from estimator_cls.recipe.recipe import Recipe
 from estimator_cls.runs.folder import RunFolder
 
 __all__ = ["Job"]
@@ -23,7 +23,7 @@ class Job:
     """The folder, the recipe and the images of one run."""
 
     run: RunFolder
-    plan: Plan
+    recipe: Recipe
     index: DataIndex
     # The value of `time.monotonic` from which `train.time_budget` counts.
     started_at: float = 0.0
@@ -38,20 +38,20 @@ class Job:
         A `fresh` run has no checkpoint, and so loads its first weights.
         """
         blocks = self.extractor.classifier.blocks if self.extractor else ()
-        return get_classifier(self.plan.model, fresh, blocks)
+        return get_classifier(self.recipe.model, fresh, blocks)
 
     def bank(self, classifier: Classifier) -> FeatureBank:
         """Open the bank of the run's features, on `classifier` unless a network is loaded."""
-        train = self.plan.config.train
-        self.extractor = self.extractor or Extractor(classifier, self.plan.config)
+        train = self.recipe.config.train
+        self.extractor = self.extractor or Extractor(classifier, self.recipe.config)
         # It may have been made for a draft, whose augmentation was not settled.
-        self.extractor.config = self.plan.config
+        self.extractor.config = self.recipe.config
         return FeatureBank(self.extractor, self.index.splits, train, self._tuning_depth(classifier))
 
     def cached_depth(self, classifier: Classifier, stage: StageSchedule) -> int:
         """How many blocks a stage takes from the cache. It is 0 if it must run them all."""
-        config, splits = self.plan.config, self.index.splits
-        if self.plan.model.simulates_int8:
+        config, splits = self.recipe.config, self.index.splits
+        if self.recipe.model.simulates_int8:
             return 0  # Frozen blocks are rounded too, under ranges that keep changing.
         if config.train.teacher:
             return 0  # A student sees each image augmented anew in every epoch.
@@ -65,10 +65,10 @@ class Job:
 
     def _tuning_depth(self, classifier: Classifier) -> int:
         """The depth that a later `tune` stage would read, if keeping it costs little; else 0."""
-        train = self.plan.config.train
-        if len(self.plan.stages) == 1 or train.tune is False:
+        train = self.recipe.config.train
+        if len(self.recipe.stages) == 1 or train.tune is False:
             return 0
-        depth = self.cached_depth(classifier, self.plan.stages[-1])
+        depth = self.cached_depth(classifier, self.recipe.stages[-1])
         size = len(self.index.splits["train"]) * classifier.bytes_at(depth)
         is_cheap = size <= train.feature_memory_mb * 2**20
         return depth if is_cheap and depth < classifier.full_depth else 0

@@ -18,7 +18,7 @@ from estimator_cls.features.copies import Fingerprints
 from estimator_cls.features.shots import copy_pairs, shot_pairs
 from estimator_cls.metrics.neighbours import MOST_IMAGES, label_kinds, near_pairs
 from estimator_cls.recipe.measuring import load_classifier
-from estimator_cls.recipe.plan import Plan
+from estimator_cls.recipe.recipe import Recipe
 from estimator_cls.runs.findings import Finding
 from estimator_cls.runs.manifest import FEWEST_OBJECTS, SPLIT_WORDS
 from estimator_cls.support.terminal import quietly
@@ -45,7 +45,7 @@ def with_fair_splits(job: Job) -> Job:
     Returns:
         The job with the new splits and their findings, and with the network if it was loaded.
     """
-    plan, run, index, given = job.plan, job.run, job.index, job.index.as_given()
+    recipe, run, index, given = job.recipe, job.run, job.index, job.index.as_given()
     job = dataclasses.replace(job, index=given)
     examples = given.select("all")
     copies: list[list[int]] = []
@@ -56,8 +56,8 @@ def with_fair_splits(job: Job) -> Job:
         _log.info("So many images are not searched for resized copies or near shots.")
     else:
         if current_group().is_chief:
-            copies, shots = _pixel_pairs(plan, examples)
-        embeds = plan.config.model.pretrained and not plan.model.plugins.model_fn
+            copies, shots = _pixel_pairs(recipe, examples)
+        embeds = recipe.config.model.pretrained and not recipe.model.plugins.model_fn
         if embeds:
             tested = [tested[at] for at in spread(len(tested), _TEST_IMAGES)]
         if embeds and not run.started:
@@ -74,22 +74,22 @@ def with_fair_splits(job: Job) -> Job:
     splits = {name: [next(grouped) for _ in members] for name, members in given.splits.items()}
     fair = dataclasses.replace(given, splits=splits)
     if fair.val_drawn and not run.started:
-        fair = _drawn_again(plan, fair)
+        fair = _drawn_again(recipe, fair)
     position = {example.digest: at for at, example in enumerate(fair.select("all"))}
     copies = [[position[digest] for digest in pair] for pair in copy_images]
     keeps_validation = run.started and "val" not in index.left_out
     fair, findings = held_out.without_copies(fair, copies, keeps_validation)
     if not any(finding.blocks for finding in findings):
         findings += _parted_shots(fair, {content_hash(examples[at]) for at in tested})
-        findings += _unfound_shots(plan, fair)
+        findings += _unfound_shots(recipe, fair)
     findings += [*held_out.unscored_classes(fair), *reading_findings(fair)]
     return dataclasses.replace(job, index=dataclasses.replace(fair, findings=findings))
 
 
 def _pixel_pairs(
-    plan: Plan, examples: Sequence[Example]
+    recipe: Recipe, examples: Sequence[Example]
 ) -> tuple[list[list[int]], list[list[int]]]:
-    fingerprints = Fingerprints(plan.config)
+    fingerprints = Fingerprints(recipe.config)
     try:
         return copy_pairs(examples, fingerprints), shot_pairs(examples, fingerprints)
     except InputError as error:  # A file has changed since the scan, so another try may succeed.
@@ -101,13 +101,13 @@ def _embeddings(job: Job, tested: np.ndarray) -> np.ndarray:
 
     This loads the network if need be, and leaves it with the job if training can go on with it.
     """
-    is_warm = bool(job.plan.model.warm_start.path)
+    is_warm = bool(job.recipe.model.warm_start.path)
     if job.extractor:
         classifier = job.extractor.classifier
     else:
         # Training makes its own warm start, and reports that one.
         with quietly(logging.INFO) if is_warm else contextlib.nullcontext():
-            classifier = load_classifier(job.plan, job.plan.model)
+            classifier = load_classifier(job.recipe, job.recipe.model)
     bank = job.bank(classifier)
     if is_warm:
         job.extractor = None
@@ -115,9 +115,9 @@ def _embeddings(job: Job, tested: np.ndarray) -> np.ndarray:
     return np.concatenate([train, val, bank.embeddings("test", tested)])
 
 
-def _drawn_again(plan: Plan, index: DataIndex) -> DataIndex:
+def _drawn_again(recipe: Recipe, index: DataIndex) -> DataIndex:
     """Draw the validation split again, now that shots of one object are in one group."""
-    config, pool = plan.config, [*index.splits["train"], *index.splits["val"]]
+    config, pool = recipe.config, [*index.splits["train"], *index.splits["val"]]
     sides = read_sides(source, pool) if (source := split_source(config)) else None
     try:
         train, val = hold_out(pool, config.data.val_fraction, config.train.seed, sides)
@@ -161,7 +161,7 @@ def _parted_shots(index: DataIndex, tested: set[str]) -> Iterator[Finding]:
         )
 
 
-def _unfound_shots(plan: Plan, index: DataIndex) -> Iterator[Finding]:
+def _unfound_shots(recipe: Recipe, index: DataIndex) -> Iterator[Finding]:
     """Say that shots which differ more are not found, if no test split would show the harm.
 
     It is a finding where the data has many shots, or a promise depends on it.
@@ -177,7 +177,7 @@ def _unfound_shots(plan: Plan, index: DataIndex) -> Iterator[Finding]:
     )
     if shots >= _NOTABLE_SHARE * len(pool):
         fact = f"{shots:,} of {len(pool):,} images look like repeated shots of an object."
-    elif plan.model.rate_targets:
+    elif recipe.model.rate_targets:
         fact = "The target's promise takes images that look different for different objects."
     else:
         if current_group().is_chief:

@@ -53,8 +53,8 @@ def train_run(
         # must know the devices before the modules that use it are imported.
         chooser = RecipeChooser(run, claim.config, index, started_at)
         from estimator_cls.training.cross_validation import cross_validate
-        from estimator_cls.training.estimator_specs import run_estimator
-        from estimator_cls.training.results import Publisher
+        from estimator_cls.training.fitting import fit_model
+        from estimator_cls.training.publishing import Publisher
 
         with current_group().together():
             draft = chooser.draft()
@@ -68,13 +68,13 @@ def train_run(
                 with Publisher(job) as publisher:
                     # Fit the model under `train_and_evaluate`. The exporters write each better
                     # checkpoint as a SavedModel, which appears only once it has been verified.
-                    run_estimator(job, hooks, publisher.exporters)
+                    fit_model(job, hooks, publisher.exporters)
 
                     # Score the best export on the test images, and write into each export what
                     # is known against it. The gate reads those findings.
                     results = publisher.publish(scores_test=not is_trial)
 
-                if job.plan.config.train.folds:
+                if job.recipe.config.train.folds:
                     results["cross_validation"] = cross_validate(job)
 
             summary = status.finish(job, results, on_finished)

@@ -15,7 +15,7 @@ from estimator_cls.data.image_records import content_hash, has_records, seen_by,
 from estimator_cls.data.index import DataIndex
 from estimator_cls.data.layout import some
 from estimator_cls.errors import InputError
-from estimator_cls.recipe.plan import Plan, plan_stages, total_steps
+from estimator_cls.recipe.recipe import Recipe, stages_for, total_steps
 from estimator_cls.runs import upgrade
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import installed_versions, labels_text, read_labels
@@ -163,18 +163,18 @@ def is_finished(run: RunFolder, config: Config, count: int, changes: Collection[
     if run.read_summary().get("status") != "finished" or "train.folds" in changes:
         return False
     state = run.checkpoints.newest_state()
-    planned = total_steps(plan_stages(config, count), config.train.max_steps)
+    planned = total_steps(stages_for(config, count), config.train.max_steps)
     longer = "train.max_steps" in changes or "train.epochs" in changes
     return bool(state and state.stop_reason and not (longer and state.goes_on_with(planned)))
 
 
-def _record_images(run: RunFolder, plan: Plan, index: DataIndex) -> None:
+def _record_images(run: RunFolder, recipe: Recipe, index: DataIndex) -> None:
     sides = {split: set(map(content_hash, index.splits[split])) for split in ("train", "val")}
     validated = set(sides["val"])
-    learnt = sides["train"] | (validated if plan.model.learns_validation else set())
+    learnt = sides["train"] | (validated if recipe.model.learns_validation else set())
     # What was left out is as good as seen, and a gate could not tell that from its bytes.
     learnt |= {content_hash(e) for out in index.left_out.values() for e in out} - validated
-    for source in filter(None, (plan.config.train.warm_start.path, plan.config.train.teacher)):
+    for source in filter(None, (recipe.config.train.warm_start.path, recipe.config.train.teacher)):
         earlier = StoredModel("checkpoint", source, RunFolder.containing(source))
         seen = seen_by(earlier, index.select("all"))
         if seen:
@@ -184,17 +184,17 @@ def _record_images(run: RunFolder, plan: Plan, index: DataIndex) -> None:
     write_hashes(run.split_file, sides)
 
 
-def begin_run(run: RunFolder, plan: Plan, index: DataIndex) -> None:
+def begin_run(run: RunFolder, recipe: Recipe, index: DataIndex) -> None:
     """Save all that a later command needs to go on with the run, or to rebuild its model."""
     atomic.remove_leftovers(run.path, below=False)
     atomic.remove_leftovers(run.model_files)
-    save_config(with_copies(plan.config, run.model_files), run.config_file)
+    save_config(with_copies(recipe.config, run.model_files), run.config_file)
     atomic.write_text(run.labels_file, labels_text(index.class_names))
     index.write_skipped(run.skipped_file)
     write_data_record(run.examples_file, index)
-    write_record(run, index, validates_all=not plan.config.train.eval_max_batches)
+    write_record(run, index, validates_all=not recipe.config.train.eval_max_batches)
     if not (run.started and has_records(run)):
-        _record_images(run, plan, index)
-    save_network(plan.model.network, run)
+        _record_images(run, recipe, index)
+    save_network(recipe.model.network, run)
     versions = installed_versions("keras-hub", "numpy", "Pillow").items()
     atomic.write_text(run.packages_file, "".join(f"{name}=={at}\n" for name, at in versions))

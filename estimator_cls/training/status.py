@@ -11,7 +11,7 @@ from estimator_cls.data.index import DataIndex
 from estimator_cls.data.layout import some
 from estimator_cls.estimator.distributed.worker_group import current_group
 from estimator_cls.models.spec import RidgeStage, StageSchedule
-from estimator_cls.recipe.plan import Plan, total_steps
+from estimator_cls.recipe.recipe import Recipe, total_steps
 from estimator_cls.runs.findings import blocking
 from estimator_cls.runs.folder import RunFolder, Summary
 from estimator_cls.support import atomic, cache
@@ -73,11 +73,11 @@ def begin(job: "Job", changes: Mapping[str, str], work: completion.WorkLeft) -> 
     if not current_group().task.is_chief:
         return
     if changes or not (work.damaged_files or work.new_test_images):
-        _announce_choices(job.plan, job.run, changes)
-        _announce_training(job.plan, job.run)
+        _announce_choices(job.recipe, job.run, changes)
+        _announce_training(job.recipe, job.run)
     for finding in blocking(job.index.findings):
         _log.warning("The gate will refuse this run's model. %s", finding)
-    resume.begin_run(job.run, job.plan, job.index)
+    resume.begin_run(job.run, job.recipe, job.index)
 
 
 def finish(
@@ -86,7 +86,7 @@ def finish(
     on_finished: Callable[[RunFolder, Config, DataIndex], Summary | None],
 ) -> Summary:
     """Write the summary, the report and the checksums. Every task gets the summary back."""
-    run, config, index, group = job.run, job.plan.config, job.index, current_group()
+    run, config, index, group = job.run, job.recipe.config, job.index, current_group()
     if group.task.is_evaluator:
         return run.new_summary(index.splits, results)
     if not group.task.is_chief:
@@ -117,16 +117,16 @@ def _warn(summary: Summary) -> None:
         _log.warning("%s", warning)
 
 
-def _announce_choices(plan: Plan, run: RunFolder, changes: Mapping[str, str]) -> None:
-    train = plan.config.train
+def _announce_choices(recipe: Recipe, run: RunFolder, changes: Mapping[str, str]) -> None:
+    train = recipe.config.train
     if run.started:
         _log.info("Resuming %s from step %d.", run.path, run.checkpoints.steps()[-1])
         if train.warm_start.path:
             _log.info("That checkpoint wins over the warm start.")
         if changes:
             _log.info("With new settings: %s.", "; ".join(changes.values()))
-    elif plan.reasons:
-        _log.info("The %s preset chose:\n  %s", train.preset, "\n  ".join(plan.reasons))
+    elif recipe.reasons:
+        _log.info("The %s preset chose:\n  %s", train.preset, "\n  ".join(recipe.reasons))
 
 
 def _stage_in_words(stage: StageSchedule, max_steps: int | None) -> str:
@@ -136,11 +136,11 @@ def _stage_in_words(stage: StageSchedule, max_steps: int | None) -> str:
     return f"{stage.name} (batch {stage.batch_size}, {length})"
 
 
-def _announce_training(plan: Plan, run: RunFolder) -> None:
-    train, model, group = plan.config.train, plan.model, current_group()
-    has_no_steps_left = train.max_steps and (plan.stages[0].steps or 0) >= train.max_steps
+def _announce_training(recipe: Recipe, run: RunFolder) -> None:
+    train, model, group = recipe.config.train, recipe.model, current_group()
+    has_no_steps_left = train.max_steps and (recipe.stages[0].steps or 0) >= train.max_steps
     ends_with_head = has_no_steps_left or (train.tune is False and not run.started)
-    stages = plan.stages[:1] if ends_with_head else plan.stages
+    stages = recipe.stages[:1] if ends_with_head else recipe.stages
     joint = ", then if needed " if train.good_enough is not None and not train.tune else ", then "
     in_words = joint.join(_stage_in_words(stage, train.max_steps) for stage in stages)
     _log.info("Training %s: %s.", model.network.name, in_words)
@@ -156,7 +156,7 @@ def _announce_training(plan: Plan, run: RunFolder) -> None:
     chosen = [words for words, is_chosen in options.items() if is_chosen]
     if chosen:
         _log.info("With %s.", ", ".join(chosen))
-    if train.quant and train.quant_delay >= total_steps(plan.stages, train.max_steps):
+    if train.quant and train.quant_delay >= total_steps(recipe.stages, train.max_steps):
         _log.warning(
             "The run ends before that, so no step learns from it. Lower train.quant_delay."
         )

@@ -21,7 +21,7 @@ from estimator_cls.errors import InputError, check_format_version, counted
 from estimator_cls.estimator.distributed.worker_group import current_group
 from estimator_cls.models.distillation import teacher_targets
 from estimator_cls.predictors.exported import SavedModelPredictor
-from estimator_cls.recipe.plan import Plan, total_steps
+from estimator_cls.recipe.recipe import Recipe, total_steps
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.model_paths import find_export
 from estimator_cls.support import atomic
@@ -44,16 +44,16 @@ class Taught(NamedTuple):
 
 
 def taught_examples(
-    plan: Plan, index: DataIndex, unlabelled: Sequence[Example], run: RunFolder
+    recipe: Recipe, index: DataIndex, unlabelled: Sequence[Example], run: RunFolder
 ) -> Taught:
     """Add the teacher's answers to the training images. It also labels the `unlabelled` ones."""
-    train, labelled = plan.config.train, index.splits["train"]
+    train, labelled = recipe.config.train, index.splits["train"]
     if not (train.teacher_weight or unlabelled):
         return Taught(labelled, None)
     if not (run.started and run.teacher_file.exists()):
-        draws = total_steps(plan.stages, train.max_steps) * plan.stages[-1].batch_size
+        draws = total_steps(recipe.stages, train.max_steps) * recipe.stages[-1].batch_size
         extra = _worth_labelling(unlabelled, index, max(draws // _FEWEST_VIEWS, len(labelled)))
-        arrays = _answers(plan, [*labelled, *extra])
+        arrays = _answers(recipe, [*labelled, *extra])
         if (group := current_group()).size > 1:  # Unlike CPUs would find other axes.
             arrays = group.gather_arrays(arrays)[0]
         digests, (targets, decided) = [example.digest for example in (*labelled, *extra)], arrays
@@ -86,10 +86,10 @@ def _worth_labelling(unlabelled: Sequence[Example], index: DataIndex, most: int)
     return [new[at] for at in spread(len(new), most)]
 
 
-def _answers(plan: Plan, examples: Sequence[Example]) -> list[np.ndarray]:
+def _answers(recipe: Recipe, examples: Sequence[Example]) -> list[np.ndarray]:
     """Compute the teacher's targets and its 0/1 decisions, in the student's order of classes."""
-    assert plan.config.train.teacher
-    with SavedModelPredictor.open(find_export(plan.config.train.teacher)) as teacher:
+    assert recipe.config.train.teacher
+    with SavedModelPredictor.open(find_export(recipe.config.train.teacher)) as teacher:
         _log.info("The teacher answers %s.", counted(len(examples), "image"))
         batches = (examples[at : at + _BATCH] for at in range(0, len(examples), _BATCH))
         answers = [
@@ -102,7 +102,7 @@ def _answers(plan: Plan, examples: Sequence[Example]) -> list[np.ndarray]:
     if broken := np.flatnonzero(~np.isfinite(logits).all(axis=1)).tolist():
         ids = some(examples[at].id for at in broken)
         raise InputError(f"The teacher gives NaN or infinity for {ids}. Give another --teacher.")
-    rule, order = teacher.rule, list(map(teacher.class_names.index, plan.model.class_names))
+    rule, order = teacher.rule, list(map(teacher.class_names.index, recipe.model.class_names))
     # Its threshold for a target errs on purpose, so a single label is the likeliest class.
     decided = dataclasses.replace(rule, positives=()).predicted(rule.probabilities(logits))
     targets = teacher_targets(logits[:, order] / rule.temperature, embeddings, rule.task)

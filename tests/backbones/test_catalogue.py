@@ -1,4 +1,4 @@
-"""The catalogue, and the example configs. The full-size networks are slow tests."""
+"""The catalogue, and the example configs. The full-size networks have a marker of their own."""
 
 import itertools
 import json
@@ -56,7 +56,7 @@ def test_a_records_preprocessing_is_that_of_keras(name):
     [
         "mobilenet_v3_small",
         *(
-            pytest.param(name, marks=pytest.mark.slow)
+            pytest.param(name, marks=pytest.mark.full_size)
             for name in ("resnet_v1_50", "inception_v3", "efficientnet_v2_b0", "efficientnet_v2_s")
         ),
     ],
@@ -118,7 +118,7 @@ def trains_and_validates(run, *flags):
     return find_export(run)
 
 
-@pytest.mark.slow
+@pytest.mark.full_size
 @pytest.mark.parametrize("name", FAMILIES)
 def test_each_family_trains_and_exports_in_every_format(image_folder, tmp_path, name):
     side = 2 * (NETWORKS[name].patch_size or 0) or NETWORKS[name].smallest_side + 32
@@ -174,7 +174,7 @@ def test_the_mobilenet_example(image_folder, tmp_path):
     "shrinking",
     [
         ["--set=model.network=small_cnn", "--set=model.auxiliary_layer=auto", "--image_size=16"],
-        ["--image_size=75"],
+        pytest.param(["--image_size=75"], marks=pytest.mark.full_size),
     ],
 )
 @pytest.mark.slow
@@ -198,7 +198,7 @@ def test_the_inception_example(image_folder, tmp_path, shrinking):
     ] == ["averages"]
 
 
-@pytest.mark.slow
+@pytest.mark.full_size
 def test_the_voc_example_builds_its_own_network(image_folder, tmp_path):
     flags = [f"--config={CONFIGS}/voc_wildcat_resnet101.yaml", f"--data={image_folder}"]
     export = trains_and_validates(tmp_path / "run", *flags, "--image_size=64")

@@ -19,7 +19,7 @@ from estimator_cls.backbones.catalogue import NETWORKS
 from estimator_cls.backbones.lookup import find_network, network_of, save_network
 from estimator_cls.config import Config, load_config, save_config
 from estimator_cls.config.loading import flatten
-from estimator_cls.recipe.plan_builder import PlanBuilder
+from estimator_cls.recipe.builder import RecipeBuilder
 from estimator_cls.recipe.stats import DatasetStats, DeviceStats
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.tasks import SINGLE_LABEL
@@ -87,7 +87,7 @@ def test_the_default_network_is_planned_alike_under_any_name(
         data = DatasetStats(count, 150, size, simple=False)
         for device in (DeviceStats(0, 2, True), DeviceStats(1, 8)):
             default, named = (
-                PlanBuilder(load_config(overrides=settings), data, device).build()
+                RecipeBuilder(load_config(overrides=settings), data, device).build()
                 for settings in ({}, {"model.network": name})
             )
             assert named.trial_sizes == default.trial_sizes != ()

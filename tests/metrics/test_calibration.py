@@ -17,13 +17,13 @@ from estimator_cls.metrics.calibration import (
 from estimator_cls.metrics.decision import DecisionRule
 from estimator_cls.models.decisions import DecisionVariables
 from estimator_cls.predictors.graph_model import GraphModel
-from estimator_cls.recipe.plan_builder import PlanBuilder
+from estimator_cls.recipe.builder import RecipeBuilder
 from estimator_cls.recipe.stats import DeviceStats, dataset_stats
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import read_manifest
 from estimator_cls.runs.model_paths import find_export
 from estimator_cls.tasks import MULTI_LABEL, SINGLE_LABEL, task_of
-from estimator_cls.training import results
+from estimator_cls.training import publishing
 from estimator_cls.training.data_source import load_index
 from estimator_cls.training.job import Job
 from estimator_cls.training.stored_answers import read_split_answers
@@ -127,11 +127,11 @@ def test_a_clusters_logits_are_not_kept_and_the_export_is_scored_instead(
     decisions.fit(*honest(multi_label=False, count=50), np.arange(50))
     assert decisions.variables[-1].numpy() == 0
     run = shutil.copytree(flawed_run, tmp_path / "run")
-    monkeypatch.setattr(results, "read_validation_logits", lambda _: ([], []))
+    monkeypatch.setattr(publishing, "read_validation_logits", lambda _: ([], []))
     index = load_index(load_config(run / "config.yaml"), RunFolder(run))
     config = RunFolder(run).read_config()
-    plan = PlanBuilder(config, dataset_stats(index), DeviceStats(0, 2), RunFolder(run)).build()
-    with results.Publisher(Job(RunFolder(run), plan, index)) as publisher:
+    recipe = RecipeBuilder(config, dataset_stats(index), DeviceStats(0, 2), RunFolder(run)).build()
+    with publishing.Publisher(Job(RunFolder(run), recipe, index)) as publisher:
         found = publisher.publish()
     kept = json.loads((run / "summary.json").read_bytes())["calibration"]["val"]
     assert found["calibration"]["val"] == pytest.approx(kept, abs=1e-4)

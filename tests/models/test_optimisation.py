@@ -10,7 +10,7 @@ from estimator_cls.config.tuning import ScheduleConfig
 from estimator_cls.errors import InputError
 from estimator_cls.models.optimizers import build_optimizer
 from estimator_cls.models.schedules import HeadSchedule, TuneSchedule
-from estimator_cls.recipe.plan import plan_stages
+from estimator_cls.recipe.recipe import stages_for
 
 STEPS = np.arange(20)
 SGD = {"optimizer.name": "sgd", "schedule.name": "fixed", "learning_rate": 0.1}
@@ -103,7 +103,7 @@ G = np.array([2.0, -0.5])
 def test_each_optimizer_follows_its_rule_for_two_steps(settings, moved):
     variable = keras.Variable(np.zeros(1, "float32"))
     config = load_config(overrides={"train.optimizer": settings})
-    optimizer = build_optimizer(plan_stages(config, 1)[-1], config.plugins, 0.1, [(variable, 1.0)])
+    optimizer = build_optimizer(stages_for(config, 1)[-1], config.plugins, 0.1, [(variable, 1.0)])
     for gradient in G:
         optimizer.apply([tf.constant([gradient], tf.float32)], [variable])
     assert variable.numpy().item() == pytest.approx(-0.1 * moved, rel=1e-4)
@@ -113,7 +113,7 @@ def test_adamw_moves_lower_blocks_less_and_decays_only_kernels():
     top, low, bias = (keras.Variable(np.ones(shape, "float32")) for shape in ([1, 1], [1, 1], [1]))
     config = load_config(overrides={"train.weight_decay": 0.5})
     optimizer = build_optimizer(
-        plan_stages(config, 1)[-1], config.plugins, 0.1, [(top, 1.0), (low, 0.1), (bias, 1.0)]
+        stages_for(config, 1)[-1], config.plugins, 0.1, [(top, 1.0), (low, 0.1), (bias, 1.0)]
     )
     optimizer.apply([tf.ones_like(v) for v in (low, bias, top)], [low, bias, top])
     moved = [1 - v.numpy().item() for v in (top, low, bias)]

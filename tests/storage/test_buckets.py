@@ -129,7 +129,7 @@ def test_failed_and_slow_requests_lose_nothing(s3, photos, tmp_path, monkeypatch
     assert main(["clear_cache"]) == 0
 
     s3.interfere = flaky
-    monkeypatch.setattr("estimator_cls.training.estimator_specs.run_estimator", None)
+    monkeypatch.setattr("estimator_cls.training.fitting.fit_model", None)
     result = api.train(photos, run, config=Config(), settings=TINY)
     s3.reset()
     local = {

@@ -15,7 +15,7 @@ from estimator_cls.config import Config, load_config
 from estimator_cls.conversion import checked_file
 from estimator_cls.data.splits import object_numbers
 from estimator_cls.formats.record import WEIGHTS_ONLY
-from estimator_cls.recipe.plan_builder import PlanBuilder
+from estimator_cls.recipe.builder import RecipeBuilder
 from estimator_cls.recipe.stats import DeviceStats, dataset_stats
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import read_manifest
@@ -228,8 +228,8 @@ def test_a_promise_counts_objects(tiny, tmp_path, recipe):
 def fair_splits(data, tmp_path, settings):
     config = load_config(overrides={"data.path": data, "model.image_size": 28, **settings})
     index = load_index(config)
-    plan = PlanBuilder(config, dataset_stats(index), DeviceStats(0, 2)).build()
-    return with_fair_splits(Job(RunFolder(tmp_path / "run"), plan, index)).index
+    recipe = RecipeBuilder(config, dataset_stats(index), DeviceStats(0, 2)).build()
+    return with_fair_splits(Job(RunFolder(tmp_path / "run"), recipe, index)).index
 
 
 def found(index):

@@ -20,8 +20,8 @@ from estimator_cls.errors import InputError
 from estimator_cls.estimator.devices.startup import start_tensorflow
 from estimator_cls.features.copies import Fingerprints
 from estimator_cls.models.spec import ModelSpec, Readout
+from estimator_cls.recipe.builder import RecipeBuilder
 from estimator_cls.recipe.evidence import SAMPLED_IMAGES, candidates, widest
-from estimator_cls.recipe.plan_builder import PlanBuilder
 from estimator_cls.recipe.stats import dataset_stats, device_stats
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.training.data_source import load_index
@@ -107,17 +107,17 @@ def audit_data(
 
     splits = _as_trained(index, config)
     stats = dataset_stats(dataclasses.replace(index, splits=splits))
-    plan = PlanBuilder(config, stats, device_stats(), run).build()
-    name = Path(plan.model.network.name).name
-    if not plan.model.settings.pretrained or config.train.warm_start.path:
+    recipe = RecipeBuilder(config, stats, device_stats(), run).build()
+    name = Path(recipe.model.network.name).name
+    if not recipe.model.settings.pretrained or config.train.warm_start.path:
         raise InputError(
             f"{name} has no published weights here, and random features say little about labels. "
             "Leave --network out, or train it and pass the run as --model."
         )
-    model = plan.model
-    if plan.trial_sizes or (run and model.readout):
+    model = recipe.model
+    if recipe.trial_sizes or (run and model.readout):
         model = _with_widest_readout(model, stats.train_count)
-    features = _cached_features(Classifier(model), plan.config, audited.select("all"))
+    features = _cached_features(Classifier(model), recipe.config, audited.select("all"))
     return with_feature_findings(find_copies(audited, Fingerprints(config)), features, name)
 
 

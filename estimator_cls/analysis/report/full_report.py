@@ -16,7 +16,7 @@ from estimator_cls.runs.manifest import read_manifest
 from estimator_cls.runs.model_paths import find_export
 from estimator_cls.support.urls import as_url
 from estimator_cls.training.data_source import load_index
-from estimator_cls.training.results import score_splits
+from estimator_cls.training.publishing import score_splits
 from estimator_cls.training.stored_answers import read_split_answers
 
 __all__ = ["full_report"]

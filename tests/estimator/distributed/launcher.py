@@ -21,7 +21,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[3]
 _UNSHARE = ["unshare", "--map-root-user", "--net", "--mount"]
 _PRELOADED = [
-    *(f"estimator_cls.training.{name}" for name in ("pipeline", "estimator_specs", "results")),
+    *(f"estimator_cls.training.{name}" for name in ("pipeline", "fitting", "publishing")),
     "estimator_cls.train",
     "estimator_cls.analysis.report.quick_report",
     "sklearn.metrics",

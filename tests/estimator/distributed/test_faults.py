@@ -12,7 +12,7 @@ from estimator_cls import api
 from estimator_cls.config import Config
 from estimator_cls.errors import RunError
 from estimator_cls.estimator.versions import list_versions
-from estimator_cls.training import estimator_specs
+from estimator_cls.training import fitting
 from tests.estimator.distributed.launcher import ROOT
 
 EIGHT = ["--max_steps", "8", "--eval_every_steps", "4"]
@@ -28,7 +28,7 @@ def test_out_of_memory_names_the_batch_and_accumulation(nine_images, tmp_path, m
     def exhaust(*_):
         raise tf.errors.ResourceExhaustedError(None, None, "OOM when allocating tensor")
 
-    monkeypatch.setattr(estimator_specs, "train_and_evaluate", exhaust)
+    monkeypatch.setattr(fitting, "train_and_evaluate", exhaust)
     settings = {"model.network": "small_cnn", "train.batch_size": 6}
     with pytest.raises(RunError, match=r"--batch_size 6 and train\.accumulation_steps=1"):
         api.train(nine_images, tmp_path, config=Config(), settings=settings)

@@ -13,7 +13,7 @@ from estimator_cls import api, train
 from estimator_cls.analysis.report import quick_report
 from estimator_cls.data.images import preprocess
 from estimator_cls.runs.manifest import Manifest
-from estimator_cls.training import estimator_specs, results
+from estimator_cls.training import fitting, publishing
 
 
 def write_empty_report(run, *_):
@@ -22,8 +22,8 @@ def write_empty_report(run, *_):
 
 
 def leave_out_exports():
-    results.build_exporters = lambda *_: []
-    results.Publisher.publish = lambda *_, **__: {
+    publishing.build_exporters = lambda *_: []
+    publishing.Publisher.publish = lambda *_, **__: {
         "status": "finished",
         "best": {"step": 0, "metrics": {}},
     }
@@ -31,8 +31,8 @@ def leave_out_exports():
     train.read_manifest = lambda _: Manifest()
     # The tests' images are all plain PNG files.
     preprocess.decode = lambda encoded, *_: tf.io.decode_png(encoded, channels=3)
-    estimator_specs.preview_pairs = lambda *_: []
-    estimator_specs.write_tensorboard_pairs = lambda *_: None
+    fitting.preview_pairs = lambda *_: []
+    fitting.write_tensorboard_pairs = lambda *_: None
 
 
 if __name__ == "__main__":

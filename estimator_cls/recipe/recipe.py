@@ -1,4 +1,4 @@
-"""The `Plan`: all that is decided before training starts."""
+"""The `Recipe`: all that is decided before training starts."""
 
 import math
 from collections.abc import Sequence
@@ -14,10 +14,10 @@ from estimator_cls.recipe.chosen import ChosenConfig
 
 __all__ = [
     "HEAD_BATCH",
-    "Plan",
+    "Recipe",
     "fitted_by_hand",
-    "plan_stages",
     "stage_names",
+    "stages_for",
     "total_steps",
     "tuned_by_hand",
 ]
@@ -27,8 +27,8 @@ HEAD_BATCH = {"linear": 512, "wildcat": 64}
 
 
 @dataclass(frozen=True)
-class Plan:
-    """The model and its stages, with nothing left to choose. `PlanBuilder` makes one."""
+class Recipe:
+    """The model and its stages, with nothing left to choose. `RecipeBuilder` makes one."""
 
     model: ModelSpec
     stages: tuple[HeadStage | TuneStage, ...]
@@ -36,7 +36,7 @@ class Plan:
     config: ChosenConfig
     # A line for each choice that is worth telling the user.
     reasons: tuple[str, ...] = ()
-    # If there are any, the plan is provisional: `measure` tries these input sizes, and the plan
+    # If there are any, the recipe is provisional: `measure` tries these input sizes, and the recipe
     # is built again from its evidence.
     trial_sizes: tuple[tuple[int, int], ...] = ()
 
@@ -75,7 +75,7 @@ def stage_names(config: Config) -> tuple[str, ...]:
     return ("head", "tune") if fits_head else ("tune",)
 
 
-def plan_stages(config: Config, count: int) -> tuple[HeadStage | TuneStage, ...]:
+def stages_for(config: Config, count: int) -> tuple[HeadStage | TuneStage, ...]:
     """Read the stages for `count` training images from a config whose choices have been made."""
     train, names = config.train, stage_names(config)
     penalties = (train.ridge_penalty,) if train.ridge_penalty else train.head_penalties

@@ -9,10 +9,10 @@ from estimator_cls.config.loading import flatten
 from estimator_cls.data.loading import load_training_data
 from estimator_cls.models.spec import Readout
 from estimator_cls.recipe import stats
+from estimator_cls.recipe.builder import RecipeBuilder
 from estimator_cls.recipe.chosen import ChosenConfig
 from estimator_cls.recipe.evidence import Evidence
-from estimator_cls.recipe.plan import total_steps
-from estimator_cls.recipe.plan_builder import PlanBuilder
+from estimator_cls.recipe.recipe import total_steps
 from estimator_cls.recipe.stats import DatasetStats, DeviceStats, dataset_stats
 
 PHOTOS = DatasetStats(600, 150, (300, 400), simple=False)
@@ -25,7 +25,7 @@ CPU, GPU = DeviceStats(0, 2), DeviceStats(1, 8)
 
 
 def planned(data=PHOTOS, device=CPU, *assignments):
-    return PlanBuilder(load_config(None, assignments), data, device).build()
+    return RecipeBuilder(load_config(None, assignments), data, device).build()
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def test_choices(data, device, assignments, expected):
 def test_saved_choices_stay_on_another_machine(assignments):
     config = planned(PHOTOS, CPU, *assignments).config
     saved = load_config(overrides=flatten(config))
-    assert PlanBuilder(saved, ICONS, GPU).build().config.model_dump() == config.model_dump()
+    assert RecipeBuilder(saved, ICONS, GPU).build().config.model_dump() == config.model_dump()
 
 
 def test_each_reason_is_told_only_for_a_choice():
@@ -86,9 +86,9 @@ def test_each_reason_is_told_only_for_a_choice():
     ],
 )
 def test_stages(assignments, stages, total):
-    plan = planned(PHOTOS, CPU, *assignments)
-    assert [(s.name, s.batch_size, s.steps, s.eval_every_steps) for s in plan.stages] == stages
-    assert total_steps(plan.stages, plan.config.train.max_steps) == total
+    recipe = planned(PHOTOS, CPU, *assignments)
+    assert [(s.name, s.batch_size, s.steps, s.eval_every_steps) for s in recipe.stages] == stages
+    assert total_steps(recipe.stages, recipe.config.train.max_steps) == total
 
 
 @pytest.mark.parametrize("simple", [True, False])
@@ -133,27 +133,27 @@ def test_what_is_measured(data, assignments, sides):
     ],
 )
 def test_what_follows_from_evidence(data, device, evidence, expected):
-    plan = PlanBuilder(load_config(), data, device, None, evidence).build()
-    settings = flatten(plan.config)
+    recipe = RecipeBuilder(load_config(), data, device, None, evidence).build()
+    settings = flatten(recipe.config)
     assert {key: settings[key] for key in expected} == expected
-    assert (plan.model.readout, plan.trial_sizes) == (evidence.readout, ())
+    assert (recipe.model.readout, recipe.trial_sizes) == (evidence.readout, ())
     # A new run from the saved config is the same run, and measures nothing.
-    again = PlanBuilder(load_config(overrides=settings), data, CPU).build()
-    assert (again.model, again.stages, again.trial_sizes) == (plan.model, plan.stages, ())
+    again = RecipeBuilder(load_config(overrides=settings), data, CPU).build()
+    assert (again.model, again.stages, again.trial_sizes) == (recipe.model, recipe.stages, ())
 
 
 def test_a_short_run_leaves_steps_for_the_optimizer_that_it_names():
-    plan = planned(PHOTOS, CPU, "train.max_steps=10", "train.optimizer.name=sgd")
-    assert [(stage.name, stage.steps) for stage in plan.stages] == [("head", 5), ("tune", None)]
+    recipe = planned(PHOTOS, CPU, "train.max_steps=10", "train.optimizer.name=sgd")
+    assert [(stage.name, stage.steps) for stage in recipe.stages] == [("head", 5), ("tune", None)]
 
 
 def test_a_plan_leaves_nothing_to_choose_and_the_users_config_alone():
-    plan = PlanBuilder(config := load_config(), PHOTOS, CPU).build()
+    recipe = RecipeBuilder(config := load_config(), PHOTOS, CPU).build()
     assert flatten(config) == flatten(load_config()) and not flatten(config, only_set=True)
-    assert (plan.model.tuned_prefixes, plan.model.tuned_share) == ((), 0.25)
-    assert "auto" not in repr((plan.model, plan.stages))
+    assert (recipe.model.tuned_prefixes, recipe.model.tuned_share) == ((), 0.25)
+    assert "auto" not in repr((recipe.model, recipe.stages))
     with pytest.raises(dataclasses.FrozenInstanceError):
-        plan.stages[0].steps = 1
+        recipe.stages[0].steps = 1
 
 
 def test_a_request_cannot_pass_for_a_plans_settings():
@@ -173,8 +173,8 @@ def test_a_request_cannot_pass_for_a_plans_settings():
 )
 def test_stating_a_setting_at_its_default_changes_nothing(data, evidence, stated):
     def plan_for(settings):
-        plan = PlanBuilder(load_config(overrides=settings), data, CPU, None, evidence).build()
-        return flatten(plan.config), plan.stages, plan.trial_sizes, plan.reasons
+        recipe = RecipeBuilder(load_config(overrides=settings), data, CPU, None, evidence).build()
+        return flatten(recipe.config), recipe.stages, recipe.trial_sizes, recipe.reasons
 
     unstated = plan_for(stated)
     for key, default in flatten(load_config()).items():

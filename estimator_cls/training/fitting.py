@@ -25,13 +25,13 @@ from estimator_cls.estimator.estimator import Estimator, train_and_evaluate
 from estimator_cls.models.model_fn import model_fn
 from estimator_cls.models.spec import HeadStage, RidgeStage
 from estimator_cls.plugins import build_plugin, plugin_errors
-from estimator_cls.recipe.plan import Plan
+from estimator_cls.recipe.recipe import Recipe
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.training.head_fit import clear_head, solve_head, standardise_head
 from estimator_cls.training.input_fns import InputFns
 from estimator_cls.training.job import Job
 
-__all__ = ["explaining_failures", "run_estimator"]
+__all__ = ["explaining_failures", "fit_model"]
 
 _log = logging.getLogger(__name__)
 _SHOWN_PAIRS = 8
@@ -46,9 +46,9 @@ class _HeadOnlyHook(SessionRunHook):
             run_context.request_stop()
 
 
-def _estimator(plan: Plan, run: RunFolder) -> Estimator:
-    train, strategy = plan.config.train, distribution_strategy(plan.config.session)
-    if strategy and plan.tunes and not current_group().task.is_evaluator:
+def _estimator(recipe: Recipe, run: RunFolder) -> Estimator:
+    train, strategy = recipe.config.train, distribution_strategy(recipe.config.session)
+    if strategy and recipe.tunes and not current_group().task.is_evaluator:
         _check_shares(train.batch_size, strategy.num_replicas_in_sync)
     run_config = RunConfig(
         tf_random_seed=train.seed,
@@ -59,8 +59,8 @@ def _estimator(plan: Plan, run: RunFolder) -> Estimator:
         train_distribute=strategy,
     )
     # For users' exporters, which are handed the estimator.
-    offered = {"config": plan.config, "class_names": plan.model.class_names}
-    params = {"model": plan.model, "fresh": not run.started, **offered}
+    offered = {"config": recipe.config, "class_names": recipe.model.class_names}
+    params = {"model": recipe.model, "fresh": not run.started, **offered}
     return Estimator(model_fn, run.path, run_config, params)
 
 
@@ -74,8 +74,8 @@ def _check_shares(batch: int, replicas: int) -> None:
     _log.warning("%s.", idle)
 
 
-def _hooks(plan: Plan, started_at: float) -> list[SessionRunHook]:
-    train, metric, plugins = plan.config.train, plan.monitor, plan.model.plugins
+def _hooks(recipe: Recipe, started_at: float) -> list[SessionRunHook]:
+    train, metric, plugins = recipe.config.train, recipe.monitor, recipe.model.plugins
     chosen = [
         hooks.NanGuardHook(),
         hooks.ProgressHook("images", monitor=metric),
@@ -83,15 +83,15 @@ def _hooks(plan: Plan, started_at: float) -> list[SessionRunHook]:
         hooks.TensorBoardHook(train.summary_every_steps or train.log_every_steps),
         hooks.EarlyStoppingHook(metric, train.monitor_mode, train.min_delta, train.patience),
     ]
-    if train.tune is False and len(plan.stages) > 1:
+    if train.tune is False and len(recipe.stages) > 1:
         chosen.append(_HeadOnlyHook())
-    elif train.tune is None and train.good_enough is not None and len(plan.stages) > 1:
+    elif train.tune is None and train.good_enough is not None and len(recipe.stages) > 1:
         chosen.append(hooks.GoodEnoughHook("head", metric, train.good_enough, train.monitor_mode))
     if train.time_budget:
         left = train.time_budget - (time.monotonic() - started_at)
         chosen.append(hooks.TimeLimitHook(left, whole_stages=["head"]))
     for name in plugins.hooks:
-        chosen.append(build_plugin(name, SessionRunHook, plugins, config=plan.config))
+        chosen.append(build_plugin(name, SessionRunHook, plugins, config=recipe.config))
     return chosen
 
 
@@ -113,7 +113,7 @@ def _explained(
 
 
 def _stage(job: Job, position: int) -> Stage:
-    stage = job.plan.stages[position]
+    stage = job.recipe.stages[position]
     if isinstance(stage, RidgeStage):
         return Stage(stage.name, params={"stage": stage}, fit=functools.partial(solve_head, job))
     initialize, start_from_best = None, False
@@ -134,18 +134,18 @@ def _stage(job: Job, position: int) -> Stage:
     )
 
 
-def run_estimator(
+def fit_model(
     job: Job, users_hooks: Sequence[SessionRunHook] = (), exporters: Sequence[Exporter] = ()
 ) -> None:
     """Take the job's run to its last checkpoint. Without `exporters`, nothing is exported."""
-    plan, run, train = job.plan, job.run, job.plan.config.train
+    recipe, run, train = job.recipe, job.run, job.recipe.config.train
     if current_group().is_chief and not run.tensorboard.exists():
-        data, image = plan.config.data, plan.model.image
+        data, image = recipe.config.data, recipe.model.image
         pairs = preview_pairs(job.index, image, data, _SHOWN_PAIRS, train.seed, _SHOWN_PAIRS)
         write_tensorboard_pairs(pairs, run.tensorboard)
     inputs = InputFns(job)
-    stages = [_stage(job, position) for position in range(len(plan.stages))]
-    all_hooks = [*_hooks(plan, job.started_at), *users_hooks]
+    stages = [_stage(job, position) for position in range(len(recipe.stages))]
+    all_hooks = [*_hooks(recipe, job.started_at), *users_hooks]
     train_spec = TrainSpec(inputs.train, train.max_steps, all_hooks, stages=stages)
     eval_spec = EvalSpec(
         inputs.val,
@@ -159,9 +159,9 @@ def run_estimator(
     with (
         plugin_errors(),
         explaining_failures(train, run),
-        naming_bad_images(images, plan.model.image),
+        naming_bad_images(images, recipe.model.image),
     ):
-        train_and_evaluate(_estimator(plan, run), train_spec, eval_spec)
+        train_and_evaluate(_estimator(recipe, run), train_spec, eval_spec)
 
 
 @contextlib.contextmanager

@@ -99,9 +99,9 @@ class Publisher:
     """
 
     def __init__(self, job: Job) -> None:
-        self._run, self._model, self._index = job.run, job.plan.model, job.index
-        self._verifier = Verifier(job.plan.config.export.tolerance)
-        self.exporters = build_exporters(job.plan, job.index, job.run, self._verifier)
+        self._run, self._model, self._index = job.run, job.recipe.model, job.index
+        self._verifier = Verifier(job.recipe.config.export.tolerance)
+        self.exporters = build_exporters(job.recipe, job.index, job.run, self._verifier)
 
     def __enter__(self) -> Self:
         return self

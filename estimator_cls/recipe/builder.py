@@ -1,4 +1,4 @@
-"""Turns a request into a `Plan`, by filling in each setting that it leaves open."""
+"""Turns a request into a `Recipe`, by filling in each setting that it leaves open."""
 
 import logging
 
@@ -19,22 +19,22 @@ from estimator_cls.recipe.network_choices import (
     follow_warm_start,
     needs_convolutions,
 )
-from estimator_cls.recipe.plan import Plan, plan_stages
+from estimator_cls.recipe.recipe import Recipe, stages_for
 from estimator_cls.recipe.stage_choices import StageChooser
 from estimator_cls.recipe.stats import DatasetStats, DeviceStats
 from estimator_cls.runs.folder import RunFolder, previous_run
 
-__all__ = ["PlanBuilder", "needs_convolutions"]
+__all__ = ["RecipeBuilder", "needs_convolutions"]
 
 _log = logging.getLogger(__name__)
 # GFLOP in one pass over the training images. Less takes a few seconds in any precision.
 _WORTH_MIXED_PRECISION = 500
 
 
-class PlanBuilder:
-    """Makes the `Plan` for some data and devices. A `run` that has started keeps its choices.
+class RecipeBuilder:
+    """Makes the `Recipe` for some data and devices. A `run` that has started keeps its choices.
 
-    `evidence` is what was measured for an earlier plan's `trial_sizes`.
+    `evidence` is what was measured for an earlier recipe's `trial_sizes`.
     """
 
     def __init__(
@@ -47,7 +47,7 @@ class PlanBuilder:
     ) -> None:
         self._draft = Draft(config, data, device, run, evidence)
 
-    def build(self) -> Plan:
+    def build(self) -> Recipe:
         """Make every choice. Raise `InputError` for settings that contradict each other."""
         draft, data = self._draft, self._draft.data
         _check_request(draft.config)
@@ -71,9 +71,9 @@ class PlanBuilder:
             choose_learning_from_val(draft)
 
         config = ChosenConfig.from_filled(draft.config)
-        return Plan(
+        return Recipe(
             model=ModelSpec.from_config(config, network, data.class_names),
-            stages=plan_stages(config, data.train_count),
+            stages=stages_for(config, data.train_count),
             config=config,
             reasons=tuple(draft.reasons),
             trial_sizes=trial_sizes if will_measure else (),
