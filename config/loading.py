@@ -1,6 +1,7 @@
 """Layers a config file, `--set` assignments and named flags into a `Config`, and saves one."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,7 @@ __all__ = [
     "shown_setting",
 ]
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 # Values by their dotted keys, such as `train.epochs`. Each key's field gives its type.
 Settings = dict[str, Any]
 
@@ -47,6 +48,11 @@ def flatten(section: Section, *, only_set: bool = False) -> Settings:
 
 
 @functools.cache
+def _declared_defaults() -> Mapping[str, Any]:
+    return flatten(Config())
+
+
+@functools.cache
 def keys_in(scope: Scope) -> frozenset[str]:
     """Return the dotted keys of the settings that are tagged with a scope."""
     return frozenset(key for key, scopes in scoped_keys(Config) if scope in scopes)
@@ -59,7 +65,7 @@ def settings_in(config: Config, scope: Scope) -> Settings:
 
 def changed_in(config: Config, scope: Scope) -> Settings:
     """Return the settings of a scope that differ from their declared defaults."""
-    defaults = flatten(Config())
+    defaults = _declared_defaults()
     settings = settings_in(config, scope)
     return {key: value for key, value in settings.items() if value != defaults[key]}
 
@@ -75,15 +81,16 @@ def _settings(
     mapping: Mapping[str, object], source: str, prefix: str = ""
 ) -> Iterator[tuple[str, object]]:
     """Yield the dotted keys and values in a nested mapping, checking each key."""
-    known = flatten(Config())
+    known = _declared_defaults()
     for name, value in mapping.items():
         key = f"{prefix}{name}"
-        below = [other for other in known if other.startswith(f"{key}.")]
         if key in known or _holder(key, known):
             yield key, value
-        elif not below:
+            continue
+        below = [other for other in known if other.startswith(f"{key}.")]
+        if not below:
             raise InputError(f"{source}: unknown key {key}.{_suggest(key, list(known))}")
-        elif isinstance(value, Mapping):
+        if isinstance(value, Mapping):
             yield from _settings(value, source, f"{key}.")
         elif value is not None:
             raise InputError(f"{source}: {key} is a section. Set one of its keys, like {below[0]}.")
@@ -91,12 +98,12 @@ def _settings(
 
 def _holder(key: str, known: Mapping[str, object]) -> str | None:
     """Find the setting that is a mapping, if `key` names one of its entries."""
-    mappings = (name for name, default in known.items() if isinstance(default, dict))
-    return next((name for name in mappings if key.startswith(f"{name}.")), None)
+    parents = itertools.accumulate(key.split(".")[:-1], lambda path, name: f"{path}.{name}")
+    return next((parent for parent in parents if isinstance(known.get(parent), dict)), None)
 
 
 def _with_entries_folded(settings: Settings, earlier: Mapping[str, object]) -> Settings:
-    known, folded = flatten(Config()), Settings()
+    known, folded = _declared_defaults(), Settings()
     for key, value in settings.items():
         holder = _holder(key, known)
         if holder:

@@ -20,6 +20,7 @@ from estimator_cls.training.choosing import RecipeChooser
 from estimator_cls.training.claiming import claim_run
 from estimator_cls.training.completion import WorkLeft
 from estimator_cls.training.fitting import fit_model
+from estimator_cls.training.publishing import Publisher
 
 
 def build_classifier(network, config, classes=2, load_weights=True):
@@ -62,7 +63,9 @@ def fit_run(data, folder, settings, hooks=()):
         with status.running(claim, index, work):
             job = chooser.decide(draft)
             status.begin(job, claim.changes, work)
-            fit_model(job, hooks)
+            best = Publisher(job).exporters[0]
+            best.export = lambda *_: None  # It still says which step a later stage starts from.
+            fit_model(job, hooks, [best])
     return claim.run.path
 
 

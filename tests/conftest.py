@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import shutil
@@ -21,6 +22,18 @@ os.environ["XDG_CACHE_HOME"] = _cache.name
 pytest_plugins = ["tests.toy", "tests.classifiers", "tests.analysis.flawed", "tests.storage.s3"]
 
 COLOURS = {"blue": (40, 60, 210), "green": (50, 200, 70), "red": (215, 45, 40)}
+
+
+def pytest_collection_finish():
+    # A traced graph is some 100,000 objects, which the collector would scan again and again.
+    gc.set_threshold(100_000)
+    gc.freeze()
+
+
+def pytest_runtest_logfinish():
+    """Free what a test has left, and keep what survives it out of later scans."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -79,14 +79,16 @@ class Extractor:
     `config` names the cache, and decides the augmented views.
     """
 
-    def __init__(self, classifier: Classifier, config: Config) -> None:
+    def __init__(self, classifier: Classifier, config: Config, wider: _Wider | None = None) -> None:
         self.classifier, self._spec, self.config = classifier, classifier.spec.image, config
-        self._wider: _Wider | None = None
+        self._wider = wider
         self._on_gpu = bool(tf.config.list_logical_devices("GPU"))
         self._batch_size = _GPU_BATCH if self._on_gpu else _CPU_BATCH
         self._store = functools.cache(self._open_store)
         self._function = functools.cache(self._trace)
-        self._block_digest = functools.cache(self._hash_block)
+        self.block_digest: Callable[[int], str] = (
+            wider.extractor.block_digest if wider else functools.cache(self._hash_block)
+        )
 
     def narrowed(self, readout: Readout, precision: str) -> "Extractor":
         """Make the extractor for a part of this one's read-out, on the same blocks.
@@ -97,10 +99,8 @@ class Extractor:
         assert spec.readout
         part = Classifier(dataclasses.replace(spec, readout=readout), blocks=self.classifier.blocks)
         columns = np.arange(spec.readout.vectors * width).reshape(-1, width)
-        narrow = Extractor(part, self.config)
-        narrow._wider = _Wider(self, precision, columns[readout.within(spec.readout)].ravel())
-        narrow._block_digest = self._block_digest
-        return narrow
+        wider = _Wider(self, precision, columns[readout.within(spec.readout)].ravel())
+        return Extractor(part, self.config, wider)
 
     def rows(self, examples: Sequence[Example], wanted: Pass, title: str, via: int = 0) -> Rows:
         """Get the examples' activations. Any that have to be made are also kept at depth `via`."""
@@ -182,7 +182,7 @@ class Extractor:
             [network.mean, network.std, network.bgr, settings.batch_norm_epsilon],
             self._behaviour(wanted.depth) if network.users_own else network.name,
             self.classifier.shape_at(wanted.depth),
-            [self._block_digest(depth) for depth in range(wanted.depth)],
+            [self.block_digest(depth) for depth in range(wanted.depth)],
             dataclasses.asdict(self._spec),
             dataclasses.asdict(wanted),
             [self.config.train.seed, self.config.data.augment.model_dump()]

@@ -1,1 +1,1 @@
-"""From a config to a finished run: the data's statistics, then a `Recipe`, then the core's specs."""
+"""From a config to a finished run. `pipeline.py` shows the steps."""

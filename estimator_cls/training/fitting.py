@@ -135,9 +135,9 @@ def _stage(job: Job, position: int) -> Stage:
 
 
 def fit_model(
-    job: Job, users_hooks: Sequence[SessionRunHook] = (), exporters: Sequence[Exporter] = ()
+    job: Job, users_hooks: Sequence[SessionRunHook], exporters: Sequence[Exporter]
 ) -> None:
-    """Take the job's run to its last checkpoint. Without `exporters`, nothing is exported."""
+    """Take the job's run to its last checkpoint, and call the `exporters` on the way."""
     recipe, run, train = job.recipe, job.run, job.recipe.config.train
     if current_group().is_chief and not run.tensorboard.exists():
         data, image = recipe.config.data, recipe.model.image

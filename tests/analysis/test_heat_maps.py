@@ -16,6 +16,7 @@ from estimator_cls.data.images.preprocess import preprocess
 from estimator_cls.data.images.spec import ImageSpec
 from estimator_cls.errors import InputError
 from estimator_cls.models import classifier as classifier_module
+from estimator_cls.tasks import SINGLE_LABEL
 from tests.analysis.scenes import FORMULA, SUNFLOWER, TINTS, scene
 from tests.classifiers import build_classifier
 
@@ -33,8 +34,10 @@ class Tokens(keras.layers.Layer):
 
 def colour_detector(monkeypatch, blocks, head="linear"):
     """Class c is channel c."""
-    monkeypatch.setattr(classifier_module, "build_blocks", lambda *_: blocks)
-    network = SimpleNamespace(name="made up", mean=(0,) * 3, std=(1,) * 3, bgr=False)
+    monkeypatch.setattr(classifier_module, "_build_blocks", lambda *_: blocks)
+    network = SimpleNamespace(
+        name="made up", mean=(0,) * 3, std=(1,) * 3, bgr=False, prefix_tokens=1
+    )
     config = load_config(overrides={"model.image_size": 16, "model.head": head})
     classifier = build_classifier(network, config, 3, load_weights=False)
     kernel = np.repeat(np.eye(3), classifier.head.maps, axis=1)
@@ -57,7 +60,7 @@ def test_each_class_peaks_where_it_lies(monkeypatch, last, head):
     image = np.zeros((1, 16, 16, 3), np.float32)
     image[0, 0:4, 8:12, 0], image[0, 12:16, 4:8, 2] = 100, 255
     for wanted, expected, cell in ((None, 2, (3, 1)), (0, 0, (0, 2))):
-        logits, chosen, maps = logits_and_maps(classifier, tf.constant(image), wanted, False)
+        logits, chosen, maps = logits_and_maps(classifier, tf.constant(image), wanted, SINGLE_LABEL)
         assert chosen.numpy().tolist() == [expected]
         assert np.unravel_index(np.argmax(maps[0]), (4, 4)) == cell
         own = classifier.head(classifier.run(tf.constant(image), 0, classifier.full_depth))
@@ -67,7 +70,7 @@ def test_each_class_peaks_where_it_lies(monkeypatch, last, head):
 def test_a_network_without_a_map_is_refused(monkeypatch):
     classifier = colour_detector(monkeypatch, [keras.layers.GlobalAveragePooling2D()])
     with pytest.raises(InputError, match="no feature map"):
-        logits_and_maps(classifier, tf.zeros((1, 16, 16, 3)), None, False)
+        logits_and_maps(classifier, tf.zeros((1, 16, 16, 3)), None, SINGLE_LABEL)
 
 
 @pytest.mark.parametrize("size", [(300, 150), (140, 260)])

@@ -112,7 +112,7 @@ def test_answers_line_up_with_a_frame_that_has_gaps(model, frame):
 def test_an_unknown_ending_is_said_to_make_a_folder(tmp_path, monkeypatch, name, warns):
     said = []
     monkeypatch.setattr(export_model._log, "warning", lambda *words: said.append(words))
-    assert export_model.chosen_format(None, tmp_path / name) == "saved_model"
+    assert export_model.chosen_format(None, tmp_path / name).name == "saved_model"
     assert bool(said) == warns
 
 

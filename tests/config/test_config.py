@@ -67,7 +67,7 @@ def test_files_as_editors_save_them(tmp_path, content):
         ("train: {seed: 1}\ntrain: {epochs: 2}", "train appears twice"),
         ("train:\n  seed: [1\n", "line 3"),
         ("- 1", "must hold sections"),
-        ("format_version: 2", "Upgrade"),
+        ("format_version: 3", "Upgrade"),
         ("model: {image_size: 1x2x3}", "model.image_size cannot be"),
         (b"data: {path: \xe9}", "Save it as UTF-8"),
     ],

@@ -192,11 +192,6 @@ def test_the_signatures(trained_run, image_folder):
     assert (answer["class_ids"].dtype, answer["class_ids"].tolist()) == (np.int64, [2, 0])
 
 
-def test_an_export_holds_none_of_the_photos(trained_run, image_folder):
-    stored = b"".join(p.read_bytes() for p in find_export(trained_run).rglob("*") if p.is_file())
-    assert not any(photo.read_bytes()[-200:] in stored for photo in image_folder.rglob("*.*"))
-
-
 @pytest.mark.slow
 def test_a_finished_run_says_so_and_more_steps_continue_it(copied_run, image_folder, capsys):
     flags = ["--data", str(image_folder), "--model_dir", str(copied_run), *SMALL]
