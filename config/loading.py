@@ -16,7 +16,7 @@ from estimator_cls.config.scopes import Scope, scoped_keys
 from estimator_cls.config.section import Section, split_names
 from estimator_cls.errors import InputError, check_format_version, did_you_mean
 from estimator_cls.support import atomic
-from estimator_cls.support.urls import public_path
+from estimator_cls.support.urls import Location, absolute, public_path, without_secrets
 
 __all__ = [
     "Settings",
@@ -171,7 +171,7 @@ def _describe(error: ValidationError, values: Settings, sources: dict[str, str])
             if key
             else f"{place}: {reason}."
         )
-    return "\n".join(problems.values())
+    return without_secrets("\n".join(problems.values()))
 
 
 def load_config(
@@ -242,7 +242,7 @@ def save_config(config: Config, path: str | Path) -> None:
         return str(file.relative_to(folder) if file.is_relative_to(folder) else file)
 
     settings = {
-        key: str(public_path(value.absolute())) if isinstance(value, Path) else value
+        key: str(public_path(absolute(value))) if isinstance(value, Location) else value
         for key, value in _relocated(flatten(config), portable).items()
     }
     document = {"format_version": _FORMAT_VERSION, **nest(settings)}

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from estimator_cls.config.scopes import Scope
-from estimator_cls.config.section import Section, UserPath
+from estimator_cls.config.section import LocalPath, Section, UserPath
 
 __all__ = ["ProjectConfig"]
 
@@ -16,7 +16,7 @@ class ProjectConfig(Section):
     model_dir: UserPath | None = Field(
         None, description="The run folder. Null means `runs/<data name>`, or `runs/demo`."
     )
-    cache_dir: Annotated[UserPath | None, Scope.SHRINK_RUNS] = Field(
+    cache_dir: Annotated[LocalPath | None, Scope.SHRINK_RUNS] = Field(
         None, description="The cache that runs share. Null means the user's cache folder."
     )
     cache_size_gb: Annotated[float, Scope.SHRINK_RUNS] = Field(

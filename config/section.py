@@ -3,11 +3,28 @@
 from pathlib import Path
 from typing import Annotated, Self, cast
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    field_validator,
+)
 
-from estimator_cls.support.urls import as_path
+from estimator_cls.support.urls import Location, Url, as_location
 
-__all__ = ["LARGEST_INTEGER", "Names", "Probability", "Section", "Share", "UserPath", "split_names"]
+__all__ = [
+    "LARGEST_INTEGER",
+    "LocalPath",
+    "Names",
+    "Probability",
+    "Section",
+    "Share",
+    "UserPath",
+    "split_names",
+]
 
 # TensorFlow's largest.
 LARGEST_INTEGER = 2**63 - 1
@@ -74,8 +91,22 @@ def _reject_blank(value: object) -> object:
     return value
 
 
+def _reject_url(path: Path) -> Path:
+    location = as_location(path)
+    if isinstance(location, Url):
+        raise ValueError("it must be on this machine. Give a local folder")
+    return location
+
+
 Probability = Annotated[float, Field(ge=0, le=1)]
 Share = Annotated[float, Field(gt=0, le=1)]
-UserPath = Annotated[Path, BeforeValidator(_reject_blank), AfterValidator(as_path)]
+# A path or a URL. Either is first checked as a path, which gives one error for a wrong type.
+UserPath = Annotated[
+    Location,
+    GetPydanticSchema(lambda _, schema_of: schema_of(Path)),
+    BeforeValidator(_reject_blank),
+    AfterValidator(as_location),
+]
+LocalPath = Annotated[Path, BeforeValidator(_reject_blank), AfterValidator(_reject_url)]
 # A list, or text with commas between the items.
 Names = Annotated[tuple[str, ...], BeforeValidator(split_names)]

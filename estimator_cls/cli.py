@@ -7,7 +7,6 @@ import re
 import sys
 import textwrap
 from collections.abc import Callable, Collection, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from absl import flags
@@ -19,7 +18,7 @@ from estimator_cls.errors import InputError, RunError, did_you_mean
 from estimator_cls.support.outputs import writing
 from estimator_cls.support.parameters import Parameter, parameters_of
 from estimator_cls.support.terminal import as_command, log_to_stderr
-from estimator_cls.support.urls import as_path, as_url, with_urls
+from estimator_cls.support.urls import Location, as_location, as_url, with_urls
 
 __all__ = ["STDOUT", "Command"]
 
@@ -224,14 +223,14 @@ class Command:
             print("Interrupted.", file=sys.stderr)
             return 130
 
-    def _output_paths(self) -> list[Path]:
-        flags_by_path: dict[Path, str] = {}
+    def _output_paths(self) -> list[Location]:
+        flags_by_path: dict[Location, str] = {}
         for name in (name for name in _OUTPUT_FLAGS if name in self.flags):
             given = self.flags[name].value
             for value in given if isinstance(given, list) else [given]:
                 if not value or value == STDOUT or (name, value) == ("tensorboard", "none"):
                     continue
-                path = as_path(as_url(value) or os.path.abspath(os.path.expanduser(value)))
+                path = as_location(as_url(value) or os.path.abspath(os.path.expanduser(value)))
                 other = flags_by_path.setdefault(path, name)
                 if other != name:
                     raise InputError(f"--{other} and --{name} are both {value}. Change one.")

@@ -14,6 +14,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from estimator_cls import api
@@ -23,7 +24,7 @@ from estimator_cls.errors import InputError
 from estimator_cls.estimator.devices.startup import start_tensorflow
 from estimator_cls.runs.model_paths import find_servable
 from estimator_cls.runs.remote import fetch_model
-from estimator_cls.support.urls import as_path, as_url
+from estimator_cls.support.urls import absolute, as_location
 
 if TYPE_CHECKING:
     from estimator_cls.serving.server import ModelSource, Server, ServerOptions
@@ -131,10 +132,10 @@ def _models() -> list[ModelSource]:
         return config_files.read_model_config(_FLAGS.model_config_file)
     if _FLAGS.model:
         return [ModelSource.from_model(_FLAGS.model_name, _FLAGS.model)]
-    base = as_path(_FLAGS.model_base_path)
-    if not (as_url(base) or base.is_absolute()):
+    base = as_location(_FLAGS.model_base_path)
+    if isinstance(base, Path) and not base.is_absolute():
         _log.warning("TensorFlow Serving needs an absolute --model_base_path: %s", base.absolute())
-    return [ModelSource(_FLAGS.model_name, base.absolute())]
+    return [ModelSource(_FLAGS.model_name, absolute(base))]
 
 
 def _options() -> ServerOptions:

@@ -14,7 +14,7 @@ from estimator_cls.estimator.devices.hardware import choose_kernels
 from estimator_cls.estimator.devices.startup import start_tensorflow
 from estimator_cls.storage.staging import delivering
 from estimator_cls.support.terminal import in_command
-from estimator_cls.support.urls import as_path, as_url
+from estimator_cls.support.urls import Url, as_location, as_url
 
 __all__ = [
     "Data",
@@ -58,18 +58,16 @@ def build_config(
     if data is not None:
         config = load_config(overrides={"data.path": data}, base=config)
     for value in flatten(config).values():
-        if isinstance(value, Path):
+        if isinstance(value, Url):
             as_url(value)  # It refuses a secret before anything can save it.
-    if as_url(config.project.cache_dir):
-        raise InputError("--cache_dir must be on this machine. Give a local folder.")
     return config
 
 
 def check_ending(output: str | Path, endings: tuple[str, ...], flag: str = "--output") -> None:
     """Refuse an output that is a folder, or has none of some endings."""
     as_url(output)  # It refuses a secret before the message below can show it.
-    path = as_path(output)
-    if path.suffix.lower() not in endings or path.is_dir():
+    path = as_location(output)
+    if Path(path).suffix.lower() not in endings or os.path.isdir(path):
         *others, last = (ending for ending in endings if ending != ".htm")
         kinds = f"{', '.join(others)} or {last}" if others else last
         raise InputError(f"{flag} must name a {kinds} file, not {path}.")

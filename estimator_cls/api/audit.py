@@ -18,7 +18,7 @@ from estimator_cls.storage.staging import delivering
 from estimator_cls.support import atomic, cache
 from estimator_cls.support.outputs import writing
 from estimator_cls.support.results import Record, Result, framed
-from estimator_cls.support.urls import as_url
+from estimator_cls.support.urls import Url
 
 if TYPE_CHECKING:
     from estimator_cls.analysis.audit.findings import AuditFindings
@@ -128,7 +128,7 @@ def audit(
             for table in tables:
                 check_unedited(table, audited, config)
             path = config.data.path
-            if path and (as_url(path) or (path.is_file() and is_archive(path))):
+            if path and (isinstance(path, Url) or (path.is_file() and is_archive(path))):
                 _log.warning(
                     "The manifest will name files in the cache. To keep it, unpack the data."
                 )

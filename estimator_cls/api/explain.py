@@ -16,7 +16,7 @@ from estimator_cls.predictors.opening import started_run
 from estimator_cls.runs.remote import fetch_model
 from estimator_cls.storage.staging import delivering
 from estimator_cls.support.results import Record, Result, picture_html
-from estimator_cls.support.urls import public_path
+from estimator_cls.support.urls import Location, public_path
 
 if TYPE_CHECKING:
     from estimator_cls.analysis.explain.heat_map_pages import HeatMap
@@ -28,7 +28,7 @@ __all__ = ["HeatMaps", "explain"]
 class HeatMaps(Result):
     """The folder that `explain` wrote, with each image's class, probability, peak and file."""
 
-    path: Path
+    path: Location
     maps: "Sequence[HeatMap]"
 
     def _headline(self) -> str:

@@ -17,7 +17,7 @@ from estimator_cls.data.loading import load_training_data
 from estimator_cls.errors import counted
 from estimator_cls.storage.staging import delivering
 from estimator_cls.support.results import Record, Result, framed, picture_html
-from estimator_cls.support.urls import public_path
+from estimator_cls.support.urls import Location, public_path
 
 __all__ = ["Preview", "preview"]
 
@@ -30,7 +30,7 @@ _MOST_PAIRS = 1000
 class Preview(Result):
     """The sheet that `preview` wrote, and how many pairs of images it has."""
 
-    path: Path
+    path: Location
     pairs: int
     _content: bytes
 
@@ -41,7 +41,7 @@ class Preview(Result):
         return [{"path": str(self.path), "pairs": self.pairs}]
 
     def _repr_html_(self) -> str:
-        if self.path.suffix.lower() != ".png":
+        if not self.path.name.lower().endswith(".png"):
             return framed(self._content.decode())
         return picture_html(
             f"data:image/png;base64,{base64.b64encode(self._content).decode()}", 900

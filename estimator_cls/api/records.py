@@ -10,7 +10,7 @@ from estimator_cls.data.loading import load_data
 from estimator_cls.errors import require_positive
 from estimator_cls.storage.staging import delivering
 from estimator_cls.support.results import Record, Result
-from estimator_cls.support.urls import public_path
+from estimator_cls.support.urls import Location, public_path
 
 __all__ = ["Records", "records"]
 
@@ -19,7 +19,7 @@ __all__ = ["Records", "records"]
 class Records(Result):
     """The folder that `records` wrote: its classes, and the examples by split and by file."""
 
-    path: Path
+    path: Location
     class_names: Sequence[str]
     examples: Mapping[str, int]
     shards: Mapping[str, int]

@@ -14,7 +14,7 @@ from estimator_cls.runs.remote import editing_run, with_models_fetched
 from estimator_cls.storage.staging import deliver_text
 from estimator_cls.support.outputs import reading, writing
 from estimator_cls.support.results import Record, Result, framed
-from estimator_cls.support.urls import as_path, public_path
+from estimator_cls.support.urls import Location, as_location, public_path
 
 __all__ = ["ReportPage", "report"]
 
@@ -23,7 +23,7 @@ __all__ = ["ReportPage", "report"]
 class ReportPage(Result):
     """The report that was written. Its table has each class's figures."""
 
-    path: Path
+    path: Location
     html: str
     _summary: Summary
 
@@ -81,4 +81,4 @@ def report(
         page = full_report(run, config, audit).html()
         file = output or run.folder.report_file
         deliver_text(file, page, stated.project.cache_dir)
-        return ReportPage(public_path(as_path(file)), page, run.folder.read_summary())
+        return ReportPage(public_path(as_location(file)), page, run.folder.read_summary())

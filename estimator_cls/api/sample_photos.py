@@ -7,14 +7,14 @@ from estimator_cls.config import Config
 from estimator_cls.config.section import LARGEST_INTEGER
 from estimator_cls.data.sample_photos import write_sample_photos
 from estimator_cls.storage.staging import delivering
-from estimator_cls.support.urls import public_path
+from estimator_cls.support.urls import Location, public_path
 
 __all__ = ["sample_photos"]
 
 _MOST_PICTURES = 100_000
 
 
-def sample_photos(output: str | Path = "photos", *, count: int = 60, seed: int = 0) -> Path:
+def sample_photos(output: str | Path = "photos", *, count: int = 60, seed: int = 0) -> Location:
     """Draw pictures of chipped, cracked and sound washers, to try things without any data.
 
     Args:

@@ -24,7 +24,7 @@ from estimator_cls.runs.working_copy import working_copy
 from estimator_cls.support import cache
 from estimator_cls.support.outputs import reading, writing
 from estimator_cls.support.results import Record, Result, framed
-from estimator_cls.support.urls import as_url
+from estimator_cls.support.urls import Url
 from estimator_cls.training.data_source import run_name
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ def _listing_bad_files_here(run: RunFolder, cache_dir: Path | None) -> Iterator[
 
 
 @contextlib.contextmanager
-def _run_in_bucket(url: str, config: Config) -> Iterator[tuple[Path, SessionRunHook]]:
+def _run_in_bucket(url: Url, config: Config) -> Iterator[tuple[Path, SessionRunHook]]:
     """Yield the local copy of a bucket's run folder, and the hook that uploads what it gains."""
     from estimator_cls.hooks.upload import UploadHook
 
@@ -167,12 +167,12 @@ def train(
             "plugins.model_fn": reference_to(model_fn) if callable(model_fn) else model_fn,
         }
         config = build_config(config, settings, data, given, labels)
-        url = as_url(config.project.model_dir)
-        if url:
-            folder, upload_hook = stack.enter_context(_run_in_bucket(url, config))
+        location = config.project.model_dir or Path("runs") / run_name(config)
+        if isinstance(location, Url):
+            folder, upload_hook = stack.enter_context(_run_in_bucket(location, config))
             hooks = [*hooks, upload_hook]
         else:
-            folder = config.project.model_dir or Path("runs") / run_name(config)
+            folder = location
         config.project.model_dir = folder
         config = with_models_fetched(config, RunFolder(folder))
         return TrainResult(*train_run(config, hooks, finish_run))

@@ -112,7 +112,9 @@ def network_of(config: Config, run: RunFolder | None = None) -> Network:
     if plugin:
         network: Network = PluginModel(Path(plugin).name, plugin)
     else:
-        network = _named_network(model.network or "", model.weights, run)
+        # A command that only opens a trained run does not fetch the weights that it began with.
+        weights = model.weights if isinstance(model.weights, Path) else None
+        network = _named_network(model.network or "", weights, run)
     if model.pixel_mean:
         network = dataclasses.replace(network, mean=_from_zero_to_one(model.pixel_mean))
     if model.pixel_std:

@@ -25,6 +25,7 @@ from estimator_cls.data.splits import hold_out
 from estimator_cls.data.streaming import list_images
 from estimator_cls.errors import InputError, did_you_mean
 from estimator_cls.runs.folder import RunFolder
+from estimator_cls.support.urls import Location, absolute
 
 __all__ = [
     "BadDataError",
@@ -72,7 +73,12 @@ def load_data(
         InputError: If the data is missing or malformed, or too many of its files are unusable.
     """
     path = data_path(config)
-    if model_classes and path.is_dir() and only_folder(path, config) in model_classes:
+    if (
+        model_classes
+        and isinstance(path, Path)
+        and path.is_dir()
+        and only_folder(path, config) in model_classes
+    ):
         config = config.with_fallbacks(labels_from="folders")
     return _judged([path], config, cache_dir, keep_unlabelled)[0]
 
@@ -126,7 +132,7 @@ def load_unlabelled(
     """Read the usable images of `config.path`, and leave out any labels and splits."""
     listing, path = list_images(config, cache_dir), data_path(config)
     listing.entries[:] = [entry._replace(labels=None) for entry in listing.entries]
-    probes = scan((entry.source for entry in listing.entries), path.absolute(), config, cache_dir)
+    probes = scan((entry.source for entry in listing.entries), absolute(path), config, cache_dir)
     empty = DataIndex(data_name(path), (), False, {}, conversion=conversion)
     index = _fill(empty, listing, probes, {}, config, keep_unlabelled=True)
     if fault := data_fault(index, path, config, listing.remedy):
@@ -137,7 +143,7 @@ def load_unlabelled(
 
 
 def _judged(
-    paths: Sequence[Path], config: DataConfig, cache_dir: Path | None, keep_unlabelled: bool
+    paths: Sequence[Location], config: DataConfig, cache_dir: Path | None, keep_unlabelled: bool
 ) -> list[DataIndex]:
     """Read the data, say how it was understood, and refuse it if too little is usable."""
     indexes = []
@@ -156,7 +162,7 @@ def _judged(
 
 
 def read_indexes(
-    paths: Sequence[Path],
+    paths: Sequence[Location],
     config: DataConfig,
     cache_dir: Path | None,
     keep_unlabelled: bool = False,
@@ -177,7 +183,7 @@ def read_indexes(
         if not multi_label:
             _require_single_labels(listing, path)
         sources = (entry.source for entry in listing.entries)
-        probes = scan(sources, path.absolute(), config, cache_dir, most_checked)
+        probes = scan(sources, absolute(path), config, cache_dir, most_checked)
         if conversion is None:
             trained = [entry for entry in listing.entries if entry.split == "train"]
             found = (probes.get(entry.source, _UNCHECKED) for entry in trained or listing.entries)
@@ -197,7 +203,7 @@ def read_indexes(
     return indexes
 
 
-def _require_single_labels(listing: Listing, path: Path) -> None:
+def _require_single_labels(listing: Listing, path: Location) -> None:
     for entry in listing.entries:
         if entry.labels and len(set(entry.labels)) > 1:
             raise InputError(
@@ -267,7 +273,7 @@ def _skipped_in_words(index: DataIndex) -> str:
     return f" ({counts})." + "".join(f"\n  {item.id}: {item.reason}" for item in shown[:5])
 
 
-def data_fault(index: DataIndex, path: Path, config: DataConfig, likely_fix: str) -> str:
+def data_fault(index: DataIndex, path: Location, config: DataConfig, likely_fix: str) -> str:
     """Say why too little of the data is usable, or nothing if enough is."""
     bad = [item for item in index.skipped if item.bad]
     total = sum(map(len, index.splits.values()))

@@ -16,6 +16,7 @@ from estimator_cls.data.memo import Memo, stamp_of
 from estimator_cls.data.sampling import spread
 from estimator_cls.errors import counted
 from estimator_cls.support.meter import metered
+from estimator_cls.support.urls import Location
 
 __all__ = ["scan", "worker_count"]
 
@@ -34,7 +35,7 @@ def worker_count(config: DataConfig) -> int:
 
 def scan(
     sources: Iterable[Source],
-    origin: Path,
+    origin: Location,
     config: DataConfig,
     cache_dir: Path | None,
     most: int | None = None,

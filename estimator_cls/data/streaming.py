@@ -25,7 +25,7 @@ from estimator_cls.data.listing import Entry, Listing, printable
 from estimator_cls.data.memo import stamp_of
 from estimator_cls.data.readers import data_path, read_listing
 from estimator_cls.data.readers.folders import NoClassFoldersError, read_unlabelled
-from estimator_cls.data.readers.remote import fetch_images
+from estimator_cls.data.readers.remote import fetch_data, fetch_images
 from estimator_cls.data.sources import read_encoded
 from estimator_cls.errors import InputError
 
@@ -85,7 +85,8 @@ def list_images(config: DataConfig, cache_dir: Path | None) -> Listing:
     try:
         listing = read_listing(path, config, cache_dir)
     except NoClassFoldersError:
-        listing = read_unlabelled(path.absolute())
+        folder, _ = fetch_data(path, config, cache_dir)
+        listing = read_unlabelled(folder.absolute())
     listing.layout.announce(labels=False)
     if not listing.entries:
         first = "".join(f" {item.id}: {item.reason}." for item in listing.skipped[:1])

@@ -22,6 +22,7 @@ from estimator_cls.data.sources import digest_of, opened
 from estimator_cls.features.shards import FeatureStore, Rows
 from estimator_cls.support import cache
 from estimator_cls.support.meter import metered
+from estimator_cls.support.urls import absolute
 
 __all__ = ["Fingerprints", "duplicate_groups", "thumbnails"]
 
@@ -60,7 +61,7 @@ class Fingerprints:
 
     def __init__(self, config: Config) -> None:
         self._workers = worker_count(config.data)
-        place = config.data.path and config.data.path.absolute()
+        place = config.data.path and absolute(config.data.path)
         key = digest_of(ascii((_FORMAT_VERSION, str(place), config.plugins.input)).encode())
         folder = cache.entry(config.project.cache_dir, "fingerprints", key)
         self._store = FeatureStore(folder, (_LENGTH,))

@@ -5,7 +5,6 @@ import math
 import re
 from collections import Counter
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Literal
 from xml.etree import ElementTree
 
@@ -14,7 +13,7 @@ from rich.text import Text
 
 from estimator_cls.runs.findings import Finding
 from estimator_cls.support.results import Record, Result
-from estimator_cls.support.urls import with_urls
+from estimator_cls.support.urls import Location, with_urls
 
 __all__ = ["CheckResult", "Report"]
 
@@ -55,11 +54,11 @@ class Report(Result):
         findings: What its run and the data say against it, waived or not.
     """
 
-    model: Path
+    model: Location
     serving_version: str
     checks: list[CheckResult] = field(default_factory=list)
     metrics: dict[str, float] = field(default_factory=dict)
-    pushed_to: Path | None = None
+    pushed_to: Location | None = None
     findings: list[Finding] = field(default_factory=list)
 
     @property

@@ -24,6 +24,7 @@ from estimator_cls.models.heads import LinearHead, ReadoutHead, WildcatHead
 from estimator_cls.models.pooling import class_token_and_patches, normalised, pool_tokens
 from estimator_cls.models.spec import HeadStage, ModelSpec, StageSchedule
 from estimator_cls.models.weight_files import numbered
+from estimator_cls.support.urls import local
 
 __all__ = ["Classifier"]
 
@@ -38,7 +39,7 @@ def _last_names(names: Sequence[str]) -> str:
 def _build_blocks(spec: ModelSpec, load_weights: bool) -> list[keras.Layer]:
     settings = spec.settings
     published = load_weights and settings.pretrained is not False and not spec.warm_start.path
-    weights = settings.weights if published else None
+    weights = local(settings.weights) if published and settings.weights else None
     if weights and not weights.exists():
         raise InputError(f"model.weights: there is no {weights}. Check the path.")
     options = BuildOptions(spec.image_size, published, weights, spec.plugins.options)

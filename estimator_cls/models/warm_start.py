@@ -13,6 +13,7 @@ from estimator_cls.errors import InputError
 from estimator_cls.models.averages import MovingAverages
 from estimator_cls.models.classifier import Classifier
 from estimator_cls.models.weight_files import Weights, read_weights
+from estimator_cls.support.urls import local
 
 __all__ = ["warm_start", "warm_start_averages"]
 
@@ -80,7 +81,7 @@ def _table(matches: Sequence[_Match]) -> str:
 
 def _read(settings: WarmStartConfig) -> Weights:
     assert settings.path
-    source = read_weights(settings.path)
+    source = read_weights(local(settings.path))
     if (settings.from_moving_averages or settings.restore_moving_averages) and not source.averages:
         raise InputError(
             f"{settings.path} holds no moving averages. Turn off from_moving_averages and "

@@ -12,6 +12,7 @@ from estimator_cls.errors import InputError
 from estimator_cls.recipe.draft import Draft
 from estimator_cls.recipe.stats import DatasetStats
 from estimator_cls.runs.folder import RunFolder
+from estimator_cls.support.urls import local
 
 __all__ = ["choose_network", "follow_warm_start", "needs_convolutions"]
 
@@ -37,9 +38,10 @@ def needs_convolutions(config: Config, data: DatasetStats) -> bool:
 def follow_warm_start(draft: Draft) -> RunFolder | None:
     """Take the network from the run that is warm-started from, if any, and return that run."""
     model, plugins = draft.config.model, draft.config.plugins
-    path = draft.config.train.warm_start.path
-    if not path:
+    given = draft.config.train.warm_start.path
+    if not given:
         return None
+    path = local(given)
     if not (path.exists() or Path(f"{path}.index").exists()):
         raise InputError(f"There is no {path} to warm-start from. Check the path.")
     run = RunFolder.containing(path)

@@ -15,7 +15,7 @@ from estimator_cls.storage import versions
 from estimator_cls.storage.mirror import Mirror
 from estimator_cls.storage.staging import fetch
 from estimator_cls.storage.store import Store
-from estimator_cls.support.urls import as_path, as_url, origin_of
+from estimator_cls.support.urls import as_url, origin_of
 
 __all__ = ["editing_run", "fetch_model", "is_best_exports", "with_models_fetched"]
 
@@ -51,7 +51,7 @@ def fetch_model(given: str | Path, cache_dir: Path | None, checkpoints: bool = F
     """
     url = as_url(given)
     if not url:
-        return as_path(given)
+        return Path(given).expanduser()
     root, rest = _run_and_rest(url)
     mirror = Mirror(root, cache_dir)
     listing = mirror.store.listing()

@@ -31,6 +31,7 @@ from estimator_cls.runs.model_paths import StoredModel, find_checkpoint, find_ex
 from estimator_cls.support import atomic
 from estimator_cls.support.outputs import reading
 from estimator_cls.support.results import Record, Result
+from estimator_cls.support.urls import Location
 from estimator_cls.training.export_model import check_versions_folder, chosen_format
 from estimator_cls.training.labelled_data import run_config, training_data
 from estimator_cls.training.students import unlabelled_images
@@ -45,7 +46,7 @@ class ShrinkResult(Result):
     """What `shrink` wrote, and all that it measured."""
 
     # The file, or the SavedModel's version folder.
-    path: Path
+    path: Location
     frontier: Frontier
     # The chosen model's accuracy or mAP on the test split with its 95% interval, if there is one.
     test_score: float | None = None

@@ -23,7 +23,7 @@ from estimator_cls.storage.store import (
 )
 from estimator_cls.support import atomic
 from estimator_cls.support.outputs import writing
-from estimator_cls.support.urls import as_path, as_url
+from estimator_cls.support.urls import as_url
 
 __all__ = ["deliver_text", "delivering", "fetch", "fetch_files", "fetch_versions"]
 
@@ -32,9 +32,10 @@ _log = logging.getLogger(__name__)
 
 def fetch(given: str | Path, cache_dir: Path | None) -> Path:
     """Fetch a file, a folder, or the files that a pattern with `*` matches."""
-    if not (url := as_url(given)):
-        return as_path(given)
-    root, pattern = url, ""
+    url = as_url(given)
+    if not url:
+        return Path(given).expanduser()
+    root, pattern = str(url), ""
     if found := re.fullmatch(r"([^*]*)/([^/]*\*.*)", url):
         root, pattern = found.groups()
 
@@ -107,8 +108,10 @@ def delivering(given: str | Path, cache_dir: Path | None) -> Iterator[Path]:
     A folder comes with enough of what the store has there to tell whose it is, and to number a
     new version.
     """
-    if not (url := as_url(given)):
-        with writing(path := as_path(given)):
+    url = as_url(given)
+    if not url:
+        path = Path(given).expanduser()
+        with writing(path):
             yield path
         return
     mirror = Mirror(url, cache_dir, "outputs")

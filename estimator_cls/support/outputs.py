@@ -11,17 +11,17 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from estimator_cls.errors import InputError
-from estimator_cls.support.urls import as_path, as_url, origin_of
+from estimator_cls.support.urls import Location, as_location, as_url, origin_of
 
 __all__ = ["reading", "reading_files", "writing"]
 
-_outputs: ContextVar[tuple[Path, ...]] = ContextVar("outputs", default=())
+_outputs: ContextVar[tuple[Location, ...]] = ContextVar("outputs", default=())
 
 
 @contextlib.contextmanager
 def writing(*paths: str | Path | None) -> Iterator[None]:
     """Declare files or folders as outputs, for the length of the block."""
-    declared = [as_path(path) for path in paths if path]
+    declared = [as_location(path) for path in paths if path]
     token = _outputs.set((*_outputs.get(), *declared))
     try:
         yield
@@ -42,8 +42,8 @@ def _url(path: str | Path) -> str | None:
     return as_url(path) or origin_of(path)
 
 
-def _refusal(output: Path, what: str, path: str | Path) -> InputError:
-    place = " that this command reads" if output.is_file() else f", {path}"
+def _refusal(output: Location, what: str, path: str | Path) -> InputError:
+    place = " that this command reads" if os.path.isfile(output) else f", {path}"
     return InputError(f"{output} is inside {what}{place}. Write it somewhere else.")
 
 
@@ -56,7 +56,7 @@ def reading(what: str, *paths: str | Path | None) -> None:
                     raise _refusal(output, what, path)
             continue
         real = Path(os.path.realpath(output))
-        around = {*map(_identity, (real, *real.parents, output.parent))} - {None}
+        around = {*map(_identity, (real, *real.parents, Path(output).parent))} - {None}
         for path in filter(None, paths):
             if _identity(path) in around or real.is_relative_to(os.path.realpath(path)):
                 raise _refusal(output, what, path)
@@ -64,7 +64,7 @@ def reading(what: str, *paths: str | Path | None) -> None:
 
 def reading_files(what: str, paths: Iterable[str | Path]) -> None:
     """Do as `reading` for any number of files. It costs nothing unless an output exists."""
-    outputs = (output for output in _outputs.get() if _url(output) or output.is_file())
+    outputs = (output for output in _outputs.get() if _url(output) or os.path.isfile(output))
     if taken := {_url(output) or _identity(output): output for output in outputs}:
         for path in paths:
             if output := taken.get(origin_of(path) or _identity(path)):

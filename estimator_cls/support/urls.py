@@ -1,22 +1,27 @@
-"""Paths that are URLs, such as `s3://bucket/photos`, and the names of their local copies.
+"""URLs that are given as paths, such as `s3://bucket/photos`, and the names of their local copies.
 
 A copy lies at `<area>/<scheme>+<bucket>/<key>` in the cache, so each tells where it came from.
 """
 
 import hashlib
 import re
-from pathlib import Path, PosixPath
-from typing import Self
+from pathlib import Path, PurePosixPath
+from typing import TypeAlias
 
 from estimator_cls.errors import InputError
 
 __all__ = [
-    "UrlPath",
-    "as_path",
+    "Location",
+    "Url",
+    "absolute",
+    "as_location",
     "as_url",
     "copy_in",
+    "is_missing",
+    "local",
     "origin_of",
     "public_path",
+    "resolved",
     "with_urls",
     "without_secrets",
 ]
@@ -40,25 +45,53 @@ def _joined(scheme: str, rest: str) -> str:
     return f"{scheme}:{'///' if scheme in _LOCAL else '//'}{rest}"
 
 
-class UrlPath(PosixPath):
-    """A URL where a path is expected. It prints as the URL, and names nothing on this disk."""
+class Url(str):
+    """A place in a bucket or on the web. It is text, and names nothing on this disk."""
 
-    def __str__(self) -> str:
-        text = super().__str__()
-        return _joined(*found.groups()) if (found := _URL.fullmatch(text)) else text
+    __slots__ = ()
 
-    def absolute(self) -> Self:
-        """Return it as it is."""
-        return self
+    def __truediv__(self, name: str | PurePosixPath) -> "Url":
+        return Url(f"{self}/{name}")
 
-    def resolve(self, strict: bool = False) -> Self:
-        """Return it as it is."""
-        return self
+    @property
+    def name(self) -> str:
+        """The part after the last slash."""
+        return self.rpartition("/")[2]
 
 
-def as_path(given: str | Path) -> Path:
-    """Make a `UrlPath` of a URL, and expand the `~` of any other path."""
-    return UrlPath(given) if _URL.fullmatch(str(given)) else Path(given).expanduser()
+# What a user may give as a path. Only a `Path` can be opened: a `Url` is fetched first.
+Location: TypeAlias = Path | Url
+
+
+def as_location(given: str | Path) -> Location:
+    """Make a `Url` of a URL, and a `Path` of anything else, with its `~` expanded."""
+    found = _URL.fullmatch(str(given))
+    if not found:
+        return Path(given).expanduser()
+    scheme, rest = found.groups()
+    return Url(_joined(scheme, PurePosixPath(rest).as_posix() if rest else ""))
+
+
+def absolute(location: Location) -> Location:
+    """Make a path absolute, so that it means the same from any folder. A URL does already."""
+    return location.absolute() if isinstance(location, Path) else location
+
+
+def resolved(location: Location) -> Location:
+    """Make a path absolute and follow its links, so that two names of one place are equal."""
+    return location.resolve() if isinstance(location, Path) else location
+
+
+def local(location: Location) -> Path:
+    """Return the path in a setting whose URL, if it had one, has been replaced by its copy."""
+    if isinstance(location, Url):
+        raise InputError(f"{location} must be on this machine here. Copy it, and give the copy.")
+    return location
+
+
+def is_missing(location: Location) -> bool:
+    """Whether a local path does not exist. For a URL, that shows only when it is fetched."""
+    return isinstance(location, Path) and not location.exists()
 
 
 def _url_without_secrets(url: str) -> str:
@@ -84,9 +117,10 @@ def without_secrets(text: str) -> str:
     return _URL_IN_TEXT.sub(lambda url: _url_without_secrets(url[0]), _url_without_secrets(text))
 
 
-def as_url(given: object) -> str | None:
-    """Give the URL that a path was written as, if it was. One that holds a secret is refused."""
-    if not isinstance(given, str | Path) or not (found := _URL.fullmatch(str(given))):
+def as_url(given: object) -> Url | None:
+    """Return `given` as a URL, or None if it is not one. One that holds a secret is refused."""
+    found = _URL.fullmatch(str(given)) if isinstance(given, str | Path) else None
+    if not found:
         return None
     scheme, rest = found[1].lower(), found[2].rstrip("/")
     if without_secrets(str(given)) != str(given):
@@ -96,7 +130,7 @@ def as_url(given: object) -> str | None:
         )
     if not rest or ".." in rest.split("/") or "::" in rest:
         raise InputError(f"Write {given} as {scheme}://bucket/path, without `..` or `::`.")
-    return _joined(scheme, rest)
+    return Url(_joined(scheme, rest))
 
 
 def copy_in(area: Path, url: str) -> Path:
@@ -106,14 +140,15 @@ def copy_in(area: Path, url: str) -> Path:
     return area / f"{scheme}+{rest.lstrip('/')}"
 
 
-def origin_of(path: str | Path) -> str | None:
+def origin_of(path: str | Path) -> Url | None:
     """Give the URL of which a local path is the copy, if it is one."""
-    return _joined(*found.groups()) if (found := _COPY.fullmatch(str(path))) else None
+    found = _COPY.fullmatch(str(path))
+    return Url(_joined(*found.groups())) if found else None
 
 
-def public_path(path: Path) -> Path:
+def public_path(path: Location) -> Location:
     """Give the name by which users know a path: its URL, if it is a copy."""
-    return UrlPath(url) if (url := origin_of(path)) else path
+    return origin_of(path) or path
 
 
 def with_urls(text: str) -> str:

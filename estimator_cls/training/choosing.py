@@ -19,6 +19,7 @@ from estimator_cls.recipe.evidence import Evidence
 from estimator_cls.recipe.recipe import Recipe
 from estimator_cls.recipe.stats import DatasetStats, dataset_stats
 from estimator_cls.runs.folder import RunFolder
+from estimator_cls.support.urls import local
 from estimator_cls.training import cluster_checks, students
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ class RecipeChooser:
     def __init__(self, run: RunFolder, config: Config, index: DataIndex, started_at: float) -> None:
         self._run, self._config, self._index, self._started_at = run, config, index, started_at
         if config.train.teacher and not run.started:
-            students.check_teacher(config.train.teacher, index)
+            students.check_teacher(local(config.train.teacher), index)
         self._unlabelled = students.unlabelled_images(config, index)
         self._stats = self._stats_of(index)
         if not plugin_references(config.plugins):  # Loading them has started it.

@@ -19,6 +19,7 @@ from estimator_cls.estimator.interrupts import terminating_as_interrupt
 from estimator_cls.plugins import load_plugin, plugin_errors
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.support.outputs import reading, writing
+from estimator_cls.support.urls import local, resolved
 from estimator_cls.training import cluster_checks, resume, students
 from estimator_cls.training.data_source import is_demo, load_index, run_name
 from estimator_cls.training.run_log import run_log
@@ -55,12 +56,12 @@ class Claim:
 @contextlib.contextmanager
 def claim_run(request: Config) -> Iterator[Claim]:
     """Lock the run's folder, and load its plug-ins. Raise `InputError` if it holds another run."""
-    run = RunFolder(request.project.model_dir or Path("runs") / run_name(request))
+    run = RunFolder(local(request.project.model_dir or Path("runs") / run_name(request)))
     config = students.with_teachers_task(request, run)
     with writing(run.path):
         reading("the data", config.data.path, config.data.eval_path, config.train.unlabelled)
     previous = config.train.previous_run
-    if previous and previous.resolve() == run.path.resolve():
+    if previous and resolved(previous) == run.path.resolve():
         raise InputError(f"--previous {previous} is this run's own folder. Give a new --model_dir.")
     task = task_from_environment()
     with (

@@ -25,7 +25,7 @@ from estimator_cls.plugins import call_plugin, load_plugin, plugin_errors, plugi
 from estimator_cls.runs.findings import Finding
 from estimator_cls.runs.folder import RunFolder, previous_run
 from estimator_cls.support import atomic, cache
-from estimator_cls.support.urls import with_urls
+from estimator_cls.support.urls import Location, as_location, with_urls
 from estimator_cls.training.held_out import as_recorded
 
 __all__ = ["is_demo", "load_index", "reading_findings", "run_name", "split_source"]
@@ -42,7 +42,8 @@ def is_demo(config: Config) -> bool:
 def run_name(config: Config) -> str:
     """The default name of the run folder, which follows the teacher's or the data's."""
     if teacher := config.train.teacher:
-        return f"{(RunFolder.containing(teacher) or RunFolder(teacher)).path.name}-student"
+        run = RunFolder.containing(teacher)
+        return f"{(run.path if run else teacher).name}-student"
     if config.data.path:
         return data_name(config.data.path)
     return (config.plugins.input or "demo").rpartition(":")[2]
@@ -84,7 +85,7 @@ def reading_findings(index: DataIndex) -> Iterator[Finding]:
         )
 
 
-def _plugged_in(reference: str, config: Config) -> Path:
+def _plugged_in(reference: str, config: Config) -> Location:
     plugin = load_plugin(reference)
     place, _, name = reference.rpartition(":")
     code = file.read_bytes() if (file := plugin_file(place)) else place.encode()
@@ -113,10 +114,11 @@ def _plugged_in(reference: str, config: Config) -> Path:
             "a dict for each example."
         )
     if isinstance(given, str | os.PathLike):
-        path = Path(given)
+        path = as_location(os.fspath(given))
     else:
         rows = (_row(item, f"{reference}, example {at}", entry) for at, item in enumerate(given, 1))
-        atomic.write_text(path := entry / f"{name}.jsonl", "".join(rows))
+        path = entry / f"{name}.jsonl"
+        atomic.write_text(path, "".join(rows))
     seal(config.project.cache_dir, folder)  # The plug-in may have written there.
     return path
 

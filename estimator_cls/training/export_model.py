@@ -31,6 +31,7 @@ from estimator_cls.runs.remote import is_best_exports
 from estimator_cls.support import atomic
 from estimator_cls.support.outputs import reading
 from estimator_cls.support.results import Record, Result
+from estimator_cls.support.urls import Location
 from estimator_cls.training.labelled_data import run_config, training_data
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ _log = logging.getLogger(__name__)
 class ExportResult(Result):
     """What `export` wrote: the file or the SavedModel's version folder, and the model's step."""
 
-    path: Path
+    path: Location
     step: int
     # How a converted file compares with the SavedModel. None for a SavedModel.
     comparison: Comparison | None

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from estimator_cls.config import Config, load_config
 from estimator_cls.data.data_record import data_changes
@@ -15,6 +16,7 @@ from estimator_cls.metrics.neighbours import MOST_IMAGES
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.model_paths import StoredModel
 from estimator_cls.support.terminal import quietly
+from estimator_cls.support.urls import resolved
 from estimator_cls.training.data_source import load_index
 from estimator_cls.training.resume import carried_settings, stated_settings
 
@@ -29,7 +31,7 @@ def run_config(run: RunFolder, config: Config) -> Config:
     if path := config.data.path:
         del carried["plugins.input"]
         trained_on = carried["data.path"]
-        if not trained_on or trained_on.resolve() != path.resolve():
+        if not trained_on or resolved(trained_on) != resolved(path):
             # How the run's own data was laid out says nothing of other data.
             carried = {key: value for key, value in carried.items() if not key.startswith("data.")}
     return load_config(overrides=stated_settings(config), base=load_config(overrides=carried))
@@ -60,7 +62,7 @@ def with_copies_traced(
         try:
             theirs = run_config(run, Config(project=config.project))
             path = theirs.data.path
-            if theirs.plugins.input or not (path and path.exists()):
+            if theirs.plugins.input or not (isinstance(path, Path) and path.exists()):
                 continue
             with quietly(logging.WARNING):
                 splits = load_index(theirs, run).splits

@@ -3,7 +3,6 @@
 import contextlib
 import logging
 from collections.abc import Collection
-from pathlib import Path
 
 from estimator_cls.backbones.catalogue import NETWORKS
 from estimator_cls.backbones.lookup import network_name, save_network
@@ -21,6 +20,7 @@ from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import installed_versions, labels_text, read_labels
 from estimator_cls.runs.model_paths import StoredModel
 from estimator_cls.support import atomic
+from estimator_cls.support.urls import Location, local
 from estimator_cls.training.held_out import write_record
 from estimator_cls.training.model_files import with_copies, without_originals
 
@@ -90,7 +90,7 @@ def resumed_config(run: RunFolder, config: Config) -> tuple[Config, dict[str, st
     changes = {
         key: f"{key} is {shown_setting(key, saved[key])} there and {shown_setting(key, value)} here"
         for key, value in stated.items()
-        if key in saved and saved[key] != value and not isinstance(value, Path)
+        if key in saved and saved[key] != value and not isinstance(value, Location)
     }
     refused = [text for key, text in changes.items() if key in keys_in(Scope.FIXED)]
     if refused:
@@ -174,7 +174,8 @@ def _record_images(run: RunFolder, recipe: Recipe, index: DataIndex) -> None:
     learnt = sides["train"] | (validated if recipe.model.learns_validation else set())
     # What was left out is as good as seen, and a gate could not tell that from its bytes.
     learnt |= {content_hash(e) for out in index.left_out.values() for e in out} - validated
-    for source in filter(None, (recipe.config.train.warm_start.path, recipe.config.train.teacher)):
+    train = recipe.config.train
+    for source in map(local, filter(None, (train.warm_start.path, train.teacher))):
         earlier = StoredModel("checkpoint", source, RunFolder.containing(source))
         seen = seen_by(earlier, index.select("all"))
         if seen:

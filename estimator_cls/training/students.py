@@ -14,7 +14,7 @@ from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import read_labels, read_manifest
 from estimator_cls.runs.model_paths import find_export
 from estimator_cls.support.outputs import reading
-from estimator_cls.support.urls import as_url
+from estimator_cls.support.urls import Location, is_missing, resolved
 from estimator_cls.training.resume import carried_settings, stated_settings
 
 __all__ = [
@@ -54,9 +54,9 @@ def with_teachers_task(config: Config, run: RunFolder) -> Config:
     if run.path.resolve() == teacher.path.resolve():
         raise InputError(f"--teacher {train.teacher} is this run. Give a new --model_dir.")
     inherited, stated = task_settings(teacher), stated_settings(config)
-    teachers_data: Path | None = inherited["data.path"]
+    teachers_data: Location | None = inherited["data.path"]
     same_data = (
-        teachers_data and config.data.path and teachers_data.resolve() == config.data.path.resolve()
+        teachers_data and config.data.path and resolved(teachers_data) == resolved(config.data.path)
     )
     if names_data and not same_data:
         source_keys = keys_in(Scope.DATA_SOURCE)
@@ -87,7 +87,7 @@ def unlabelled_images(config: Config, index: DataIndex) -> Sequence[Example]:
     path = config.train.unlabelled
     if not path:
         return ()
-    if not (path.exists() or as_url(path)):
+    if is_missing(path):
         raise InputError(f"--unlabelled {path} does not exist. Give a folder of images.")
     reading("the unlabelled images", path)
     kept = {name: getattr(config.data, name) for name in ("threads", "max_megapixels", "bands")}

@@ -17,7 +17,7 @@ from estimator_cls.data.sources import digest_of
 from estimator_cls.errors import InputError
 from estimator_cls.storage.staging import fetch
 from estimator_cls.support import atomic
-from estimator_cls.support.urls import as_path
+from estimator_cls.support.urls import absolute, as_location
 
 __all__ = ["check_listable", "check_unedited", "manifest_text", "write_manifest"]
 
@@ -117,7 +117,7 @@ def _rows_digest(content: bytes) -> str:
 def _record(content: bytes, config: Config) -> Memo:
     """Find the cache's note that an audit of this data has written a manifest with these rows."""
     # The data is part of it, as an audit of a corrected manifest has the corrections in its own.
-    data = config.data.path and config.data.path.absolute()
+    data = config.data.path and absolute(config.data.path)
     return Memo(config.project.cache_dir, "audits", str(data), _rows_digest(content))
 
 
@@ -128,7 +128,7 @@ def check_unedited(output: str | Path, index: DataIndex, config: Config) -> None
     if not content or _record(content, config).read():
         return
     if _rows_digest(content) != _rows_digest(manifest_text(AuditFindings(index)).encode()):
-        path = as_path(output)
+        path = as_location(output)
         raise InputError(
             f"{path} has rows that differ from the data's, and writing it again would lose any "
             "corrections in it. Choose another --output, or delete it. To audit the corrected "

@@ -20,6 +20,7 @@ from estimator_cls.predictors.interface import Predictor
 from estimator_cls.support import atomic
 from estimator_cls.support.outputs import reading, reading_files, writing
 from estimator_cls.support.results import SHOWN_ROWS, Record, Result
+from estimator_cls.support.urls import Location
 
 __all__ = ["STDOUT", "Labelling", "PredictionFile"]
 
@@ -32,7 +33,7 @@ _SUFFIXES = (".csv", ".jsonl", ".npz")
 class PredictionFile(Result):
     """The file that `predict` wrote, and its number of rows."""
 
-    path: Path
+    path: Location
     rows: int
     # The rows that hold an error in place of a class.
     errors: int

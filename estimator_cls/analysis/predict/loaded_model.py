@@ -14,6 +14,7 @@ from estimator_cls.data.readers.files import is_image_name
 from estimator_cls.errors import InputError, require_positive
 from estimator_cls.predictors.interface import Predictor
 from estimator_cls.support.results import Record, Result
+from estimator_cls.support.urls import as_location
 
 __all__ = ["Model", "predictor_of"]
 
@@ -59,7 +60,7 @@ class Model(Result, contextlib.AbstractContextManager["Model"]):
         config, listed = self._config, isinstance(images, str | Path)
         if listed := listed and not is_image_name(str(images)):
             config = config.model_copy(deep=True)
-            config.data.path = Path(str(images))
+            config.data.path = as_location(str(images))
         return Labelling(
             predictor_of(self), None if listed else images, config, top_k, batch_size
         ).rows()

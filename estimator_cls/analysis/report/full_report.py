@@ -14,7 +14,7 @@ from estimator_cls.gate.runner import validate_export
 from estimator_cls.models.saved_run import SavedRun
 from estimator_cls.runs.manifest import read_manifest
 from estimator_cls.runs.model_paths import find_export
-from estimator_cls.support.urls import as_url
+from estimator_cls.support.urls import is_missing
 from estimator_cls.training.data_source import load_index
 from estimator_cls.training.publishing import score_splits
 from estimator_cls.training.stored_answers import read_split_answers
@@ -25,9 +25,9 @@ _log = logging.getLogger(__name__)
 
 
 def _load_index(run: SavedRun, config: Config) -> DataIndex:
-    if (path := config.data.path) and not (
-        path.exists() or as_url(path) or {*"*?["} & {*str(path)}
-    ):
+    path = config.data.path
+    is_pattern = any(wildcard in str(path) for wildcard in "*?[")
+    if path and not is_pattern and is_missing(path):
         raise InputError(f"The run's data, {path}, is not there. Give its new place as --data.")
     index = load_index(config, run.folder)
     if index.class_names != (names := run.model.class_names):

@@ -25,29 +25,29 @@ from estimator_cls.data.readers.remote import (
     fetch_data,
     fetch_listed,
     fetch_url_rows,
-    is_url,
     name_in_url,
 )
 from estimator_cls.data.sources import read_head
 from estimator_cls.data.tfrecord.framing import starts_with_record
 from estimator_cls.errors import InputError, counted
 from estimator_cls.support.outputs import reading, reading_files
+from estimator_cls.support.urls import Location, Url
 
 __all__ = ["data_name", "data_path", "read_listing"]
 
 _SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
 
 
-def data_path(config: DataConfig) -> Path:
+def data_path(config: DataConfig) -> Location:
     """Return `config.path`, or raise `InputError` if no data was given."""
     if config.path is None:
         raise InputError("No data was given. Pass --data.")
     return config.path
 
 
-def data_name(path: Path) -> str:
+def data_name(path: Location) -> str:
     """Derive a name for the data from its path, fit to name a folder."""
-    if is_url(path):
+    if isinstance(path, Url):
         return name_in_url(path) or "data"
     if not path.exists():
         path = _archive_above(path) or _glob_root(path)
@@ -58,10 +58,10 @@ def data_name(path: Path) -> str:
     return printable(name).lstrip(".") or "data"
 
 
-def read_listing(path: Path, config: DataConfig, cache_dir: Path | None) -> Listing:
-    """List the images at `path`, which is a folder, a file or a glob pattern, in any layout."""
-    reading("the data", path, config.eval_path)
-    path, config = fetch_data(path, config, cache_dir)
+def read_listing(location: Location, config: DataConfig, cache_dir: Path | None) -> Listing:
+    """List the images in a folder, a file or a glob pattern, in any layout."""
+    reading("the data", location, config.eval_path)
+    path, config = fetch_data(location, config, cache_dir)
     try:
         listing = _read_any(path, config, cache_dir)
     except PermissionError as error:

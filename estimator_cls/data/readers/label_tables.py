@@ -16,6 +16,7 @@ from estimator_cls.data.readers.files import children, is_image_name, split_in_n
 from estimator_cls.data.readers.locating import Finder
 from estimator_cls.data.readers.table_files import ReadTable, parse_file, read_table
 from estimator_cls.errors import InputError, counted
+from estimator_cls.support.urls import local
 
 __all__ = ["NOT_LISTED", "is_table_name", "read_lone_table", "read_tables"]
 
@@ -42,7 +43,7 @@ def is_table_name(name: str) -> bool:
 
 def read_lone_table(path: Path, config: DataConfig) -> Listing:
     """List the images of a table that was given by name."""
-    root = config.image_root.absolute() if config.image_root else path.parent
+    root = local(config.image_root).absolute() if config.image_root else path.parent
     finder = Finder(root)
     if not config.image_root and _TABLE_FOLDER.search(root.name) and not finder.images:
         finder = Finder(root.parent)
@@ -132,7 +133,7 @@ def read_tables(
         paths = [path for path in paths if path.parent == root and _is_manifest(path.name)]
     if not paths:
         return None
-    finder = Finder(config.image_root.absolute() if config.image_root else root)
+    finder = Finder(local(config.image_root).absolute() if config.image_root else root)
     tables, faults = [], {}
     for path in paths:
         try:

@@ -15,7 +15,7 @@ from estimator_cls.data.readers.record_labels import Pending, name_labels
 from estimator_cls.data.readers.shard import Record, read_shard
 from estimator_cls.data.tfrecord.metadata import read_metadata, read_tfds_names
 from estimator_cls.errors import counted
-from estimator_cls.support.urls import without_secrets
+from estimator_cls.support.urls import local, without_secrets
 
 __all__ = ["is_records_name", "read_records"]
 
@@ -38,7 +38,7 @@ def read_records(
     listing = Listing(multi_label=bool(metadata and metadata.multi_label))
     listing.layout.reasons = [f"TFRecords, in {counted(len(files), 'file')}."]
     listing.layout.warnings += _missing_shards(files)
-    image_root = str((config.image_root or root).absolute())
+    image_root = str(local(config.image_root or root).absolute())
     pending: list[Pending] = []
     keys: list[str] = []
     for path in files:

@@ -19,7 +19,7 @@ from estimator_cls.data.sampling import spread
 from estimator_cls.errors import InputError
 from estimator_cls.storage.staging import fetch, fetch_files
 from estimator_cls.storage.store import StoreError
-from estimator_cls.support.urls import as_url, origin_of
+from estimator_cls.support.urls import Location, Url, as_url, origin_of
 
 __all__ = ["fetch_data", "fetch_images", "fetch_listed", "fetch_url_rows", "is_url", "name_in_url"]
 
@@ -35,7 +35,7 @@ def is_url(path: str | Path) -> bool:
     return as_url(path) is not None
 
 
-def name_in_url(path: Path) -> str:
+def name_in_url(path: Url) -> str:
     """Name the data at a URL, as its last part before any pattern, without an ending."""
     url = as_url(path) or ""
     if "*" in url:
@@ -43,7 +43,9 @@ def name_in_url(path: Path) -> str:
     return printable(url.rpartition("/")[2].lstrip(".").partition(".")[0])
 
 
-def fetch_data(path: Path, config: DataConfig, cache_dir: Path | None) -> tuple[Path, DataConfig]:
+def fetch_data(
+    path: Location, config: DataConfig, cache_dir: Path | None
+) -> tuple[Path, DataConfig]:
     """Return the local path of the data, and settings whose `image_root` is local too."""
     if config.image_root:
         image_root = fetch(config.image_root, cache_dir)

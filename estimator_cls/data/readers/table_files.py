@@ -17,6 +17,7 @@ from estimator_cls.data.readers.structured import looks_like_json, parse_json, p
 from estimator_cls.data.readers.table import Table, decode_text, parse_delimited
 from estimator_cls.errors import InputError
 from estimator_cls.support.outputs import reading_files
+from estimator_cls.support.urls import local
 
 __all__ = ["ReadTable", "parse_file", "read_table"]
 
@@ -65,7 +66,7 @@ def read_table(path: Path, config: DataConfig, finder: Finder, split: str = "tra
     is_list = not table.named and path.suffix.lower() in (".txt", ".lst")
     joined = _join_by_id(table, path, config) if is_list else []
     columns = find_columns(table, config.manifest, finder.knows)
-    folder = config.image_root.absolute() if config.image_root else path.parent
+    folder = local(config.image_root).absolute() if config.image_root else path.parent
     listing = list_table(
         table, columns, config, functools.partial(finder.find_all, folder=folder), split
     )

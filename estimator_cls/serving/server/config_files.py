@@ -9,7 +9,7 @@ from tensorflow_serving.config import model_server_config_pb2
 
 from estimator_cls.errors import InputError
 from estimator_cls.serving.server.options import Batching, ModelSource
-from estimator_cls.support.urls import as_path, as_url
+from estimator_cls.support.urls import as_location, as_url
 
 __all__ = ["read_batching_config", "read_metrics_path", "read_model_config"]
 
@@ -50,7 +50,7 @@ def read_model_config(path: str | Path) -> list[ModelSource]:
         policy = model.model_version_policy
         sources[model.name] = ModelSource(
             model.name,
-            as_path(model.base_path),
+            as_location(model.base_path),
             latest=None if policy.HasField("all") else max(policy.latest.num_versions, 1),
             specific=frozenset(policy.specific.versions) if policy.HasField("specific") else None,
             labels=dict(model.version_labels),

@@ -8,7 +8,7 @@ from typing import Self
 
 from estimator_cls.runs.model_paths import find_servable
 from estimator_cls.runs.remote import fetch_model
-from estimator_cls.support.urls import public_path
+from estimator_cls.support.urls import Location, public_path
 
 __all__ = ["MAX_REQUEST_BYTES", "Batching", "ModelSource", "ServerOptions"]
 
@@ -29,7 +29,7 @@ class ModelSource:
     """
 
     name: str
-    base_path: Path
+    base_path: Location
     latest: int | None = 1
     specific: frozenset[int] | None = None
     labels: Mapping[str, int] = field(default_factory=dict)
@@ -50,8 +50,9 @@ class ModelSource:
         Raises:
             InputError: The path holds no exported model.
         """
-        version = find_servable(local := fetch_model(path, None)).absolute()
-        if version.samefile(local):
+        fetched = fetch_model(path, None)
+        version = find_servable(fetched).absolute()
+        if version.samefile(fetched):
             return cls(name, version.resolve(), is_version=True)
         return cls(name, public_path(version.parent))
 

@@ -25,7 +25,7 @@ from estimator_cls.serving.transport import ModelAddress
 from estimator_cls.serving.warmup import replay_warmup
 from estimator_cls.storage.staging import fetch_versions
 from estimator_cls.storage.store import Store
-from estimator_cls.support.urls import as_url
+from estimator_cls.support.urls import Location, as_url, local
 
 __all__ = ["Repository", "Servable"]
 
@@ -69,7 +69,7 @@ class Repository:
         self._metrics = metrics
         self._sources: dict[str, ModelSource] = {}
         self._versions: dict[str, dict[int, Version]] = {}
-        self._unreadable: Path | None = None
+        self._unreadable: Location | None = None
 
     def configure(self, sources: Sequence[ModelSource]) -> None:
         """Replace the list of models. The next `poll` loads and unloads to match."""
@@ -143,11 +143,12 @@ class Repository:
 
     def _check_source(self, source: ModelSource) -> None:
         before = self._sources.get(source.name)
-        if not before and (url := as_url(source.base_path)):
+        url = as_url(source.base_path)
+        if url and not before:
             Store(url).listing(1)  # A missing driver or wrong credentials will not mend themselves.
         if before and before.base_path != source.base_path:
             raise InputError(f"Model {source.name}: restart the server to change its base_path.")
-        if not source.is_version and _is_one_version(source.base_path):
+        if not (url or source.is_version) and _is_one_version(local(source.base_path)):
             raise InputError(
                 f"{source.base_path} is one version, but a base path holds numbered versions. "
                 "Give its parent folder, or use --model."
@@ -230,10 +231,11 @@ def _is_one_version(path: Path) -> bool:
 def _list(source: ModelSource) -> dict[int, Path]:
     if source.is_version:
         number = _version_number(source.base_path.name)
-        return {1 if number is None else number: source.base_path}
+        return {1 if number is None else number: local(source.base_path)}
     if url := as_url(source.base_path):
         return fetch_versions(url, None, source.select)
-    entries = ((_version_number(path.name), path) for path in sorted(source.base_path.iterdir()))
+    folders = sorted(local(source.base_path).iterdir())
+    entries = ((_version_number(path.name), path) for path in folders)
     return {number: path for number, path in entries if number is not None}
 
 
