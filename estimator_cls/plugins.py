@@ -44,7 +44,9 @@ _IN_PYTHON = "python"
 def reference_to(function: Callable[..., object]) -> str:
     """Give a function a name that a config can hold, and that lasts as long as this process."""
     name = getattr(function, "__name__", "")
-    _given[name := name if name.isidentifier() else "function"] = function
+    if not name.isidentifier():
+        name = "function"
+    _given[name] = function
     return f"{_IN_PYTHON}:{name}"
 
 
@@ -143,7 +145,8 @@ def load_plugin(reference: str) -> Callable[..., object]:
             raise InputError(
                 f"The plug-in {reference}: {error}. Install it, or name a file as file.py:{name}."
             ) from error
-    if not callable(found := getattr(module, name, None)):
+    found = getattr(module, name, None)
+    if not callable(found):
         names = [key for key, value in vars(module).items() if callable(value)]
         raise InputError(
             f"The plug-in {place} has no function or class called {name}."
@@ -169,7 +172,8 @@ def plugin_errors(kind: type[Exception] = RunError) -> Iterator[None]:
         if isinstance(error, SyntaxError) and error.filename:
             places.append((error.filename, error.lineno))
             reason = error.msg
-        if not (theirs := [place for place in places if _is_users(Path(place[0]))]):
+        theirs = [place for place in places if _is_users(Path(place[0]))]
+        if not theirs:
             raise
         file, line = theirs[-1]
         raise kind(
@@ -216,7 +220,8 @@ def call_plugin(
 
 def build_plugin(reference: str, kind: type, plugins: PluginsConfig, /, **offered: Any) -> Any:
     """Call a plug-in that makes an instance of `kind`, and refuse anything else."""
-    if not isinstance(made := call_plugin(reference, plugins.options, **offered), kind):
+    made = call_plugin(reference, plugins.options, **offered)
+    if not isinstance(made, kind):
         raise InputError(
             f"{reference} gave a {type(made).__name__}. Name a subclass of {kind.__name__}, or a "
             "function that returns one."

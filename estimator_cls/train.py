@@ -69,7 +69,8 @@ _command.replacements = {
 def _classes(summary: Mapping[str, Any]) -> Iterator[RenderableType]:
     """Yield a table of the classes' figures, the weakest first."""
     splits = summary.get("per_class", {})
-    if not (split := next((name for name in ("test", "val") if name in splits), None)):
+    split = next((name for name in ("test", "val") if name in splits), None)
+    if not split:
         return
     ranked = sorted(
         splits[split].items(), key=lambda row: (not row[1]["examples"], row[1]["f1"] or 0)
@@ -85,7 +86,8 @@ def _classes(summary: Mapping[str, Any]) -> Iterator[RenderableType]:
     images = "Test images" if split == "test" else "Validation images"
     yield table(["Class", images, "Recall", "Precision"], rows)
     scored = sum(figures["examples"] for _, figures in ranked)
-    if scored < (total := summary["examples"][split]) and split == "val":
+    total = summary["examples"][split]
+    if scored < total and split == "val":
         yield f"These figures cover {scored:,} of the {total:,} validation images."
     if len(ranked) > len(rows):
         yield f"The weakest {len(rows)} of {len(ranked):,} classes; summary.json has them all."

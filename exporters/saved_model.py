@@ -108,7 +108,8 @@ class SavedModelExporter(Exporter):
     ) -> Path | None:
         manifest = self._manifest(checkpoint_path, metrics)
         version = None
-        if (newest := self._published(export_path)) is None or newest.step != manifest.step:
+        newest = self._published(export_path)
+        if newest is None or newest.step != manifest.step:
             if twin := self._twin(export_path, manifest):
                 version = publish_version(
                     export_path, lambda folder: shutil.copytree(twin, folder, dirs_exist_ok=True)
@@ -141,7 +142,8 @@ class SavedModelExporter(Exporter):
     def _twin(self, export_path: Path, manifest: Manifest) -> Path | None:
         """A version that another exporter of this run has made, and verified, of the same thing."""
         for exporter in self._alike:
-            if self._published(folder := export_path.with_name(exporter.name)) == manifest:
+            folder = export_path.with_name(exporter.name)
+            if self._published(folder) == manifest:
                 return latest_version(folder)
         return None
 

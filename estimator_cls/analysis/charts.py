@@ -88,21 +88,19 @@ def _value_axis(values: Sequence[float], percent: bool) -> Axis:
 
 
 def _curve(history: Sequence[HistoryRow], metric: str, best_step: int) -> Chart | None:
-    points = {
-        split: [
-            # Training's `loss` includes penalties, and so cannot be compared with validation's.
-            (row["step"], value)
-            for row in history
-            if row["split"] == split
-            and (value := row.get(f"classification_{metric}", row.get(metric))) is not None
-        ]
-        for split in _SPLIT_NAMES
-    }
-    if not (values := [value for curve in points.values() for _, value in curve]):
+    points: dict[str, list[tuple[int, float]]] = {split: [] for split in _SPLIT_NAMES}
+    for row in history:
+        # Training's `loss` includes penalties, and so cannot be compared with validation's.
+        value = row.get(f"classification_{metric}", row.get(metric))
+        if row["split"] in points and value is not None:
+            points[row["split"]].append((row["step"], value))
+    values = [value for curve in points.values() for _, value in curve]
+    if not values:
         return None
     last = max(best_step, *(row["step"] for row in history), 1)
     x = Axis(0, last, max(_round_step(last), 1), 50, 470)
-    chart = Chart(metric_title(metric), "step", x, y := _value_axis(values, is_share(metric)))
+    y = _value_axis(values, is_share(metric))
+    chart = Chart(metric_title(metric), "step", x, y)
     for split, curve in points.items():
         if curve:
             kept = [*(curve[at] for at in spread(len(curve) - 1, _MOST_POINTS)), curve[-1]]
@@ -124,7 +122,8 @@ def learning_curves(history: Sequence[HistoryRow], monitor: str, best_step: int)
     if len({row["step"] for row in history}) < 2:
         return []
     metrics = ("accuracy" if monitor == "loss" else monitor, "loss")
-    return [chart for metric in metrics if (chart := _curve(history, metric, best_step))]
+    charts = (_curve(history, metric, best_step) for metric in metrics)
+    return [chart for chart in charts if chart]
 
 
 def reliability_chart(before: Sequence[Bin], after: Sequence[Bin], shots: float = 1.0) -> Chart:
@@ -189,7 +188,8 @@ def _frontier_chart(
     )
     y = _value_axis([end for candidate in scored for end in candidate.interval or ()], percent=True)
     costs = _value_axis([cost(candidate) for candidate in scored], percent=False)
-    chart = Chart(frontier.metric_title, title, x := costs._replace(start=50, end=470), y)
+    x = costs._replace(start=50, end=470)
+    chart = Chart(frontier.metric_title, title, x, y)
 
     def series(name: str, style: str, members: Sequence[Candidate]) -> Series:
         dots = [(x(cost(candidate)), y(candidate.score or 0), 4.0) for candidate in members]

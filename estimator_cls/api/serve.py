@@ -47,5 +47,6 @@ def serve(
 
     if isinstance(model, str | Path):
         model = [ModelSource.from_model(model_name, model)]
-    (server := Server(model, options)).start(cancel)
+    server = Server(model, options)
+    server.start(cancel)
     return server

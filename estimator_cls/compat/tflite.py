@@ -22,7 +22,8 @@ def convert_with_float_head(converter: tf.lite.TFLiteConverter) -> bytes:
 
 def with_first_output(model: bytes, name: str) -> bytes:
     """Move one of the signature's outputs to index 0, for callers that take outputs by position."""
-    root = Model.GetRootAs(content := bytearray(model))
+    content = bytearray(model)
+    root = Model.GetRootAs(content)
     signature, order = root.SignatureDefs(0), root.Subgraphs(0).OutputsAsNumpy()
     named = map(signature.Outputs, range(signature.OutputsLength()))
     (first,) = (output.TensorIndex() for output in named if output.Name() == name.encode())

@@ -72,7 +72,8 @@ def _check_names(names: Sequence[str], config: DataConfig) -> None:
                 f"The label {name!r} is a spreadsheet's error. Correct or clear those cells."
             )
         key = name if config.allow_similar_classes else _loose(name)
-        if (other := seen.get(key)) is None:
+        other = seen.get(key)
+        if other is None:
             seen[key] = name
             continue
         if other == name:

@@ -179,7 +179,8 @@ def to_servable(
         return raw
     with decoding(raw, max_megapixels):
         raster = None if intensity_range else read_raster(raw, max_megapixels, bands)
-    if raster and (png := raster.deep_png()):
+    png = raster.deep_png() if raster else None
+    if png:
         return png
     with open_image(raw, max_megapixels, Conversion(intensity_range, bands)) as image:
         return encode_png(upright_rgb(image))

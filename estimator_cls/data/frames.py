@@ -66,13 +66,15 @@ def _paired(images: Any, labels: Any) -> Iterator[_Row]:
 def _rows(data: Any, labels: Any) -> Iterator[_Row]:
     if isinstance(data, tuple) and len(data) == 2 and labels is None:
         data, labels = data
-    if (rows := rows_of(data)) is not None:
+    rows = rows_of(data)
+    if rows is not None:
         if labels is not None:
             raise InputError("A table has its labels in a column. Add them there, as `label`.")
         yield from _named_rows(data, rows)
     elif isinstance(data, Mapping):
         for name, part in data.items():
-            if not (split := split_named(str(name))):
+            split = split_named(str(name))
+            if not split:
                 raise InputError(f"The data has a part called {name!r}. Use train, val and test.")
             yield from (row | {"split": split} for row in _rows(part, None))
     elif labels is not None and isinstance(data, Iterable):
@@ -101,7 +103,8 @@ def _write(rows: Iterator[_Row], folder: Path, config: DataConfig) -> str:
                 measured = bool(config.intensity_range)
                 picture = encoded(picture, f"Image {position}", compact=True, measured=measured)
             # The ending only shows that it is an image. Its content says which kind.
-            (folder / (path := f"{position}-{digest_of(picture)[:12]}.png")).write_bytes(picture)
+            path = f"{position}-{digest_of(picture)[:12]}.png"
+            (folder / path).write_bytes(picture)
         cells = {name: _plain(cell) for name, cell in row.items()}
         lines.append((order, json.dumps(cells | {config.manifest.path_column or "path": path})))
     if not lines:

@@ -56,9 +56,8 @@ def image_column(row: Mapping[str, object], chosen: str | None = None) -> str:
     """Find the column that has the images, going by one row, unless one was `chosen`."""
     from estimator_cls.data.readers.files import is_image_name
 
-    pictures = {
-        name: picture for name, cell in row.items() if (picture := as_picture(cell)) is not None
-    }
+    converted = {name: as_picture(cell) for name, cell in row.items()}
+    pictures = {name: picture for name, picture in converted.items() if picture is not None}
     held = [name for name, picture in pictures.items() if not isinstance(picture, str | Path)]
     files = [
         name for name, picture in pictures.items() if name in held or is_image_name(str(picture))
@@ -77,21 +76,33 @@ def image_column(row: Mapping[str, object], chosen: str | None = None) -> str:
     )
 
 
-def each_image(given: Images, column: str | None = None) -> Iterator[Picture]:
-    """Yield each picture of one or many. Anything else is an `InputError`."""
-    cells: Iterable[object]
-    if (rows := rows_of(given)) is not None:
-        held = (as_picture(row[column := column or image_column(row)]) for row in rows)
-        # A gap costs only its own row.
-        cells = (b"" if picture is None else picture for picture in held)
-    elif (one := as_picture(given)) is not None:
-        cells = one if isinstance(one, np.ndarray) and one.ndim == 4 else [one]
+def _image_cells(given: Images, column: str | None) -> Iterator[object]:
+    """Yield what stands for each image in a table, a batch, a list or a single image."""
+    rows = rows_of(given)
+    if rows is not None:
+        for row in rows:
+            column = column or image_column(row)
+            picture = as_picture(row[column])
+            # An empty cell becomes an unreadable image, so that only its own row fails.
+            yield b"" if picture is None else picture
+        return
+    picture = as_picture(given)
+    if isinstance(picture, np.ndarray) and picture.ndim == 4:
+        yield from picture
+    elif picture is not None:
+        yield picture
     elif isinstance(given, Iterable) and not isinstance(given, Mapping):
-        cells = given
+        for cell in given:  # noqa: UP028 - `yield from` would close the caller's generator.
+            yield cell
     else:
         raise InputError(f"A {type(given).__name__} is no image. {_TAKEN}")
-    for position, cell in enumerate(cells):
-        if (picture := as_picture(cell)) is None:
+
+
+def each_image(given: Images, column: str | None = None) -> Iterator[Picture]:
+    """Yield each picture of one or many. Anything else is an `InputError`."""
+    for position, cell in enumerate(_image_cells(given, column)):
+        picture = as_picture(cell)
+        if picture is None:
             raise InputError(f"Image {position} is a {type(cell).__name__}. {_TAKEN}")
         yield picture
 
@@ -146,7 +157,8 @@ def encoded(
             import tifffile
 
             kind = "rgb" if array.ndim == 3 else None
-            tifffile.imwrite(buffer := io.BytesIO(), array, photometric=kind)
+            buffer = io.BytesIO()
+            tifffile.imwrite(buffer, array, photometric=kind)
             return buffer.getvalue()
         picture = Image.fromarray(_in_8_bits(array, name))
     try:
@@ -156,5 +168,6 @@ def encoded(
         raise InputError(f"{name} is closed or damaged ({error}). Open it again.") from error
     if compact:
         return encode_png(picture)
-    picture.save(buffer := io.BytesIO(), "BMP")
+    buffer = io.BytesIO()
+    picture.save(buffer, "BMP")
     return buffer.getvalue()

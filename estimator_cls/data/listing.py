@@ -111,7 +111,8 @@ class Listing:
     def drop_unused_classes(self) -> None:
         """Drop the optional classes that no entry has, and note that."""
         used = self.labels
-        if self.optional_classes and (unused := [n for n in self.classes if n not in used]):
+        unused = [name for name in self.classes if name not in used]
+        if self.optional_classes and unused:
             self.classes = [name for name in self.classes if name in used]
             self.layout.notes.append(f"No image has these, so they are no classes: {some(unused)}.")
 

@@ -234,12 +234,14 @@ def _fill(
             continue
         box = None
         if entry.box:
-            if (box := entry.box.to_pixels(width, height, config)) is None:
+            box = entry.box.to_pixels(width, height, config)
+            if box is None:
                 skipped.append(Skipped(entry.id, "the box is empty or outside the image"))
                 continue
             digest = digest_of(f"{digest}{box}".encode())
             width, height = box[2] - box[0], box[3] - box[1]
-        if (given := entry.labels or ()) not in shared:
+        given = entry.labels or ()
+        if given not in shared:
             numbers = tuple(sorted({lookup[label] for label in given}))
             shared[given] = numbers, tuple(index.class_names[number] for number in numbers)
         labels, names = shared[given]

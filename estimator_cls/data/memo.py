@@ -34,11 +34,8 @@ def _stamp(status: os.stat_result) -> str:
 
 def _state_of(cache_dir: Path | None, folder: Path, known_as: Path) -> "Memo":
     """Find the note that says we left a folder's files as they now are."""
-    stamps = sorted(
-        (os.path.relpath(file := os.path.join(home, name), folder), _stamp(os.lstat(file)))
-        for home, _, names in os.walk(folder)
-        for name in names
-    )
+    files = (os.path.join(home, name) for home, _, names in os.walk(folder) for name in names)
+    stamps = sorted((os.path.relpath(file, folder), _stamp(os.lstat(file))) for file in files)
     return Memo(cache_dir, "built", str(known_as), stamps)
 
 

@@ -106,13 +106,16 @@ def _lacking(text: str, font: ImageFont.FreeTypeFont) -> set[str]:
 
 def _legible(text: str, font: ImageFont.FreeTypeFont) -> tuple[str, ImageFont.FreeTypeFont]:
     """Find an installed font that has all of the text's letters, or else write some as escapes."""
-    if lacking := _lacking(text := " ".join(text.split()), font):
+    text = " ".join(text.split())
+    missing = _lacking(text, font)
+    if missing:
         pattern = ":charset=" + " ".join(f"{ord(letter):x}" for letter in set(text))
         with contextlib.suppress(OSError, subprocess.SubprocessError):
             file = subprocess.check_output(["fc-match", "--format=%{file}", pattern], text=True)
-            if not _lacking(text, other := ImageFont.truetype(file, _FONT_SIZE)):
+            other = ImageFont.truetype(file, _FONT_SIZE)
+            if not _lacking(text, other):
                 return text, other
-    return "".join(ascii(letter)[1:-1] if letter in lacking else letter for letter in text), font
+    return "".join(ascii(letter)[1:-1] if letter in missing else letter for letter in text), font
 
 
 def _card(pair: Pair, font: ImageFont.FreeTypeFont) -> Image.Image:

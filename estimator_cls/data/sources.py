@@ -94,7 +94,8 @@ def _for_graph(
 
 
 def _encode_bmp(image: Image.Image) -> bytes:
-    image.save(buffer := io.BytesIO(), "BMP")
+    buffer = io.BytesIO()
+    image.save(buffer, "BMP")
     return buffer.getvalue()
 
 

@@ -99,7 +99,8 @@ def _in_order(config: DataConfig, split: str | None, cache_dir: Path | None) -> 
     listing = list_images(config, cache_dir)
     wanted = present = {entry.split for entry in listing.entries}
     if split and split.lower() != "all":
-        if (name := split_named(split)) is None or name not in present:
+        name = split_named(split)
+        if name is None or name not in present:
             choices = ", ".join([*(name for name in SPLITS if name in present), "all"])
             raise InputError(f"{config.path} has no split {split!r}. Choose one of: {choices}.")
         wanted = {name}

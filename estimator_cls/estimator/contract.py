@@ -94,7 +94,8 @@ class EstimatorSpec:
 
 def _check_positive(owner: object, *names: str) -> None:
     for name in names:
-        if (value := getattr(owner, name)) is not None and not value > 0:
+        value = getattr(owner, name)
+        if value is not None and not value > 0:
             raise ValueError(
                 f"{type(owner).__name__}'s {name} is {value}. Give more than 0, or None."
             )

@@ -145,7 +145,8 @@ class Controller:
 
     def _step(self) -> bool:
         """Take a step. If a restart left this one's evaluation pending, return True instead."""
-        if self._evaluator and (pending := self.state.pending):
+        pending = self.state.pending
+        if self._evaluator and pending:
             self._trainer.input_ended = pending["reason"] == "end_of_input"
             self._context.stage_end_requested = pending["reason"] == "stopped_early"
             self._context.stop_requested = pending["stop"]
@@ -156,7 +157,8 @@ class Controller:
         return False
 
     def _out_of_steps(self) -> bool:
-        return (end := self._context.stage_end) is not None and self.state.step >= end
+        end = self._context.stage_end
+        return end is not None and self.state.step >= end
 
     def _early_end_reason(self) -> str | None:
         if self._trainer.input_ended:

@@ -29,7 +29,8 @@ def _code_of(error: BaseException) -> int | None:
 
 def disk_problem(error: BaseException, folder: Path) -> RunError | None:
     """Word `error` for the user if a full or read-only disk caused it, in whichever library."""
-    if isinstance(error, InputError | RunError) or (code := _code_of(error)) is None:
+    code = None if isinstance(error, InputError | RunError) else _code_of(error)
+    if code is None:
         return None
     place = error.filename if isinstance(error, OSError) and error.filename else folder
     place = str(place).partition(f"/{atomic.PARTIAL}")[0]  # That name is gone by now.

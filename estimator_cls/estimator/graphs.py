@@ -127,26 +127,31 @@ class Graphs:
             return results, apply_gradients(spec, gradients, self._store)
 
         local = self._strategy.experimental_local_results
-        (examples,) = self._over_workers([tf.add_n([batch_size(share) for share in local(batch)])])
+        (examples,) = self._summed_over_workers(
+            [tf.add_n([batch_size(share) for share in local(batch)])]
+        )
         shares, updates_before = map(local, self._strategy.run(replica_step, (batch, examples)))
         self._store.global_step.assign_add(1)
         if specs[0].after_update:
             specs[0].after_update()
-        totals = self._over_workers([tf.add_n([s[name] for s in shares]) for name in shares[0]])
-        scaled = scales_loss(optimizer := specs[0].optimizer)
+        totals = self._summed_over_workers(
+            [tf.add_n([s[name] for s in shares]) for name in shares[0]]
+        )
+        optimizer = specs[0].optimizer
+        scaled = scales_loss(optimizer)
         return {
             "results": dict(zip(shares[0], totals, strict=True)),
             "examples": examples,
             "loss_scale": loss_scale_state(optimizer, updates_before[0]) if scaled else {},
         }
 
-    def _over_workers(self, scalars: list[tf.Tensor]) -> list[tf.Tensor]:
-        """The sums of each worker's own."""
+    def _summed_over_workers(self, scalars: list[tf.Tensor]) -> list[tf.Tensor]:
+        """Sum each scalar over the workers of a cluster."""
         if not isinstance(self._strategy, tf.distribute.MultiWorkerMirroredStrategy):
             return scalars
         devices = len(self._strategy.extended.worker_devices)
-        own = tf.stack([tf.reshape(scalar, ()) for scalar in scalars])
-        copies = iter([own, *[tf.zeros_like(own)] * (devices - 1)])
+        stacked = tf.stack([tf.reshape(scalar, ()) for scalar in scalars])
+        copies = iter([stacked, *[tf.zeros_like(stacked)] * (devices - 1)])
         spread = self._strategy.experimental_distribute_values_from_function(lambda _: next(copies))
         return list(tf.unstack(self._strategy.reduce("SUM", spread, axis=None), len(scalars)))
 

@@ -66,7 +66,8 @@ def run_evaluation(
     if fit and FIT in gathered:
         computed(FIT)
     for name in [name for name in gathered if name != FIT]:
-        values = result if isinstance(result := computed(name), Mapping) else {name: result}
+        result = computed(name)
+        values = result if isinstance(result, Mapping) else {name: result}
         metrics |= {key: float(value) for key, value in values.items()}
     return {**metrics, "global_step": context.step}
 
@@ -78,11 +79,11 @@ def _of_all_workers(
     for theirs in group.gather({name: pair.tolist() for name, pair in sums.items()}):
         for name, pair in theirs.items():
             totals[name] += pair
-    everyones = {}
+    columns_by_worker = {}
     for name in graph.gathered:
-        own = [np.concatenate(column) for column in zip(*gathered[name], strict=True)]
-        everyones[name] = [columns for columns in group.gather_arrays(own) if columns]
-    return totals, everyones
+        arrays = [np.concatenate(column) for column in zip(*gathered[name], strict=True)]
+        columns_by_worker[name] = [columns for columns in group.gather_arrays(arrays) if columns]
+    return totals, columns_by_worker
 
 
 def _means(sums: dict[str, np.ndarray]) -> dict[str, float]:

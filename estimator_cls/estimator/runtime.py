@@ -75,7 +75,8 @@ class Runtime:
         path = checkpoint_path or self.checkpoints.latest()
         if path is None:
             raise InputError(f"{self.model_dir} has no checkpoint. Train first.")
-        if (prefix := prefix_of(path)) != self.loaded:
+        prefix = prefix_of(path)
+        if prefix != self.loaded:
             self.loaded = None
             self.store.load(prefix)
             self.loaded = prefix

@@ -99,7 +99,8 @@ class LocalEvaluator(Evaluator):
         if state.evaluated_step == state.step:  # The input ended right after an evaluation.
             return
         self._runtime.unify_replicas()
-        yield (result := self.measure(state))
+        result = self.measure(state)
+        yield result
         for exporter in self.exporters:
             exporter.after_evaluation(result.metrics)
 

@@ -131,7 +131,8 @@ class Store:
             with tf.init_scope(), unnoticed_by_tf_function(), self._strategy.scope():
                 action()
 
-        if tf.distribute.has_strategy() and (replica := tf.distribute.get_replica_context()):
+        replica = tf.distribute.get_replica_context() if tf.distribute.has_strategy() else None
+        if replica:
             replica.merge_call(run)
         else:
             run()
@@ -236,7 +237,8 @@ class Store:
             # An optimizer, or a model with no input shape, gets its variables when first used.
             if name not in self._waiting or not getattr(item, "built", True):
                 continue
-            if not (variables := _variables_of(item)):
+            variables = _variables_of(item)
+            if not variables:
                 continue
             values = list(self._waiting[name].values())
             self._check_fit(name, variables, values)

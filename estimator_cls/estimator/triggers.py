@@ -22,7 +22,8 @@ class Triggers:
 
     def enter(self, stage: Stage, steps_per_epoch: int | None) -> None:
         """Take on a new stage's interval between evaluations."""
-        if not (spec := self._eval_spec):
+        spec = self._eval_spec
+        if not spec:
             return
         self._eval_every = stage.eval_every_steps or spec.every_steps
         if not self._eval_every and spec.every_epochs:

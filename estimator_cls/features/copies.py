@@ -97,7 +97,7 @@ def _rms(values: np.ndarray) -> np.ndarray:
 def _are_copies(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Compare pairs relative to their detail, so that pages with one layout stay apart."""
     cells = _cells(first), _cells(second)
-    detail = np.minimum(*(_rms(own - own.mean(axis=(2, 4), keepdims=True)) for own in cells))
+    detail = np.minimum(*(_rms(grid - grid.mean(axis=(2, 4), keepdims=True)) for grid in cells))
     same_colour = _rms(first[:, _GREY:] - second[:, _GREY:]) <= _COLOUR_LIMIT
     return same_colour & (_rms(cells[0] - cells[1]) <= _ROUNDING + _DETAIL_SHARE * detail)
 
@@ -113,8 +113,8 @@ def _confirmed(*images: Image.Image) -> bool:
     """Whether two grey images with like fingerprints are still the same at a higher resolution."""
     width, height = np.min([image.size for image in images], axis=0).tolist()
     size = min(width, _CONFIRMED_SIDE), min(height, _CONFIRMED_SIDE)
-    alike = [own.resize((width, height)) for own in images]
-    difference = np.subtract(*(np.asarray(own.resize(size), float) for own in alike))
+    alike = [image.resize((width, height)) for image in images]
+    difference = np.subtract(*(np.asarray(image.resize(size), float) for image in alike))
     whole, patches = _rms(np.stack([difference, ndimage.gaussian_filter(difference, _SMOOTHING)]))
     # At pure black or white, noise goes one way only, and smoothing leaves it.
     clipped = np.isin(np.array(alike), (0, 255)).mean()
@@ -126,7 +126,8 @@ def _close_pairs(coarse: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 
     Close rows have close means, so each block meets only its neighbours in that order.
     """
-    order = np.argsort(means := coarse.mean(axis=1), kind="stable")
+    means = coarse.mean(axis=1)
+    order = np.argsort(means, kind="stable")
     means, points = means[order], coarse[order] - 128
     squares, limit = np.square(points).sum(axis=1), _COARSE_LIMIT**2 * coarse.shape[1]
     for top in range(0, len(points), _BLOCK):
@@ -138,7 +139,8 @@ def _close_pairs(coarse: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
             distances = squares[rows, None] + squares[columns] - 2 * products
             if left == top:
                 distances[np.tril_indices(len(distances))] = np.inf
-            if len(hits := np.flatnonzero(distances.min(axis=1) <= limit)):
+            hits = np.flatnonzero(distances.min(axis=1) <= limit)
+            if len(hits):
                 # A thousand blank frames need only a chain of pairs to become one group.
                 nearest = np.argsort(distances[hits], axis=1, kind="stable")[:, :_CANDIDATES]
                 row, rank = np.nonzero(distances[hits[:, None], nearest] <= limit)

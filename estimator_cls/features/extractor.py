@@ -177,6 +177,7 @@ class Extractor:
 
     def _open_store(self, wanted: Pass) -> FeatureStore:
         network, settings = self.classifier.network, self.classifier.spec.settings
+        readout = self.classifier.spec.readout
         facts = [
             _FORMAT_VERSION,
             [network.mean, network.std, network.bgr, settings.batch_norm_epsilon],
@@ -188,7 +189,7 @@ class Extractor:
             [self.config.train.seed, self.config.data.augment.model_dump()]
             if wanted.view
             else None,
-            *([dataclasses.astuple(readout)] if (readout := self.classifier.spec.readout) else []),
+            *([dataclasses.astuple(readout)] if readout else []),
             # Entries without this mark took every token but the first for a patch.
             *([network.prefix_tokens] if network.prefix_tokens != 1 else []),
             # A GPU's entries without this mark may have been rounded to TF32.
@@ -230,5 +231,6 @@ def _exchange_rows(group: WorkerGroup, store: FeatureStore, examples: Sequence[E
                 [store.rows(digests)[np.arange(len(digests))]] if digests else []
             )
             for part, arrays in zip(parts, sent, strict=True):
-                if (new := ~held[group.rank, part]).any():
+                new = ~held[group.rank, part]
+                if new.any():
                     add([examples[at].digest for at in part[new]], arrays[0][new])

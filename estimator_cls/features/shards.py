@@ -80,7 +80,8 @@ class FeatureStore:
         if shard.dtype != self._row or shard.ndim != 1:
             raise ValueError(f"{path} holds other rows")
         self._shards.append(shard)
-        self._index(number := len(self._shards) - 1)
+        number = len(self._shards) - 1
+        self._index(number)
         return number
 
     def _index(self, number: int) -> None:
@@ -88,13 +89,15 @@ class FeatureStore:
         self._places |= {digest: (number, row) for row, digest in rows}
 
     def __contains__(self, digest: str) -> bool:
-        while (place := self._places.get(digest.encode())) and place[0] in self._unchecked:
+        place = self._places.get(digest.encode())
+        while place and place[0] in self._unchecked:
             path, shard = self._unchecked.pop(place[0]), cast(np.memmap, self._shards[place[0]])
             if checksum_of(path, shard.offset) != path.stem.partition("-")[2]:
                 atomic.remove(path)
                 self._shards[place[0]], self._places = np.empty(0, self._row), {}
                 for number in range(len(self._shards)):
                     self._index(number)
+            place = self._places.get(digest.encode())
         return place is not None
 
     @contextlib.contextmanager

@@ -61,7 +61,8 @@ def with_shots_found(index: DataIndex, split: str | None, config: Config) -> Dat
 
     Only the examples that `index.select(split)` gives are searched.
     """
-    if not 1 < len(examples := index.select(split)) <= MOST_IMAGES:
+    examples = index.select(split)
+    if not 1 < len(examples) <= MOST_IMAGES:
         return index
     fingerprints = Fingerprints(config)
     shots = firm_links(examples, shot_pairs(examples, fingerprints))

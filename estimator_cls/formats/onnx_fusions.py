@@ -115,7 +115,8 @@ def _with_products_joined(graph: _Graph, nodes: list[onnx.NodeProto]) -> Iterato
         node.output[0]: group for group in sharing.values() if len(group) > 1 for node in group
     }
     for node in nodes:
-        if not (group := groups.get(node.output[0])):
+        group = groups.get(node.output[0])
+        if not group:
             yield node
         elif node is group[0]:
             parts = ([graph.value(member.input[at]) for member in group] for at in (1, 2))
@@ -128,7 +129,8 @@ def _with_products_joined(graph: _Graph, nodes: list[onnx.NodeProto]) -> Iterato
 def fuse(model: onnx.ModelProto) -> None:
     """Rewrite a model in place, with standard ops only."""
     graph, nodes = _Graph(model), list[onnx.NodeProto]()
-    needed = {*(outputs := [value.name for value in model.graph.output])}
+    outputs = [value.name for value in model.graph.output]
+    needed = {*outputs}
     for node in reversed(model.graph.node):
         if needed.intersection(node.output):
             output = node.output[0]

@@ -174,7 +174,8 @@ def _paired(export: ModelUnderTest, baseline: ModelUnderTest) -> Paired:
 
 @contextmanager
 def _baseline(export: ModelUnderTest) -> Iterator[ModelUnderTest]:
-    if (model := baseline_model(export.options)) is None:
+    model = baseline_model(export.options)
+    if model is None:
         raise Skipped("the baseline is empty, so this is the first version")
     with closing(model_under_test(model.path, export.options)) as baseline:
         yield baseline

@@ -55,9 +55,8 @@ def decision(export: Export) -> str:
             expected["class_ids"] = rule.class_ids(given["probabilities"])
         problems += export.differences(name, expected, {key: given[key] for key in expected})
     fail_if(problems)
-    rules = (
-        [f"unknown for {rate:.1%} of ordinary images"] if (rate := info.get("unknown_rate")) else []
-    )
+    rate = info.get("unknown_rate")
+    rules = [f"unknown for {rate:.1%} of ordinary images"] if rate else []
     rules += [f"positive from {info['positive_threshold']:.3g}"] if rule.positives else []
     return ", and ".join(rules)
 

@@ -115,10 +115,15 @@ def dense_tensors(export: Export) -> str:
 
 def rest_types(export: Export) -> str:
     """Check that REST can carry the type of every input and output."""
+    type_names = (
+        (where, types_pb2.DataType.Name(info.dtype))
+        for where, info in _tensors(export)
+        if info.name
+    )
     fail_if(
         f"{where} is {type_name}, which REST cannot carry"
-        for where, info in _tensors(export)
-        if info.name and (type_name := types_pb2.DataType.Name(info.dtype)) not in REST_TYPES
+        for where, type_name in type_names
+        if type_name not in REST_TYPES
     )
     return "REST can carry every input and output"
 

@@ -44,7 +44,8 @@ def with_functions(
         if node.op not in names:
             subgraph.nodes.append(node)
         for name in _callees(node):
-            if (function := unvisited.pop(name, None)) is not None:
+            function = unvisited.pop(name, None)
+            if function is not None:
                 subgraph.functions.append(function)
                 pending.extend(function.node_def)
     return subgraph

@@ -215,6 +215,7 @@ def gain_sign(metric: str) -> int:
 
 def class_names(export: ModelUnderTest) -> list[str]:
     """Read the export's classes, or fail the check that needs them."""
-    if (names := export.class_names()) is None:
+    names = export.class_names()
+    if names is None:
         raise Failed(f"{export.path / LABELS_FILE} is missing")
     return names

@@ -112,7 +112,8 @@ def _check_options(options: ValidationOptions, path: Path) -> None:
         )
     if options.paired and not (options.baseline and options.data):
         raise InputError("--paired needs --baseline, and --data to score both models on.")
-    if (data := options.data) is not None and not data.select(options.split):
+    data = options.data
+    if data is not None and not data.select(options.split):
         raise InputError("--data has no images in that split. Choose another with --split.")
     for name, bound in options.min_metrics.items():
         if is_share(name) and bound >= 2:  # A percentage.

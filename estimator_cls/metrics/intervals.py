@@ -119,7 +119,8 @@ class _Ranking:
     def average_precision(self, drawn: np.ndarray, method: str) -> float:
         """The average precision with each image counted as often as it was `drawn`."""
         weights = drawn[self._positives]
-        if not (total := weights.sum()):
+        total = weights.sum()
+        if not total:
             return float("nan")
         hits = weights.cumsum()[self._rank_among_positives]
         precision = hits / drawn[self._order].cumsum()[self._rank].clip(1)

@@ -34,7 +34,8 @@ def near_pairs(embeddings: np.ndarray, targets: np.ndarray) -> np.ndarray:
     has a row for each image, which is the same for the same labels.
     """
     count = len(embeddings)
-    if (neighbours := min(_NEIGHBOURS, count // 4)) < 2:
+    neighbours = min(_NEIGHBOURS, count // 4)
+    if neighbours < 2:
         return np.empty((0, 2), int)
     points = unit_length(np.asarray(embeddings, np.float32))
     points -= points.mean(axis=0)  # Or rounding would swamp the distances between look-alikes.

@@ -41,14 +41,15 @@ class NoveltyModel(NamedTuple):
         The number of axes sets the distances' scale, so a fold keeps as many as `like` images do.
         """
         points = unit_length(np.asarray(embeddings, np.float64))
-        points -= (centre := points.mean(axis=0))
+        centre = points.mean(axis=0)
+        points -= centre
         _, kinds, sizes = np.unique(
             np.packbits(targets > 0.5, axis=1), return_inverse=True, return_counts=True, axis=0
         )
         largest = [k for k in np.argsort(-sizes, kind="stable") if sizes[k] >= _FEWEST]
         members = [kinds.ravel() == kind for kind in largest[: most_means - 1]]
         rest = ~np.any([np.zeros(len(points), bool), *members], axis=0)
-        means = [points[own].mean(axis=0) for own in members]
+        means = [points[rows].mean(axis=0) for rows in members]
         if rest.any():
             members.append(rest)
             means.append(points[rest].mean(axis=0) if rest.sum() >= _FEWEST else 0 * centre)
@@ -113,7 +114,8 @@ def radius_at(distances: np.ndarray, rate: float) -> float:
     if not len(distances):
         return math.inf
     ranked, count = np.sort(distances), len(distances)
-    if (rank := math.ceil((count + 1) * (1 - rate))) <= count:
+    rank = math.ceil((count + 1) * (1 - rate))
+    if rank <= count:
         # Just beyond, since many equal images would otherwise lie on the edge.
         return float(ranked[rank - 1]) * 1.005
     from scipy.special import ndtri

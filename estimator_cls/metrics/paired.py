@@ -97,13 +97,13 @@ def _share_interval(old: np.ndarray, new: np.ndarray, objects: np.ndarray) -> tu
 def _chance_gap(old: Scores, new: Scores, metric: str, class_names: Sequence[str]) -> float:
     """The gap that 5% of trials exceed when each object's answers are swapped at random."""
 
-    def mixed(own: Scores, other: Scores, swapped: np.ndarray) -> float:
+    def mixed(base: Scores, other: Scores, swapped: np.ndarray) -> float:
         scores = Scores(
-            np.where(swapped, other.probabilities, own.probabilities),
-            own.targets,
-            own.rule,
-            own.ap_method,
-            predicted=np.where(swapped, other.predicted, own.predicted),
+            np.where(swapped, other.probabilities, base.probabilities),
+            base.targets,
+            base.rule,
+            base.ap_method,
+            predicted=np.where(swapped, other.predicted, base.predicted),
         )
         return metric_value(scores, metric, class_names)
 

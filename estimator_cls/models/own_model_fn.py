@@ -48,7 +48,8 @@ def own_spec(
             f"In {mode.name} mode, {reference} must give predictions={{'logits': ...}}, of shape "
             f"[images, {classes}]. Size the last layer by len(params.class_names)."
         )
-    if len(shape := tf.convert_to_tensor(embedding).shape) != 2 or not shape[1]:
+    shape = tf.convert_to_tensor(embedding).shape
+    if len(shape) != 2 or not shape[1]:
         raise InputError(f"The `embedding` of {reference} is {shape}. Give [images, width].")
     outputs = {"logits": tf.cast(logits, tf.float32), "embedding": tf.cast(embedding, tf.float32)}
     return dataclasses.replace(spec, predictions=outputs)

@@ -52,7 +52,8 @@ def get_novelty(model: ModelSpec, width: int = 0) -> NoveltyVariables | None:
 
     `width` is the embedding's, by default our own classifier's.
     """
-    if not (rate := model.decision.unknown_rate):
+    rate = model.decision.unknown_rate
+    if not rate:
         return None
     width, classes = width or get_classifier(model).head.embedding_width, len(model.class_names)
     return get_or_create("novelty", lambda: NoveltyVariables(width, classes, model.task, rate))

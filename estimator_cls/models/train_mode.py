@@ -136,7 +136,8 @@ def tune(
     )
 
     def update_averages() -> None:
-        if averages and (decay := stage.average_decay):
+        decay = stage.average_decay
+        if averages and decay:
             averages.update(average_decay(decay, optimizer.iterations, stage.average_warmup))
 
     current_rate = tf.convert_to_tensor(optimizer.learning_rate)

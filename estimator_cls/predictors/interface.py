@@ -70,7 +70,8 @@ class Predictor(abc.ABC):
         A file that cannot be decoded is a `ServingError` with the code INVALID_ARGUMENT.
         """
         answers = self._answer(files)
-        if (shape := answers["probabilities"].shape)[1:] != (len(self.class_names),):
+        shape = answers["probabilities"].shape
+        if shape[1:] != (len(self.class_names),):
             raise InputError(
                 f"{self.source} has {len(self.class_names)} labels and {shape[-1]} outputs. "
                 "Restore its labels.txt, or export again."

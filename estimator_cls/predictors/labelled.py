@@ -28,7 +28,8 @@ def scored_split(index: DataIndex, asked: str | None) -> str:
     index.select(asked)  # Refuses a split that is not there.
     if asked:
         return split_named(asked) or "all"
-    if not (held_out := [name for name in ("test", "val") if name in index.splits]):
+    held_out = [name for name in ("test", "val") if name in index.splits]
+    if not held_out:
         _log.warning(
             "%s has no validation or test split, so all of it is scored. If the model was trained "
             "on these images, the scores flatter it.",

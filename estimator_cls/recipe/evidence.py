@@ -139,7 +139,8 @@ def _fits(
 def _beats(fit: RidgeFit, other: RidgeFit) -> bool:
     """Whether a fit's loss is lower by more than the difference's standard error over groups."""
     gains, groups = other.losses - fit.losses, np.unique(fit.groups, return_inverse=True)[1]
-    if (count := len(set(groups))) < 2:
+    count = len(set(groups))
+    if count < 2:
         return False
     deviations = np.bincount(groups, gains - gains.mean())
     error = math.sqrt(deviations @ deviations * count / (count - 1)) / len(gains)

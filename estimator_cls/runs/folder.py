@@ -166,7 +166,8 @@ class RunFolder:
 
     def _stored_summary(self) -> Summary:
         with contextlib.suppress(OSError, TypeError, ValueError):
-            if "format_version" in (found := dict(json.loads(self.summary_file.read_bytes()))):
+            found = dict(json.loads(self.summary_file.read_bytes()))
+            if "format_version" in found:
                 return cast(Summary, found)
         return {}
 
@@ -193,7 +194,8 @@ class RunFolder:
         rows, file = [], self.metrics_file
         for line in file.read_bytes().splitlines() if file.exists() else ():
             with contextlib.suppress(ValueError, TypeError):
-                if {"step", "stage", "split"} <= (row := dict(json.loads(line))).keys():
+                row = dict(json.loads(line))
+                if {"step", "stage", "split"} <= row.keys():
                     rows.append(row)
         return rows
 
@@ -210,9 +212,11 @@ class RunFolder:
 
         Before the first export, or if that checkpoint is gone, it is the best one that is left.
         """
-        if not (steps := self.checkpoints.steps()):
+        steps = self.checkpoints.steps()
+        if not steps:
             raise InputError(f"{self.path} has no checkpoint yet. Train first.")
-        exported = read_manifest(export).step if (export := self.newest_export()) else None
+        export = self.newest_export()
+        exported = read_manifest(export).step if export else None
         if exported in steps:
             return exported
         state = self.checkpoints.newest_state()
@@ -227,7 +231,8 @@ class RunFolder:
 
 def previous_run(config: Config) -> RunFolder | None:
     """Find the run that `train.previous_run` names. Raise `InputError` if it is not usable."""
-    if not (path := config.train.previous_run):
+    path = config.train.previous_run
+    if not path:
         return None
     run = RunFolder.containing(path)
     if not (run and run.examples_file.exists() and run.newest_export()):

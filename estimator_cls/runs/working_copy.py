@@ -170,7 +170,8 @@ class WorkingCopy:
         # Half of a checkpoint or version must not stop the run, yet it is not ours to destroy.
         now = time.time_ns()
         for key in foreign:
-            parent, number = posixpath.split(folder := numbered_folder(key))
+            folder = numbered_folder(key)
+            parent, number = posixpath.split(folder)
             aside = f"{parent}/damaged-{number}-{now}{key.removeprefix(folder)}"
             self._store.copy(listing[key].key, aside, listing[key].size)
         return unsent - alike.keys()

@@ -101,7 +101,8 @@ def _flatten(value: object) -> tuple[list[int], list[Any]]:
     """Find the shape and leaves of nested lists. Going level by level keeps the work inside C."""
     shape: list[int] = []
     level: list[Any] = [value]
-    while list in (types := set(map(type, level))):
+    types = set(map(type, level))
+    while list in types:
         if len(types) > 1:
             raise invalid(f"Encountered list at unexpected level: {len(shape)}, beside a value")
         size = len(level[0])
@@ -114,6 +115,7 @@ def _flatten(value: object) -> tuple[list[int], list[Any]]:
             raise invalid(f"A tensor is nested more than {_MAX_RANK} levels deep")
         shape.append(size)
         level = list(itertools.chain.from_iterable(level))
+        types = set(map(type, level))
     return shape, level
 
 

@@ -44,7 +44,8 @@ def to_proto(array: np.ndarray, *, typed_fields: bool = False) -> tensor_pb2.Ten
 def checked_bytes(name: str, proto: tensor_pb2.TensorProto) -> int:
     """Estimate a tensor's memory once its last value fills its shape, and refuse too much."""
     shape, strings = [dim.size for dim in proto.tensor_shape.dim], proto.string_val
-    size = 4 * (count := int(math.prod(shape)))
+    count = int(math.prod(shape))
+    size = 4 * count
     if strings:
         size += sum(map(len, strings)) + max(count - len(strings), 0) * len(strings[-1])
     if min(shape, default=0) < 0 or size > _MAX_BYTES:

@@ -216,7 +216,7 @@ def _is_complete(run: RunFolder, config: Config) -> bool:
     """Whether a design's run has finished and is undamaged. Such a run writes no report."""
     if not run.checksums_file.exists():
         return False
-    return set(completion.lacking(run, config)) <= {run.report_file}
+    return set(completion.missing_or_damaged_files(run, config)) <= {run.report_file}
 
 
 def _short_hash(*facts: object) -> str:

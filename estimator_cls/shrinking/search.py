@@ -98,7 +98,9 @@ class Search:
             best_before, refits = self._best(), self._designs.refits(blocks)
             tried = [model.design for model in self._measured]
             # Each measurement corrects the estimate, which may then allow another size.
-            while (design := self._first_that_may_fit(refits, precision)) and design not in tried:
+            while design := self._first_that_may_fit(refits, precision):
+                if design in tried:
+                    break
                 tried.append(design)
                 try:
                     if not self._build(design, precision):

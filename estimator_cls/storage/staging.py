@@ -95,7 +95,8 @@ def fetch_versions(
 ) -> dict[int, Path]:
     """Fetch those of a folder's whole versions that `select` picks."""
     mirror = Mirror(url, cache_dir)
-    whole = versions.whole_folders(listing := mirror.store.listing(), "")
+    listing = mirror.store.listing()
+    whole = versions.whole_folders(listing, "")
     chosen = {whole[number] for number in select(whole)}
     mirror.pull(listing, [key for key in listing if versions.numbered_folder(key) in chosen])
     return {int(folder): mirror.local / folder for folder in chosen}
@@ -122,7 +123,8 @@ def delivering(given: str | Path, cache_dir: Path | None) -> Iterator[Path]:
     mirror.show_folders(listing)
     with writing(mirror.local):
         yield mirror.local
-    if not (written := mirror.changed()):
+    written = mirror.changed()
+    if not written:
         return
     # A file that the user names is replaced, as on a disk. In a folder, the command has judged
     # only the files that it was shown.

@@ -182,9 +182,10 @@ class Store:
     ) -> dict[str, Stored]:
         folders = {""}
         for file in files:
-            folder = local_key(file.key)
-            while (folder := folder.rpartition("/")[0]) not in folders:
+            folder = local_key(file.key).rpartition("/")[0]
+            while folder not in folders:
                 folders.add(folder)
+                folder = folder.rpartition("/")[0]
         usable: dict[str, Stored] = {}
         # The shortest first, so that `a/b` has its own name and `a//b` does not take it.
         for file in sorted(files, key=lambda file: len(file.key)):
@@ -210,7 +211,8 @@ class Store:
         def request() -> None:
             with atomic.replacing(file, durable=False) as temporary:
                 self._files.get_file(self._path(stored.key), str(temporary))
-                if stored.size not in (None, size := temporary.stat().st_size):
+                size = temporary.stat().st_size
+                if stored.size not in (None, size):
                     raise OSError(f"{size:,} of its {stored.size:,} bytes came")
 
         self._tried("read", request, stored.key)
@@ -241,7 +243,10 @@ class Store:
         self._tried("write", request, key)
         # adlfs only starts the copy, and Azure shows an empty file until it is done.
         deadline = time.monotonic() + _COPY_SECONDS
-        while not (copied := self.file(key)) or copied.size != size:
+        while True:
+            copied = self.file(key)
+            if copied and copied.size == size:
+                return
             if time.monotonic() > deadline:
                 raise StoreError(
                     f"The store has not finished its copy to {self.url}/{key}. "

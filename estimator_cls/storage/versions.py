@@ -119,12 +119,14 @@ def clear_killed_uploads(
     An upload may still be going on, unless it is a day old or its version is among the `ended`.
     """
     for plan_key in listing:
-        if not (found := _PLAN_KEY.fullmatch(plan_key)):
+        found = _PLAN_KEY.fullmatch(plan_key)
+        if not found:
             continue
         staging, folder = posixpath.dirname(plan_key), found[1] + found[2]
         # A version's number is never lower than the time at which it was made.
         is_old = int(found[2]) < time.time() - _ABANDONED_SECONDS
-        if not (is_old or folder in ended) or (sizes := _planned_sizes(store, plan_key)) is None:
+        sizes = _planned_sizes(store, plan_key) if is_old or folder in ended else None
+        if sizes is None:
             continue
         places = [staging] if f"{folder}/{GRAPH}" in listing else [folder, staging]
         planned = {f"{place}/{name}": size for place in places for name, size in sizes.items()}

@@ -63,7 +63,8 @@ def log_to_stderr() -> logging.Handler | None:
     logger.propagate = False  # absl puts a handler of its own on the root logger.
     if any(isinstance(handler, _StderrHandler) for handler in logger.handlers):
         return None
-    logger.addHandler(handler := _StderrHandler(logging.INFO))
+    handler = _StderrHandler(logging.INFO)
+    logger.addHandler(handler)
     return handler
 
 
@@ -100,7 +101,8 @@ def muted() -> Iterator[None]:
         void = stack.enter_context(open(os.devnull, "w"))
         for descriptor, stream in ((1, sys.stdout), (2, sys.stderr)):
             stream.flush()
-            stack.callback(os.close, original := os.dup(descriptor))
+            original = os.dup(descriptor)
+            stack.callback(os.close, original)
             stack.callback(os.dup2, original, descriptor)
             os.dup2(void.fileno(), descriptor)
         stack.enter_context(contextlib.redirect_stdout(void))

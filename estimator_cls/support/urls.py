@@ -96,7 +96,10 @@ def is_missing(location: Location) -> bool:
 
 def _url_without_secrets(url: str) -> str:
     found = _URL.fullmatch(url)
-    if not found or (scheme := found[1].lower()) in _LOCAL:
+    if not found:
+        return url
+    scheme = found[1].lower()
+    if scheme in _LOCAL:
         return url
     rest = (_WEB_PASSWORD if scheme in _WEB else _PASSWORD).sub("***@", found[2])
     path, _, query = rest.partition("?")

@@ -17,7 +17,7 @@ from estimator_cls.support.checksums import checksum_of
 from estimator_cls.support.records import RecordFormat
 from estimator_cls.training import resume
 
-__all__ = ["WorkLeft", "lacking", "reopen", "work_left", "write_checksums"]
+__all__ = ["WorkLeft", "missing_or_damaged_files", "reopen", "work_left", "write_checksums"]
 
 _log = logging.getLogger(__name__)
 _CHECKSUMS = RecordFormat(lambda fields: dict[str, str](fields["crc32"]))
@@ -44,7 +44,7 @@ def work_left(
     run: RunFolder, config: Config, index: DataIndex, changes: Collection[str], scores_test: bool
 ) -> WorkLeft:
     """Look at a run, whose settings with the keys in `changes` the command would change."""
-    damaged = lacking(run, config) if resume.has_ended(run) else []
+    damaged = missing_or_damaged_files(run, config) if resume.has_ended(run) else []
     if damaged or not resume.is_finished(run, config, len(index.splits["train"]), changes):
         return WorkLeft(is_unfinished=True, damaged_files=damaged)
     if scores_test and _has_new_test_images(run, index):
@@ -72,7 +72,7 @@ def write_checksums(run: RunFolder, config: Config) -> None:
     _CHECKSUMS.write(run.checksums_file, {"crc32": sums})
 
 
-def _changed(run: RunFolder) -> list[Path]:
+def _changed_files(run: RunFolder) -> list[Path]:
     """List the recorded files that differ. A record that cannot be read lists none."""
     recorded = _CHECKSUMS.read(run.checksums_file) or {}
     files = {run.path / name: checksum for name, checksum in recorded.items()}
@@ -84,9 +84,9 @@ def _is_whole_page(path: Path) -> bool:
     return text.rstrip().endswith(b"</html>") and b"\0" not in text
 
 
-def lacking(run: RunFolder, config: Config) -> list[Path]:
+def missing_or_damaged_files(run: RunFolder, config: Config) -> list[Path]:
     """List what is missing or damaged in a run that has finished."""
-    summary, found = run.read_summary(), _changed(run)
+    summary, found = run.read_summary(), _changed_files(run)
     if not {"steps", "best"} <= summary.keys():
         found.append(run.summary_file)
     pages = [run.report_file, *([run.comparison_file] if "comparison" in summary else [])]
@@ -100,6 +100,9 @@ def lacking(run: RunFolder, config: Config) -> list[Path]:
     if run.split_file.exists() and not run.checksums_file.exists():
         found.append(run.checksums_file)
     return list(dict.fromkeys(found))
+
+
+lacking = missing_or_damaged_files
 
 
 def _has_new_test_images(run: RunFolder, index: DataIndex) -> bool:

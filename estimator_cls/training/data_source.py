@@ -88,7 +88,8 @@ def reading_findings(index: DataIndex) -> Iterator[Finding]:
 def _plugged_in(reference: str, config: Config) -> Location:
     plugin = load_plugin(reference)
     place, _, name = reference.rpartition(":")
-    code = file.read_bytes() if (file := plugin_file(place)) else place.encode()
+    file = plugin_file(place)
+    code = file.read_bytes() if file else place.encode()
     facts = json.dumps([name, config.plugins.options, str(config.data.path)], sort_keys=True)
     key = hashlib.sha256(code + facts.encode()).hexdigest()[:32]
     entry = cache.entry(config.project.cache_dir, "inputs", key)
@@ -138,7 +139,8 @@ def _row(example: Any, where: str, entry: Path) -> str:
     else:
         content = _encoded(example["image"], where)
         row["path"] = f"images/{hashlib.sha256(content).hexdigest()[:32]}.img"
-        if not (file := entry / row["path"]).exists() or file.read_bytes() != content:
+        file = entry / row["path"]
+        if not file.exists() or file.read_bytes() != content:
             atomic.write_bytes(file, content)
     if "labels" not in keys:
         return json.dumps(row) + "\n"

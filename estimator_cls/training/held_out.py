@@ -83,7 +83,8 @@ def as_recorded(index: DataIndex, run: RunFolder) -> DataIndex:
 
 def _without(index: DataIndex, split: str, images: Collection[str]) -> DataIndex:
     examples = index.splits.get(split, ())
-    if not (dropped := [example for example in examples if content_hash(example) in images]):
+    dropped = [example for example in examples if content_hash(example) in images]
+    if not dropped:
         return index
     splits = {**index.splits, split: [e for e in examples if content_hash(e) not in images]}
     return dataclasses.replace(
@@ -158,7 +159,8 @@ def unscored_classes(index: DataIndex) -> Iterator[Finding]:
     """Yield a finding for each held-out split that lacks some class."""
     for split in ("val", "test"):
         present = {name for example in index.splits.get(split, ()) for name in example.label_names}
-        if split in index.splits and (absent := sorted(set(index.class_names) - present)):
+        absent = sorted(set(index.class_names) - present)
+        if split in index.splits and absent:
             yield Finding.of(
                 "class_not_scored",
                 f"No {SPLIT_WORDS[split]} image is of {some(absent)}, so those figures omit it.",

@@ -81,7 +81,8 @@ def with_copies_traced(
 
 def training_data(model: StoredModel, config: Config) -> DataIndex:
     """Load the data split as training split it, a held-out validation share included."""
-    if (run := model.run) is None:
+    run = model.run
+    if run is None:
         if not config.data.path:
             raise InputError(
                 f"{model.path} is in no run folder, so it has no data. Pass --data, or put it in "
@@ -103,6 +104,7 @@ def training_data(model: StoredModel, config: Config) -> DataIndex:
             raise
         message = f"{error}\nThat is the data of {run.path}. If it moved, pass --data."
         raise InputError(message) from error
-    if not config.data.path and (changes := data_changes(run.examples_file, index)):
+    changes = None if config.data.path else data_changes(run.examples_file, index)
+    if changes:
         _log.warning("The run's data has changed since training: %s.", changes)
     return index

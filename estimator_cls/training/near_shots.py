@@ -118,12 +118,14 @@ def _embeddings(job: Job, tested: np.ndarray) -> np.ndarray:
 def _drawn_again(recipe: Recipe, index: DataIndex) -> DataIndex:
     """Draw the validation split again, now that shots of one object are in one group."""
     config, pool = recipe.config, [*index.splits["train"], *index.splits["val"]]
-    sides = read_sides(source, pool) if (source := split_source(config)) else None
+    source = split_source(config)
+    sides = read_sides(source, pool) if source else None
     try:
         train, val = hold_out(pool, config.data.val_fraction, config.train.seed, sides)
     except InputError:  # Each class is one object.
         return index
-    if not (moved := len({*index.splits["val"]} - {*val})):
+    moved = len({*index.splits["val"]} - {*val})
+    if not moved:
         return index
     _log.info(
         "Some images look like shots of one object. Keeping those together moves %s to training, "

@@ -123,6 +123,7 @@ def read_split_answers(
         if known := [example for example in examples if example.digest in rows]:
             chosen = [rows[example.digest] for example in known]
             probabilities = arrays[f"{split}_probabilities"][chosen]
-            novelty = arrays[key][chosen] if (key := f"{split}_novelty") in arrays else None
+            key = f"{split}_novelty"
+            novelty = arrays[key][chosen] if key in arrays else None
             found[split] = SplitAnswers.of(known, probabilities, manifest.info, novelty)
     return found

@@ -54,7 +54,8 @@ def taught_examples(
         draws = total_steps(recipe.stages, train.max_steps) * recipe.stages[-1].batch_size
         extra = _worth_labelling(unlabelled, index, max(draws // _FEWEST_VIEWS, len(labelled)))
         arrays = _answers(recipe, [*labelled, *extra])
-        if (group := current_group()).size > 1:  # Unlike CPUs would find other axes.
+        group = current_group()
+        if group.size > 1:  # Unlike CPUs would find other axes.
             arrays = group.gather_arrays(arrays)[0]
         digests, (targets, decided) = [example.digest for example in (*labelled, *extra)], arrays
         if group.is_chief:
@@ -97,7 +98,7 @@ def _answers(recipe: Recipe, examples: Sequence[Example]) -> list[np.ndarray]:
             for batch in metered(batches, len(examples), "The teacher's answers")
         ]
     logits, embeddings = (
-        np.concatenate([own[name] for own in answers]) for name in ("logits", "embedding")
+        np.concatenate([answer[name] for answer in answers]) for name in ("logits", "embedding")
     )
     if broken := np.flatnonzero(~np.isfinite(logits).all(axis=1)).tolist():
         ids = some(examples[at].id for at in broken)
@@ -121,7 +122,7 @@ def _read(run: RunFolder) -> tuple[list[str], np.ndarray, np.ndarray]:
     try:
         with np.load(run.teacher_file) as file:
             check_format_version(run.teacher_file, int(file["format_version"]), _FORMAT_VERSION)
-            return [own.decode() for own in file["digests"]], file["targets"], file["decided"]
+            return [digest.decode() for digest in file["digests"]], file["targets"], file["decided"]
     except (OSError, ValueError, EOFError, LookupError, zipfile.BadZipFile) as error:
         raise InputError(
             f"{run.teacher_file} is damaged. Delete it, and the teacher answers again."

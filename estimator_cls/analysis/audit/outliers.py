@@ -37,5 +37,6 @@ def strangeness(features: Features, count: int) -> np.ndarray:
         distances = 1 - _directions(features(block)) @ reference.T
         distances[block[:, None] == chosen] = np.inf
         parts.append(np.partition(distances, _NEIGHBOURS, axis=1)[:, :_NEIGHBOURS].mean(axis=1))
-    beyond = (distances := np.concatenate(parts)) - np.median(distances)
+    distances = np.concatenate(parts)
+    beyond = distances - np.median(distances)
     return beyond / max(float(np.percentile(beyond, _FAR_PERCENT)) / _FAR_SIGMAS, _LEAST_SPREAD)

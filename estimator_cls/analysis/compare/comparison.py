@@ -43,7 +43,8 @@ _log = logging.getLogger(__name__)
 def _known(model: StoredModel) -> Mapping[str, np.ndarray]:
     """Read the test answers that a run's best export gave when the run ended."""
     run = model.run
-    if not (run and (best := run.newest_export()) and best.resolve() == model.path.resolve()):
+    best = run.newest_export() if run else None
+    if not (run and best and best.resolve() == model.path.resolve()):
         return {}
     return known_probabilities(run, model.manifest().step)
 
@@ -64,7 +65,8 @@ def _class_changes(pair: Paired, whole: Scores, names: Sequence[str]) -> dict[st
 
     changes, shared = {}, {name: column for column, name in enumerate(pair.class_names)}
     for column, name in enumerate(names):
-        if not (count := int(whole.targets[:, column].sum())):
+        count = int(whole.targets[:, column].sum())
+        if not count:
             continue
         old: Sequence[float | None] = (None, None)
         new, verdict = figures(whole, column), ""
@@ -107,7 +109,8 @@ def compare_models(
     split = split or next((name for name in ("test", "val") if name in index.splits), "all")
     given, session = with_shots_found(index, split, config).select(split), config.session
     unseen = unseen_by([old, new], given)
-    if not (usable := unseen.examples or unseen.validated):
+    usable = unseen.examples or unseen.validated
+    if not usable:
         raise InputError(
             f"One of the models was trained on each image of {index.name} ({split}). Give --data "
             "or --split with images that both have never seen."
@@ -134,7 +137,8 @@ def compare_models(
         deciding = [Criterion(paired_difference(pair.old, pair.new, metric, shared))]
     else:
         deciding = criteria(pair.old, pair.new, shared, *infos)
-    if not (deciding := [one for one in deciding if not math.isnan(one.difference.low)]):
+    deciding = [one for one in deciding if not math.isnan(one.difference.low)]
+    if not deciding:
         raise InputError(
             f"--metric {metric} needs images of its class, or two models with a target. Choose "
             "another."

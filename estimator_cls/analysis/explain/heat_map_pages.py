@@ -120,7 +120,8 @@ def write_heat_maps(
     names = [_file_name(example.id, taken) for example in examples]
     rows: list[HeatMap] = []
     _check_ours(output, names, examples)
-    (mark := PngImagePlugin.PngInfo()).add_text("Software", _SOFTWARE)
+    mark = PngImagePlugin.PngInfo()
+    mark.add_text("Software", _SOFTWARE)
     maps = _maps(run, examples, wanted)
     for example, name, (chosen, probability, grid) in zip(examples, names, maps, strict=True):
         picture = _picture(example)

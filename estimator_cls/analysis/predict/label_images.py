@@ -134,7 +134,8 @@ class Labelling:
         """Yield the model and its rows. `first` gets the images that a notebook would show."""
         data, cache_dir = self.config.data, self.config.project.cache_dir
         with contextlib.ExitStack() as stack:
-            if (given := self.images) is None:
+            given = self.images
+            if given is None:
                 count, images = stack.enter_context(streaming.listed(data, self.split, cache_dir))
             else:
                 count, images = len(given), streaming.of_images(given, cache_dir)

@@ -30,7 +30,8 @@ def _load_index(run: SavedRun, config: Config) -> DataIndex:
     if path and not is_pattern and is_missing(path):
         raise InputError(f"The run's data, {path}, is not there. Give its new place as --data.")
     index = load_index(config, run.folder)
-    if index.class_names != (names := run.model.class_names):
+    names = run.model.class_names
+    if index.class_names != names:
         raise InputError(
             f"{run.folder.path} was trained on the classes {some(names)}, and its data now "
             f"has {some(index.class_names)}. Give the data that it was trained on as --data."
@@ -46,8 +47,8 @@ def _audit(run: SavedRun, config: Config, index: DataIndex) -> AuditFindings:
     if run.config.plugins.model_fn:  # It has no layers that we could read.
         usual = Config(project=config.project, data=config.data, session=config.session)
         return audit_data(usual, index, index)
-    own_start = run.model.network.users_own or config.train.warm_start.path
-    if config.model.pretrained and not own_start:
+    has_custom_start = run.model.network.users_own or config.train.warm_start.path
+    if config.model.pretrained and not has_custom_start:
         try:
             return audit_data(config, index, index, run.folder)
         except (InputError, RunError) as error:  # The latter, if they cannot be downloaded.
@@ -62,9 +63,11 @@ def full_report(run: SavedRun, config: Config, audit: bool) -> RunReport:
     if changes := data_changes(run.folder.examples_file, index):
         _log.warning("The data has changed since training: %s.", changes)
     answers = read_split_answers(run.folder, manifest, index)
-    kept = {split: len(own.examples) for split, own in answers.items()}
-    held_out = {split: own for split, own in index.splits.items() if split != "train"}
-    unscored = {split: own for split, own in held_out.items() if kept.get(split) != len(own)}
+    kept = {split: len(stored.examples) for split, stored in answers.items()}
+    held_out = {split: images for split, images in index.splits.items() if split != "train"}
+    unscored = {
+        split: images for split, images in held_out.items() if kept.get(split) != len(images)
+    }
     answers |= score_splits(export, unscored)
     findings = _audit(run, config, index.as_given()) if audit else AuditFindings(index.as_given())
     _log.info("Checking the export.")

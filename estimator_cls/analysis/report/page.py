@@ -129,7 +129,8 @@ class RunReport:
     def _targets(self) -> list[tuple[str, Chart]]:
         """Describe the first few recall or precision targets, each with its trade-off."""
         info, step, saved = self.manifest.info, self.manifest.step, self.run.checkpoints
-        if not (targets := info.get("rate_targets", [])[:_TARGETS]):
+        targets = info.get("rate_targets", [])[:_TARGETS]
+        if not targets:
             return []
         answers = {}
         if step in saved.steps():
@@ -151,7 +152,8 @@ class RunReport:
         return described
 
     def _folds(self) -> list[Headline]:
-        if not (found := self.run.read_summary().get("cross_validation")):
+        found = self.run.read_summary().get("cross_validation")
+        if not found:
             return []
         return [
             Headline(metric_title(name), found["metrics"][name], interval, found["images"])

@@ -32,7 +32,8 @@ def write_run_report(run: RunFolder, config: Config, index: DataIndex) -> None:
     """Write `report.html`, with no pass over the network. It never fails a finished run."""
     try:
         findings = _quick_findings(config, index.as_given())
-        manifest = read_manifest(export := find_export(run.path))
+        export = find_export(run.path)
+        manifest = read_manifest(export)
         answers = read_split_answers(run, manifest, index)
         report = RunReport(run, config, index, export, manifest, answers, findings)
         atomic.write_text(run.report_file, report.html())
@@ -48,7 +49,8 @@ def write_run_report(run: RunFolder, config: Config, index: DataIndex) -> None:
 def finish_run(run: RunFolder, config: Config, index: DataIndex) -> Summary:
     """Write the report, and compare with `train.previous_run`. Return what the summary gains."""
     write_run_report(run, config, index)
-    if not (previous := config.train.previous_run):
+    previous = config.train.previous_run
+    if not previous:
         return Summary()
     try:
         models = find_model(previous), find_model(run.path)

@@ -24,7 +24,10 @@ _PACKED_CHUNKS = (b"iCCP", b"zTXt", b"iTXt")
 def jpeg_markers(raw: bytes) -> list[bytes]:
     """List a JPEG's markers, up to its end marker if it has one."""
     markers, at = [b""], 2
-    while markers[-1] != END_OF_IMAGE and (found := _JPEG_MARKER.search(raw, at)):
+    while markers[-1] != END_OF_IMAGE:
+        found = _JPEG_MARKER.search(raw, at)
+        if not found:
+            break
         markers.append(found[0])
         at = found.end() + int.from_bytes(raw[found.end() : found.end() + 2])
     return markers[1:]

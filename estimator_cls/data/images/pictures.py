@@ -31,7 +31,8 @@ def data_url(picture: Image.Image, lossless: bool = False) -> str:
     """Encode a picture so that a page can hold it."""
     kind = "png" if lossless or max(picture.size) <= _LOSSLESS_SIDE else "jpeg"
     picture.info.clear()  # A photo's metadata may say where it was taken.
-    picture.save(buffer := io.BytesIO(), kind, quality=80)
+    buffer = io.BytesIO()
+    picture.save(buffer, kind, quality=80)
     return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 

@@ -121,7 +121,8 @@ def _is_sideways(image: Image.Image) -> bool:
 
 def _check_jpeg_markers(raw: bytes) -> None:
     """Refuse what only Pillow decodes: data that runs out, and the lossless kind."""
-    if _LOSSLESS_FRAMES & {*(markers := jpeg_markers(raw))}:
+    markers = jpeg_markers(raw)
+    if _LOSSLESS_FRAMES & {*markers}:
         raise ImageError("lossless JPEG, which the model cannot decode: save it as PNG")
     if END_OF_IMAGE not in markers:
         check_whole(raw)
@@ -153,7 +154,8 @@ def _check_gif_blocks(raw: bytes) -> None:
     at, kind = 13 + palette_bytes(raw[10]), b""
     try:
         while kind != b",":
-            if (kind := bytes([raw[at]])) in b",!":
+            kind = bytes([raw[at]])
+            if kind in b",!":
                 at += 11 + palette_bytes(raw[at + 9]) if kind == b"," else 2
                 if kind == b"," and not 0 < raw[at - 1] <= 8:
                     raise ImageError("truncated or damaged image: the GIF's code size is wrong")

@@ -72,7 +72,8 @@ class Raster(NamedTuple):
         kind = "" if self.values.dtype == np.uint8 else self.values.dtype.kind
         step = math.ceil(math.sqrt(self.values.size / _MOST_MEASURED))
         sample = self.values[::step, ::step]
-        if not (sample := sample[np.isfinite(sample)]).size:
+        sample = sample[np.isfinite(sample)]
+        if not sample.size:
             return Traits(self.bands, self.pages, self.stacked, "", 0, 0)
         low, high = np.percentile(sample, [_OUTLIERS, 100 - _OUTLIERS], method="nearest")
         return Traits(self.bands, self.pages, self.stacked, kind, float(low), float(high))
@@ -207,11 +208,13 @@ def _bands_last(values: np.ndarray, axes: str) -> np.ndarray:
 def choose_conversion(traits: Sequence[Traits], config: DataConfig, layout: Layout) -> Conversion:
     """Fill in the range and the bands that `config` leaves open, and say so in `layout`."""
     ends, bands = config.intensity_range, config.bands
-    if ends is None and (ends := _common_range(traits)):
-        layout.notes.append(
-            f"Values from {ends[0]:g} to {ends[1]:g} become black to white, in every image and in "
-            "the export (data.intensity_range)."
-        )
+    if ends is None:
+        ends = _common_range(traits)
+        if ends:
+            layout.notes.append(
+                f"Values from {ends[0]:g} to {ends[1]:g} become black to white, in every image "
+                "and in the export (data.intensity_range)."
+            )
     if bands is None:
         most, pages = (
             max(image_traits)
@@ -243,7 +246,8 @@ def _common_range(traits: Sequence[Traits]) -> tuple[float, float] | None:
 
     That is 0 to 1, or what a whole number of bits holds, if the values fill half of it.
     """
-    if not (deep := [image_traits for image_traits in traits if image_traits.kind]):
+    deep = [image_traits for image_traits in traits if image_traits.kind]
+    if not deep:
         return None
     low = float(np.percentile([image_traits.low for image_traits in deep], 1, method="lower"))
     high = float(np.percentile([image_traits.high for image_traits in deep], 99, method="higher"))

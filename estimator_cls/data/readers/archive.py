@@ -101,7 +101,8 @@ def _extract(path: Path, encoding: str | None, folder: Path) -> None:
     skipped = []
     try:
         for member in _zip_members(path, encoding) if _is_zip(path) else _tar_members(path):
-            if (room := room - member.size) < 0:
+            room = room - member.size
+            if room < 0:
                 raise InputError(
                     f"{path} unpacks to more than the free space in {target.parents[2]}. "
                     "Choose a larger disk with --cache_dir."
@@ -136,7 +137,8 @@ def _place(member: _Member, target: Path) -> str | None:
             path.mkdir(parents=True, exist_ok=True)
             return None
         path.parent.mkdir(parents=True, exist_ok=True)
-        if (content := member.open()) is None:
+        content = member.open()
+        if content is None:
             return "not a file, or a link that leads to no file in the archive"
         with content, path.open("xb") as file:
             shutil.copyfileobj(content, file)

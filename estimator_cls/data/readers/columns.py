@@ -99,7 +99,8 @@ def truth(cell: Cell) -> bool | None:
     """Read a cell of a 0/1 column as a bool, or as None if it holds something else."""
     if not isinstance(cell, str):
         return None
-    if (word := cell.lower()) in _TRUTHS:
+    word = cell.lower()
+    if word in _TRUTHS:
         return _TRUTHS[word]
     try:
         return {0.0: False, 1.0: True}.get(float(cell.replace(",", ".")))
@@ -122,29 +123,26 @@ def find_columns(
     `names_image` tells whether some image has a cell's name. It is the last resort.
     """
     finder = _Finder(table)
-    chosen = {
-        key: None if name.lower() == "none" else finder.named(name, key)
-        for key in (
-            "path_column",
-            "label_column",
-            "split_column",
-            "group_column",
-            "confidence_column",
-        )
-        if (name := getattr(config, key)) is not None
-    }
+    chosen: dict[str, int | None] = {}
+    for key in ("path_column", "label_column", "split_column", "group_column", "confidence_column"):
+        name = getattr(config, key)
+        if name is not None:
+            chosen[key] = None if name.lower() == "none" else finder.named(name, key)
     classes = [finder.named(name, "class_columns") for name in config.class_columns or ()]
     box = [finder.named(name, "box_columns") for name in config.box_columns or ()]
 
-    if (path := chosen.get("path_column")) is None:
+    path = chosen.get("path_column")
+    if path is None:
         path = finder.guess_path(names_image)
     split = chosen["split_column"] if "split_column" in chosen else finder.guess_split()
     group = chosen["group_column"] if "group_column" in chosen else finder.take(_GROUPS)
     box = box or finder.guess_box()
     label, named = chosen.get("label_column"), True
-    if "label_column" not in chosen and not classes and (label := finder.take_label()) is None:
-        label, classes = finder.guess_labels()
-        named = bool(classes)
+    if "label_column" not in chosen and not classes:
+        label = finder.take_label()
+        if label is None:
+            label, classes = finder.guess_labels()
+            named = bool(classes)
     confidence = chosen.get("confidence_column")
     if "confidence_column" not in chosen and label is not None:
         confidence = finder.take(_CONFIDENCES)
@@ -225,7 +223,8 @@ class _Finder:
 
     def guess_split(self) -> int | None:
         """Take the column of splits, if any, going by its name and then by its content."""
-        if (found := self.take(_SPLITS)) is not None:
+        found = self.take(_SPLITS)
+        if found is not None:
             return found
         for at, name in self._free.items():
             values = self._values(at) if name not in LABEL_NAMES else set()
@@ -238,12 +237,14 @@ class _Finder:
         """Take the four columns of box edges, if a usual set of their names is there."""
         for names in _BOXES:
             if set(names) <= set(self._free.values()):
-                return [at for name in names if (at := self.take([name])) is not None]
+                taken = (self.take([name]) for name in names)
+                return [at for at in taken if at is not None]
         return []
 
     def take_label(self) -> int | None:
         """Take the column whose name, or whose last key, says that it holds labels."""
-        if (label := self.take(LABEL_NAMES)) is not None:
+        label = self.take(LABEL_NAMES)
+        if label is not None:
             return label
         header = self._table.header
         nested = [at for at in self._free if last_key(header[at]) in LABEL_NAMES]

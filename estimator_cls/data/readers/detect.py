@@ -79,7 +79,8 @@ def _read_any(path: Path, config: DataConfig, cache_dir: Path | None) -> Listing
         return read_folder(path.absolute(), config, cache_dir)
     if path.is_file():
         return _read_file(path.absolute(), config, cache_dir)
-    if (archive := _archive_above(path)) is not None:
+    archive = _archive_above(path)
+    if archive is not None:
         reading("the data", archive)
         return _read_archive(archive, config, cache_dir, path.absolute().relative_to(archive))
     return _read_glob(path, config, cache_dir)
@@ -141,7 +142,10 @@ def _read_archive(
         top = some(name for names in children(unpacked) for name in names)
         raise InputError(f"{path} holds no {inside}. At its top it has {top}.")
     # Most archives wrap their content in one folder, which is no part of any id.
-    while not inside and (only := _wrapping_folder(root)):
+    while not inside:
+        only = _wrapping_folder(root)
+        if not only:
+            break
         root = root / only
 
     def shown(text: str) -> str:

@@ -115,5 +115,5 @@ def walk(folder: str | Path, above: frozenset[str] = frozenset(), depth: int = 1
 
 def split_in_name(name: str) -> str | None:
     """Find the split in a name such as `val_000.tfrec`. The last word that is one counts."""
-    splits = [split for word in words(name) if (split := split_named(word))]
+    splits = [split for split in map(split_named, words(name)) if split]
     return splits[-1] if splits else None

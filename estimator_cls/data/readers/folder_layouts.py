@@ -49,9 +49,10 @@ def read_folder(root: Path, config: DataConfig, cache_dir: Path | None) -> Listi
         hint = "" if named else _file_name_hint(read_unlabelled(root))
         raise type(error)(f"{error}{hint}") from error
     if named:
+        labels = [label_in_name(entry.id) for entry in listing.entries]
         listing.entries = [
-            entry._replace(labels=(label,) if (label := label_in_name(entry.id)) else None)
-            for entry in listing.entries
+            entry._replace(labels=(label,) if label else None)
+            for entry, label in zip(listing.entries, labels, strict=True)
         ]
         listing.classes, listing.multi_label, listing.remedy = [], False, ""
         listing.layout.notes = ["The files' names give the labels."]
@@ -135,7 +136,8 @@ def _loosely_named_splits(root: Path, folders: list[str]) -> dict[str, str]:
 
     They need a training folder, and either no other word in their name or its class folders.
     """
-    named = {name: split for name in folders if (split := split_in_name(name))}
+    guesses = {name: split_in_name(name) for name in folders}
+    named = {name: split for name, split in guesses.items() if split}
     training = [name for name, split in named.items() if split == "train"]
     if not training or len(training) == len(named):
         return {}
@@ -154,7 +156,8 @@ def _split_folders(root: Path, config: DataConfig) -> dict[str, str]:
     A folder such as `test` is a split if it holds folders or a table, and else may be a class.
     """
     folders = children(root)[0]
-    splits = {name: split for name in folders if (split := split_named(name))}
+    named = {name: split_named(name) for name in folders}
+    splits = {name: split for name, split in named.items() if split}
     if config.labels_from is None:
         splits |= _loosely_named_splits(root, folders)
     contents = [children(root / name) for name in splits]
@@ -183,7 +186,8 @@ def _read(root: Path, config: DataConfig, cache_dir: Path | None, split: str | N
         shards += [root / folder / n for n in children(root / folder)[1] if is_records_name(n)]
     if shards:
         return read_records(shards, root, config, cache_dir)
-    if not split and (columnar := list(filter(holds_images, _columnar_files(root)))):
+    columnar = [] if split else list(filter(holds_images, _columnar_files(root)))
+    if columnar:
         return read_columnar(columnar, root, config, cache_dir)
     if is_voc(root):
         return read_voc(root, config, split)
@@ -219,8 +223,10 @@ def _read(root: Path, config: DataConfig, cache_dir: Path | None, split: str | N
 
     inner = [*splits, *([wrapper] if wrapper else [])]
     listing = read_tables(root, config, by_folders, skip=inner, split=split or "train")
-    if listing and splits and listing.layout.columns and (others := by_folders()) is not listing:
-        return _with_other_splits(listing, others)
+    if listing and splits and listing.layout.columns:
+        others = by_folders()
+        if others is not listing:
+            return _with_other_splits(listing, others)
     return listing or without_tables()
 
 

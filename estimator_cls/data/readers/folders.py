@@ -105,7 +105,11 @@ def read_classes(root: Path, config: DataConfig, split: str) -> Listing:
         images = {stem for f in found if is_image_name(f) for stem in (f, f.rpartition(".")[0])}
         for file in found:
             shown = printable(f"{name}/{file}")
-            if reason := _MASK if f"{name}/{file}" in masks else _no_photo(start, file, images):
+            if (
+                reason := _MASK
+                if f"{name}/{file}" in masks
+                else _why_not_a_photo(start, file, images)
+            ):
                 listing.skipped.append(Skipped(shown, reason, bad=False))
             else:
                 file_split = split_named(file.partition("/")[0]) if splits_below else None
@@ -134,9 +138,10 @@ def _same_subfolders(root: Path, below: dict[str, set[str]]) -> list[str]:
         {name for name in subfolders if not (is_store(name) or says_mask(name))}
         for subfolders in below.values()
     ]
-    if len(inner) < 2 or len(shared := set.intersection(*inner)) < max(
-        2, len(set.union(*inner)) / 2
-    ):
+    if len(inner) < 2:
+        return []
+    shared = set.intersection(*inner)
+    if len(shared) < max(2, len(set.union(*inner)) / 2):
         return []
     return [
         f"The classes ({some(map(printable, below))}) all hold the same folders "
@@ -175,14 +180,16 @@ def _refuse_splits_as_classes(root: Path, folders: list[str]) -> None:
             )
 
 
-def _no_photo(folder: str, file: str, images: Container[str]) -> str:
+def _why_not_a_photo(folder: str, file: str, images: Container[str]) -> str:
     """Say why a file is sound but no photo: it is a document, or named after one of `images`."""
     stem, _, suffix = file.rpartition(".")
     if suffix.lower() in _SIDECAR_SUFFIXES and stem in images:
         return "a photo's companion file"
-    if is_document(file) and os.access(path := Path(folder + file), os.R_OK) and path.is_file():
-        return "" if may_be_image(read_head(path, 128)) else "a document"
-    return ""
+    if not is_document(file):
+        return ""
+    path = Path(folder + file)
+    is_readable = os.access(path, os.R_OK) and path.is_file()
+    return "a document" if is_readable and not may_be_image(read_head(path, 128)) else ""
 
 
 def _add_unlabelled(

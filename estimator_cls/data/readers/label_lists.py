@@ -26,7 +26,8 @@ def split_cells(
     cells: Collection[Cell], column: str, config: DataConfig, layout: Layout
 ) -> dict[Cell, tuple[str, ...]]:
     """Map each of the distinct `cells` to the labels in it, and note any guess in `layout`."""
-    lists = {cell: listed for cell in cells if (listed := _as_list(cell, column)) is not None}
+    parsed = {cell: _as_list(cell, column) for cell in cells}
+    lists = {cell: labels for cell, labels in parsed.items() if labels is not None}
     texts = {cell for cell in cells if isinstance(cell, str) and cell not in lists}
     if given := config.manifest.label_delimiter:
         delimiters = {"none": [], "space": [" "]}.get(given.lower(), [given])
@@ -56,7 +57,8 @@ def _as_list(cell: Cell, column: str) -> tuple[str, ...] | None:
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         values = {}
     named = [key for key in values if last_key(key) in (*LABEL_NAMES, "name")]
-    if len(keys := named or list(values)) != 1:
+    keys = named or list(values)
+    if len(keys) != 1:
         raise InputError(
             f"{column!r} holds {one_line(cell, 100)}, and it is not clear what the labels in that "
             'are. Write a list such as ["cat", "dog"], or pick another data.manifest.label_column.'

@@ -106,10 +106,10 @@ def _read_one(
         # The settings are for the table of labels, and not for a split's list of images.
         if not named or (named != "test" and len(parse_file(path, config)[0].header) > 1):
             raise
-        lacking: dict[str, str | None] = {error.key: None}
+        unset: dict[str, str | None] = {error.key: None}
         if error.key in ("label_column", "class_columns"):
-            lacking["label_column"] = "none"
-        config = config.model_copy(update={"manifest": config.manifest.model_copy(update=lacking)})
+            unset["label_column"] = "none"
+        config = config.model_copy(update={"manifest": config.manifest.model_copy(update=unset)})
         table = _read_one(path, config, finder, named, default)
         table.listing.layout.notes.append(str(error))
         return table
@@ -171,7 +171,8 @@ def read_tables(
         return folders or (read_lone_table(manifests[0], config) if manifests else None)
     if not listing.labels:
         _label_by_folder(listing, folders)
-    if folders and (objection := _against(listing, used, folders, config)) is not None:
+    objection = _why_folders_win(listing, used, folders, config) if folders else None
+    if folders and objection is not None:
         if objection:
             folders.layout.warnings.append(
                 f"Labels come from the folders, as {objection}. To use that table, pass --data "
@@ -284,7 +285,7 @@ def _label_by_folder(listing: Listing, folders: Listing | None = None) -> None:
         listing.remedy = ""
 
 
-def _against(
+def _why_folders_win(
     listing: Listing, used: Sequence[ReadTable], folders: Listing, config: DataConfig
 ) -> str | None:
     """Say why class folders beat some tables: "" if they say the same, and None if they do not."""

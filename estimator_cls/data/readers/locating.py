@@ -141,7 +141,7 @@ class Finder:
     ) -> list[Located]:
         paths = {name: _as_path(name) for name in names}
         uses = Counter(end for path in set(paths.values()) for end in _endings(path))
-        own_folders = (
+        table_folders = (
             folder.relative_to(self.root).parts if folder.is_relative_to(self.root) else ()
         )
 
@@ -149,13 +149,14 @@ class Finder:
             for dropped, ending in enumerate(_endings(paths[name])):
                 if dropped and uses[ending] > 1:
                     break  # The folders that are gone told it from another row's image.
-                if not (fitting := self._by_ending.get(ending)):
+                fitting = self._by_ending.get(ending)
+                if not fitting:
                     continue
                 if dropped and not _FOREIGN.match(name.replace("\\", "/")):
                     # Only the folders above the root may be gone: `cat/1` is not `dog/1`.
                     fitting = [file for file in fitting if file.count("/") == ending.count("/")]
                 else:
-                    fitting = self._narrowed(ending, [*own_folders, *hints], name)
+                    fitting = self._narrowed(ending, [*table_folders, *hints], name)
                 if fitting:
                     return self._one_of(fitting, name)
             return locate(name, str(folder))
@@ -164,9 +165,11 @@ class Finder:
 
     def _narrowed(self, ending: str, hints: Sequence[str], name: str) -> list[str]:
         """Choose among the files with an ending: photos, in the folders that `hints` name."""
-        if len(fitting := self._by_ending[ending]) == 1:
+        fitting = self._by_ending[ending]
+        if len(fitting) == 1:
             return fitting
-        if (groups := self._by_hint.get(ending)) is None:
+        groups = self._by_hint.get(ending)
+        if groups is None:
             groups = self._by_hint[ending] = {}
             photos = [file for file in fitting if not says_mask(posixpath.dirname(file))]
             for file in photos or fitting:

@@ -82,7 +82,9 @@ def list_table(
                 name = f"{name}#{boxes_seen[name]}"
             group = _text(table, row, columns.group) or None
             listing.entries.append(Entry(name, source, row_labels, splits[number], group, box))
-        elif set(row_labels or ()) <= set(known := listing.entries[at].labels or ()):
+            continue
+        known = listing.entries[at].labels or ()
+        if set(row_labels or ()) <= set(known):
             if row_labels:
                 reason = f"listed twice: on lines {first.line} and {row.line}"
                 listing.skipped.append(Skipped(name, reason, bad=False))
@@ -133,7 +135,8 @@ def _group_warnings(
     classes = len({labels[at] for at in rows})
     positions = {name: at for at, name in enumerate(table.header)}
     for name in unused:
-        cells = {at: cell for at in rows if (cell := table.rows[at].cells[positions[name]])}
+        column = {at: table.rows[at].cells[positions[name]] for at in rows}
+        cells = {at: cell for at, cell in column.items() if cell}
         sizes = Counter(cells.values())
         if not 1 < len(sizes) < len(cells):
             continue
@@ -176,7 +179,8 @@ def _labels(table: Table, columns: Columns, config: DataConfig, layout: Layout) 
                 "is no label, pass --set data.manifest.uncertain=skip."
             )
     labels = [lists[cell] for cell in cells]
-    if (confidence := columns.confidence) is not None:
+    confidence = columns.confidence
+    if confidence is not None:
         stated = ((at, row.cells[confidence]) for at, row in enumerate(table.rows))
         if absent := [at for at, cell in stated if cell and truth(cell) is False]:
             for at in absent:
@@ -206,7 +210,8 @@ def _flagged(table: Table, row: Row, classes: Sequence[int], uncertain: str | No
 
 
 def _is_set(table: Table, row: Row, column: int) -> bool:
-    if (value := truth(row.cells[column])) is None:
+    value = truth(row.cells[column])
+    if value is None:
         raise table.error(
             row,
             f"{table.header[column]!r} is {row.cells[column]!r}, not 0 or 1. "
@@ -218,11 +223,9 @@ def _is_set(table: Table, row: Row, column: int) -> bool:
 def _split(table: Table, row: Row, column: int) -> str:
     if meanings := _SPLIT_FLAGS.get(plain(table.header[column])):
         return meanings[not _is_set(table, row, column)]
-    if (
-        split := "train"
-        if (cell := _text(table, row, column)) == "UNASSIGNED"
-        else split_named(cell)
-    ):
+    cell = _text(table, row, column)
+    split = "train" if cell == "UNASSIGNED" else split_named(cell)
+    if split:
         return split
     raise table.error(
         row,
@@ -237,7 +240,8 @@ def _number(table: Table, row: Row, column: int) -> float:
         with contextlib.suppress(ValueError):
             # Of two kinds of mark, the first groups thousands.
             digits = re.sub(r"\s|,(?=.*\.)|\.(?=.*,)", "", text).replace("\u2212", "-")
-            if math.isfinite(number := float(digits.replace(",", "."))):
+            number = float(digits.replace(",", "."))
+            if math.isfinite(number):
                 return number
     raise table.error(
         row, f"{table.header[column]!r} is {text!r}. Write a plain number, such as 1250 or 0.25."

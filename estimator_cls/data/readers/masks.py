@@ -71,10 +71,10 @@ def find_masks(root: Path, files: Iterable[str], class_of: Callable[[str], str])
     return masks
 
 
-def _parts(file: str, own_class: str) -> tuple[str, str, str]:
+def _parts(file: str, class_folder: str) -> tuple[str, str, str]:
     """Split a path into its class, its folders below that, and its stem."""
-    folder, _, name = file.removeprefix(f"{own_class}/").rpartition("/")
-    return own_class, folder, name.rpartition(".")[0]
+    folder, _, name = file.removeprefix(f"{class_folder}/").rpartition("/")
+    return class_folder, folder, name.rpartition(".")[0]
 
 
 def _is_drawn_on(mask: Path, photo: Path) -> bool:

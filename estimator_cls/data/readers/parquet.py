@@ -52,7 +52,8 @@ def _opened(path: Path) -> Iterator[tuple["pyarrow.Schema", Iterator["pyarrow.Re
     try:
         with path.open("rb") as file:
             if path.suffix.lower() == ".arrow":
-                yield (stream := pyarrow.ipc.open_stream(file)).schema, iter(stream)
+                stream = pyarrow.ipc.open_stream(file)
+                yield stream.schema, iter(stream)
             else:
                 rows = pyarrow.parquet.ParquetFile(
                     file, buffer_size=_BUFFER_BYTES, pre_buffer=False
@@ -74,7 +75,8 @@ def _binary_columns(schema: "pyarrow.Schema") -> list[str]:
 def holds_images(path: Path) -> bool:
     """Tell whether a file has the images themselves, and not just their paths."""
     with _opened(path) as (schema, batches):
-        if not (names := _binary_columns(schema)):
+        names = _binary_columns(schema)
+        if not names:
             return False
         first = next(batches, None)
         return not first or any(_bytes_of(cell) for cell in first.column(names[0]).to_pylist())

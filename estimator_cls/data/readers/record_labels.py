@@ -73,8 +73,8 @@ def _names_by_number(
     known = set(declared or ())
     texts: dict[int, str] = {}
     numbers: set[int] = set()
-    for entry, labels, own_texts, _ in pending:
-        paired = own_texts if len(own_texts) == len(labels) else [""] * len(labels)
+    for entry, labels, entry_texts, _ in pending:
+        paired = entry_texts if len(entry_texts) == len(labels) else [""] * len(labels)
         for label, text in zip(labels, paired, strict=True):
             if not isinstance(label, int):
                 continue

@@ -67,8 +67,10 @@ def read_records(
         ]
 
     declared = metadata.class_names if metadata else config.class_names
-    if not (declared or config.labels_from) and (declared := read_tfds_names(root, config.records)):
-        listing.optional_classes = True
+    if not (declared or config.labels_from):
+        declared = read_tfds_names(root, config.records)
+        if declared:
+            listing.optional_classes = True
     name_labels(_with_distinct_box_ids(pending), declared, config, listing)
     listing.remedy = _remedy(listing, keys, config)
     return listing
@@ -91,12 +93,12 @@ def _examples_in(
         return []
     examples = []
     for at, (xmin, ymin, xmax, ymax) in enumerate(record.box_corners):
-        own_id = record.box_ids[at] if record.box_ids else ""
-        boxed = entry._replace(id=f"{entry.id}#{own_id or at + 1}", box=Box(xmin, ymin, xmax, ymax))
+        box_id = record.box_ids[at] if record.box_ids else ""
+        boxed = entry._replace(id=f"{entry.id}#{box_id or at + 1}", box=Box(xmin, ymin, xmax, ymax))
         labels, texts = record.box_labels[at : at + 1], record.box_texts[at : at + 1]
         if not (labels or texts):
             labels, texts = record.labels, record.texts
-        examples.append(Pending(boxed, labels, texts, own_id))
+        examples.append(Pending(boxed, labels, texts, box_id))
     return examples
 
 
@@ -115,7 +117,8 @@ def _remedy(listing: Listing, keys: list[str], config: DataConfig) -> str:
             "Name the right ones in data.records.image_key and data.records.label_key."
         )
     lengths = {entry.source.length for entry in listing.entries}
-    if config.records.raw_shape is None and len(lengths) == 1 and (length := lengths.pop()) > 0:
+    length = lengths.pop() if len(lengths) == 1 else 0
+    if config.records.raw_shape is None and length > 0:
         return (
             f"Every image has {length} bytes. If those are raw pixels, pass their shape: "
             "--set 'data.records.raw_shape=[height,width,channels]'."

@@ -57,7 +57,8 @@ def read_shard(path: Path, config: RecordsConfig, cache_dir: Path | None) -> Sha
     if is_compressed(path):
         # In a folder, because marking an entry as used would make the file look changed.
         plain = cache.entry(cache_dir, "inflated", digest_of(ascii(identity).encode())) / "records"
-    if plain.exists() and (known := memo.read()) and known["stamp"] == stamp_of(plain):
+    known = memo.read() if plain.exists() else None
+    if known and known["stamp"] == stamp_of(plain):
         return Shard(str(plain), [Record(*fields) for fields in known["records"]], known["keys"])
 
     _log.info("Indexing %s.", path.name)
@@ -100,7 +101,8 @@ def _record(features: Features, payload: bytes, offset: int, config: RecordsConf
         )
 
     def one(key: str | None, *usual: str) -> str:
-        return _text(found[0]) if (found := values(key, *usual)) else ""
+        found = values(key, *usual)
+        return _text(found[0]) if found else ""
 
     image = (values(config.image_key, "image/encoded", "image", "image_raw") or [b""])[0]
     if not isinstance(image, bytes):

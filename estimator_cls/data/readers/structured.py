@@ -58,7 +58,8 @@ def table_of(name: str, objects: list[tuple[int, _Object]]) -> Table:
 def parse_json(text: str, name: str, boxes: bool) -> Table:
     """Parse consecutive objects, or one that describes all the images."""
     objects = list(_objects(text, name))
-    if len(objects) == 1 and (whole := objects[0][1]):
+    whole = objects[0][1] if len(objects) == 1 else None
+    if whole:
         if isinstance(whole.get("images"), list) and whole.keys() & {"annotations", "categories"}:
             return _coco(whole, name, boxes)
         return table_of(name, [(1, fields) for fields in _entries(whole)])
@@ -69,7 +70,9 @@ def _objects(text: str, name: str) -> Iterator[tuple[int, _Object]]:
     """Yield objects that are on their own lines, spread over several, or in one array."""
     decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
     position, counted, line = 0, 0, 1
-    while (gap := _BETWEEN_OBJECTS.match(text, position)) and gap.end() < len(text):
+    while gap := _BETWEEN_OBJECTS.match(text, position):
+        if gap.end() >= len(text):
+            break
         line += text.count("\n", counted, gap.end())
         counted = gap.end()
         try:

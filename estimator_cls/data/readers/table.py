@@ -104,7 +104,8 @@ def _rows(text: str, delimiter: str, *, strict: bool = False) -> Iterator[Row]:
     line = 1
     try:
         for cells in reader:
-            if any(stripped := [cell.strip() for cell in cells]):
+            stripped = [cell.strip() for cell in cells]
+            if any(stripped):
                 yield Row(line, stripped)
             line = reader.line_num + 1
     except csv.Error as error:
@@ -256,7 +257,10 @@ def _join_last_labels(rows: list[Row], spaced: bool) -> None:
     """Make one list of the labels at the end of each row, where rows have more or fewer."""
     widths = {len(row.cells) - [*map(bool, reversed(row.cells))].index(True) for row in rows}
     paths = [at for at, cell in enumerate(rows[0].cells) if is_image_name(cell)]
-    if len(widths) == 1 or not paths or max(widths) <= (start := paths[0] + 1) + 1:
+    if len(widths) == 1 or not paths:
+        return
+    start = paths[0] + 1
+    if max(widths) <= start + 1:
         return
     firsts = {cell for row in rows for cell in row.cells[start : start + 1]}
     laters = {cell for row in rows for cell in row.cells[start + 1 :] if cell}

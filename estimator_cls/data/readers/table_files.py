@@ -112,7 +112,8 @@ def _join_by_id(table: Table, path: Path, config: DataConfig) -> list[str]:
 
 def _name_numbers(listing: Listing, folder: Path, config: DataConfig) -> None:
     """Name labels that are numbers from a file such as classes.txt, if it has them all."""
-    if not ((numbers := listing.labels) and "".join(numbers).isdecimal()):
+    numbers = listing.labels
+    if not (numbers and "".join(numbers).isdecimal()):
         return
     for file in _NAME_FILES:
         lines = _lines(folder / file, config)

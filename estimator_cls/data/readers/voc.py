@@ -26,7 +26,8 @@ def _folders(root: Path) -> tuple[Path, Path] | None:
 
 def is_voc(root: Path) -> bool:
     """Tell whether `root` has a folder of images, and beside it an XML file named after one."""
-    if not (folders := _folders(root)):
+    folders = _folders(root)
+    if not folders:
         return False
     stems = {name[:-4] for name in walk(folders[0]) if name.lower().endswith(".xml")}
     return bool(stems) and any(os.path.splitext(name)[0] in stems for name in walk(folders[1]))
@@ -51,7 +52,8 @@ def _image_sets(root: Path) -> dict[str, str] | None:
         if suffix != ".txt" or not (split or stem == "trainval"):
             continue
         for line in os.fsdecode((folder / name).read_bytes()).removeprefix("\ufeff").splitlines():
-            if not (image := line.strip()):
+            image = line.strip()
+            if not image:
                 continue
             image = os.path.splitext(image)[0] if is_image_name(image) else image
             if split is None:
@@ -68,7 +70,8 @@ def _objects(annotation: Path, config: DataConfig) -> list[tuple[str, Box | None
     objects = []
     for element in ElementTree.parse(annotation).getroot().findall("object"):
         difficult = element.findtext("difficult", "").strip().lower() in ("1", "true")
-        if not (name := element.findtext("name", "").strip()):
+        name = element.findtext("name", "").strip()
+        if not name:
             raise ValueError("an object has no name")
         if difficult and not config.voc_difficult:
             continue

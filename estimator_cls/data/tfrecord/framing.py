@@ -95,7 +95,9 @@ def frames(path: Path) -> Iterator[Frame]:
                 resume = _next_header(view, start + 1)
                 yield Frame(offset, b"", f"bytes {start} to {resume} hold no sound record")
                 start = resume
-            elif (start := offset + length + _CHECKSUM_BYTES) > size:
+                continue
+            start = offset + length + _CHECKSUM_BYTES
+            if start > size:
                 yield Frame(offset, b"", "the file is truncated")
             else:
                 payload = file.read(length)

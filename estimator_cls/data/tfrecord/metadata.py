@@ -38,7 +38,8 @@ def write_metadata(folder: Path, metadata: Metadata) -> None:
 def read_metadata(folder: Path) -> Metadata | None:
     """Read `metadata.json` from `folder`, or return None if it is missing or another tool's."""
     path = folder / _NAME
-    if not path.is_file() or _FORMAT.encode() not in (raw := path.read_bytes()):
+    raw = path.read_bytes() if path.is_file() else b""
+    if _FORMAT.encode() not in raw:
         return None
     try:
         return Metadata.model_validate(json.loads(raw))

@@ -94,7 +94,8 @@ class Checkpoints:
         spaced, due = [], 0.0
         for step in steps:
             with contextlib.suppress(OSError, LookupError):
-                if (saved_at := self.read_state(step).saved_at) >= due:
+                saved_at = self.read_state(step).saved_at
+                if saved_at >= due:
                     spaced.append(step)
                     due = saved_at + hours * 3600
         return spaced

@@ -64,7 +64,9 @@ class CheckpointManager:
             self._runtime.loaded = None
 
     def _current_state(self) -> TrainingState:
-        self.state.callbacks |= {key: own.get_state() for key, own in self._callbacks.items()}
+        self.state.callbacks |= {
+            key: callback.get_state() for key, callback in self._callbacks.items()
+        }
         return self.state
 
     def _restore(self) -> TrainingState | None:
@@ -72,7 +74,8 @@ class CheckpointManager:
         state = self._newest_sound() if group.is_chief else None
         fields = group.from_chief(dataclasses.asdict(state) if state else None)
         needed = Path(checkpoints.prefix(fields["step"])).parent if fields else checkpoints.folder
-        if False in (found := group.gather(needed.exists())):
+        found = group.gather(needed.exists())
+        if False in found:
             raise InputError(
                 f"The run folder is not shared: {group.task.describe(found.index(False))} does not "
                 "see the chief's checkpoints. Give every task one --model_dir, on a disk that all "
@@ -110,7 +113,8 @@ class CheckpointManager:
 
     def _drop_damaged_request(self, state: TrainingState) -> None:
         """The evaluator task would fail on a damaged checkpoint at every restart."""
-        if not (step := state.requested_step) or step == state.step:
+        step = state.requested_step
+        if not step or step == state.step:
             return
         try:
             self._checkpoints.read_state(step)

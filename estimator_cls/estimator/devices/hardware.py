@@ -70,10 +70,10 @@ def pick_gpus(request: str | None, count: int) -> list[int]:
 
 def select_gpus(request: str | None) -> list[Gpu] | None:
     """Hide the other GPUs from CUDA. None means that the driver's tool listed no GPU."""
-    if request == "none":
-        chosen: list[Gpu] = []
-    elif not (installed := _installed_gpus()):
+    installed = [] if request == "none" else _installed_gpus()
+    if request != "none" and not installed:
         return None
+    chosen: list[Gpu] = []
     current = os.environ.get(_VISIBLE)
     users = _users_visible.get(current, current) if current is not None else None
     if request != "none":

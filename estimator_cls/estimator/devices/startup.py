@@ -188,7 +188,8 @@ def distribution_strategy(config: SessionConfig | None = None) -> "tf.distribute
     """The strategy for the devices that TensorFlow was started on. One CPU needs none."""
     import tensorflow as tf
 
-    if (group := worker_group.current_group()).strategy:
+    group = worker_group.current_group()
+    if group.strategy:
         return group.strategy
     config = config or group.session
     gpus = tf.config.list_logical_devices("GPU")

@@ -115,7 +115,8 @@ class CollectiveGroup(WorkerGroup):
         rows = self._all_gather(head + content[:_FIRST_ROUND_BYTES], 8 + _FIRST_ROUND_BYTES)
         heads = [divmod(int.from_bytes(row[:8], "little"), self.size) for row in rows]
         bodies = [row[8:] for row in rows]
-        if (longest := max(length for length, _ in heads)) > _FIRST_ROUND_BYTES:
+        longest = max(length for length, _ in heads)
+        if longest > _FIRST_ROUND_BYTES:
             bodies = self._all_gather(content, max(1 << (longest - 1).bit_length(), 128))
         by_rank = {rank: body[:n] for (n, rank), body in zip(heads, bodies, strict=True)}
         return [by_rank[rank] for rank in range(self.size)]
@@ -152,7 +153,8 @@ class CollectiveGroup(WorkerGroup):
         return None
 
     def _watch(self, done: threading.Event) -> None:
-        if (rank := self._lost_peer(done)) is None:
+        rank = self._lost_peer(done)
+        if rank is None:
             return
         self._failure = lost_contact(self.task.describe(rank))
         abort_collectives(self._failure)

@@ -41,8 +41,10 @@ class EvaluatorTask:
             beating(folder, "evaluator"),
             self._evaluator.open(TrainingState(), training=False),
         ):
-            while step := (state := self._chief.wait_for(self._next_request)).requested_step:
-                self._evaluate(self._checkpoints.read_state(step))
+            state = self._chief.wait_for(self._next_request)
+            while state.requested_step:
+                self._evaluate(self._checkpoints.read_state(state.requested_step))
+                state = self._chief.wait_for(self._next_request)
             if state.exports_due:
                 self._restore_exporters(state)
                 self._export(state.step, Reply(metrics=state.last_evaluation), final=True)
@@ -50,7 +52,8 @@ class EvaluatorTask:
 
     def _next_request(self) -> TrainingState | None:
         """The trainers' state, if it asks for something or says that they have finished."""
-        if (state := self._checkpoints.newest_state()) is None:
+        state = self._checkpoints.newest_state()
+        if state is None:
             return None
         ended = bool(state.stop_reason) and not state.goes_on_with(self._planned)
         if state.stop_reason and not state.exports_due:

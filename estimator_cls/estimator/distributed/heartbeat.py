@@ -81,10 +81,12 @@ class Heartbeat:
 
     def check(self) -> None:
         """Raise `RunError` if the task has ended, fallen silent or never come."""
-        if (now := time.monotonic()) - self._read_at < _BEAT_SECS / 2:
+        now = time.monotonic()
+        if now - self._read_at < _BEAT_SECS / 2:
             return
         self._read_at = now
-        if (content := self._read()) != self._last:
+        content = self._read()
+        if content != self._last:
             self._last, self._changed_at, self.seen = content, now, True
         silence, session = now - self._changed_at, self._session
         if not self.seen and silence > session.join_timeout_secs:
@@ -99,8 +101,10 @@ class Heartbeat:
             raise RunError(lost_contact(f"the {self._task}"))
 
     def wait_for(self, look: Callable[[], _T | None]) -> _T:
-        """The first true value that `look` gives."""
-        while not (found := look()):
+        """Call `look` until it returns a true value. Raise `RunError` if the task is lost first."""
+        while True:
+            if found := look():
+                return found
             try:
                 self.check()
             except RunError:
@@ -108,4 +112,3 @@ class Heartbeat:
                     return found
                 raise
             time.sleep(_POLL_SECS)
-        return found

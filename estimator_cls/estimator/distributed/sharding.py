@@ -53,7 +53,8 @@ def distributed(
     ends = length != tf.data.INFINITE_CARDINALITY and length < _ENDLESS
     # Keeping in step takes a round between the workers for each batch.
     pad_ended_inputs(strategy, in_step and any(group.gather(ends)))
-    if (devices := len(strategy.extended.worker_devices)) > 1:
+    devices = len(strategy.extended.worker_devices)
+    if devices > 1:
 
         def per_device(batch: Nest) -> tf.data.Dataset:
             part = tf.autograph.experimental.do_not_convert(lambda at: _part(batch, at, devices))

@@ -169,7 +169,8 @@ class Server:
         return listener
 
     def _start_rest(self, port: int) -> None:
-        (listener := self._bound(port, "--rest_api_port")).listen(1024)
+        listener = self._bound(port, "--rest_api_port")
+        listener.listen(1024)
         self.rest_url = f"http://{self._address(listener.getsockname()[1])}"
         api = RestApi(self._service, self._pool())
         connections = Connections(api.handle)

@@ -172,7 +172,10 @@ class RestApi:
 def _inflate(body: bytes, hold: Callable[[int], None]) -> bytes:
     file, inflated = gzip.GzipFile(fileobj=io.BytesIO(body)), bytearray()
     try:
-        while len(inflated) <= MAX_REQUEST_BYTES and (block := file.read(2**20)):
+        while len(inflated) <= MAX_REQUEST_BYTES:
+            block = file.read(2**20)
+            if not block:
+                break
             inflated += block
             hold(len(inflated))
     except (OSError, EOFError, zlib.error):
