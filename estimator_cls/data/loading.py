@@ -80,7 +80,7 @@ def load_data(
         and only_folder(path, config) in model_classes
     ):
         config = config.with_fallbacks(labels_from="folders")
-    return _judged([path], config, cache_dir, keep_unlabelled)[0]
+    return _usable_indexes([path], config, cache_dir, keep_unlabelled)[0]
 
 
 def load_training_data(
@@ -104,7 +104,7 @@ def load_training_data(
             has no training image.
     """
     paths = [data_path(config), *([config.eval_path] if config.eval_path else [])]
-    index, *extra = _judged(paths, config, cache_dir, keep_unlabelled=False)
+    index, *extra = _usable_indexes(paths, config, cache_dir, keep_unlabelled=False)
     splits, skipped = dict(index.splits), list(index.skipped)
     for other in extra:
         if "val" in splits:
@@ -142,7 +142,7 @@ def load_unlabelled(
     return index.select("all")
 
 
-def _judged(
+def _usable_indexes(
     paths: Sequence[Location], config: DataConfig, cache_dir: Path | None, keep_unlabelled: bool
 ) -> list[DataIndex]:
     """Read the data, say how it was understood, and refuse it if too little is usable."""

@@ -54,7 +54,7 @@ class Stateful:
 
 
 def by_state_key(members: Iterable[Stateful]) -> dict[str, Stateful]:
-    """Key each member by its class's name, or an exporter by its own, and a count.
+    """Give each hook or exporter a unique key: its class's or exporter's name, and a count.
 
     Checkpoints store state under these keys, so renaming a hook's class loses its state.
     """

@@ -103,7 +103,7 @@ class Controller:
             while True:
                 resumed_evaluation = self._step()
                 # Clocks, signals and hooks may differ between workers.
-                evaluate, save, halt = self._agree(
+                evaluate, save, halt = self._any_trainer_has(
                     self._triggers.evaluation_due(self.state.step, self.state.stage_start),
                     self._triggers.checkpoint_due(self.state.step),
                     self.must_halt(),
@@ -171,7 +171,10 @@ class Controller:
         return "max_steps" if self._out_of_steps() else self._early_end_reason()
 
     def _mark_pending(self) -> None:
-        """Note an evaluation as due. A restart may have more steps, so "max_steps" is not kept."""
+        """Record that an evaluation is due, and any reason to end the stage early.
+
+        Reaching `max_steps` is not recorded, because a restart may allow more steps.
+        """
         if self._evaluator:
             reason, stop = self._early_end_reason(), self._context.stop_requested
             self.state.pending = PendingEvaluation(reason=reason, stop=stop)
@@ -186,7 +189,7 @@ class Controller:
             for hook in self._listeners:
                 hook.after_evaluation(context, metrics)
             context.step = self.state.step
-            self._agree()
+            self._any_trainer_has()
             self._mark_pending()
         self._triggers.evaluated()
         self.state.pending = None
@@ -218,8 +221,8 @@ class Controller:
             self.state.exports_due = False
             self._checkpoints.save_state()
 
-    def _agree(self, *flags: bool) -> list[bool]:
-        """Return whether any trainer has each flag, and pool the hooks' requests on the way."""
+    def _any_trainer_has(self, *flags: bool) -> list[bool]:
+        """Return whether any trainer has set each flag. Also share the hooks' requests to stop."""
         context = self._context
         context.stop_requested, context.stage_end_requested, *agreed = self._runtime.group.any_of(
             (context.stop_requested, context.stage_end_requested, *flags)
@@ -231,7 +234,7 @@ class Controller:
         return self._interrupts.pending or bool(self._evaluator and self._evaluator.failure())
 
     def _halt_if_told(self) -> None:
-        if self._agree(self.must_halt())[0]:
+        if self._any_trainer_has(self.must_halt())[0]:
             self._halt()
 
     def _halt(self) -> NoReturn:

@@ -28,7 +28,7 @@ def _code_of(error: BaseException) -> int | None:
 
 
 def disk_problem(error: BaseException, folder: Path) -> RunError | None:
-    """Word `error` for the user if a full or read-only disk caused it, in whichever library."""
+    """Return a clear error if a full or read-only disk caused `error`, and otherwise None."""
     code = None if isinstance(error, InputError | RunError) else _code_of(error)
     if code is None:
         return None

@@ -13,8 +13,11 @@ class Interrupted(KeyboardInterrupt):
 
 
 @contextlib.contextmanager
-def _handling(handler: Callable[..., object], *numbers: signal.Signals) -> Iterator[None]:
-    """Leaves alone a signal that the program ignores, and threads, which get no signals."""
+def _handling_signals(handler: Callable[..., object], *numbers: signal.Signals) -> Iterator[None]:
+    """Install a signal handler for the block, unless the signal is ignored.
+
+    Outside the main thread it does nothing, as only that thread gets signals.
+    """
     in_main = threading.current_thread() is threading.main_thread()
     ours = [n for n in numbers if in_main and signal.getsignal(n) not in (signal.SIG_IGN, None)]
     before = {number: signal.signal(number, handler) for number in ours}
@@ -26,8 +29,8 @@ def _handling(handler: Callable[..., object], *numbers: signal.Signals) -> Itera
 
 
 def terminating_as_interrupt() -> contextlib.AbstractContextManager[None]:
-    """In here SIGTERM unwinds as Ctrl-C does, which closes files and removes partial ones."""
-    return _handling(signal.default_int_handler, signal.SIGTERM)
+    """Treat SIGTERM as Ctrl-C in the block, so that files are closed and partial ones removed."""
+    return _handling_signals(signal.default_int_handler, signal.SIGTERM)
 
 
 class Interrupts:
@@ -37,8 +40,8 @@ class Interrupts:
         self.pending = False
 
     def deferred(self) -> contextlib.AbstractContextManager[None]:
-        """In here the first signal only sets `pending`. A second raises `KeyboardInterrupt`."""
-        return _handling(self._note, signal.SIGINT, signal.SIGTERM)
+        """In the block, the first signal only sets `pending`, and a second one interrupts."""
+        return _handling_signals(self._note, signal.SIGINT, signal.SIGTERM)
 
     def _note(self, *_: object) -> None:
         if self.pending:

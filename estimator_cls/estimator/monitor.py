@@ -30,7 +30,7 @@ class Monitor:
         self._sign = 1 if (mode == "max" if mode else higher_is_better(metric)) else -1
 
     def score(self, metrics: Mapping[str, float]) -> float:
-        """The metric turned so that higher is better. NaN is worse than anything."""
+        """Return the metric with the sign that makes higher better. NaN counts as the worst."""
         if self.metric not in metrics:
             raise InputError(
                 f"Cannot follow the metric {self.metric!r}: evaluation gives "

@@ -93,7 +93,7 @@ class Runtime:
         return [hook for hook in hooks if self.group.rank == 0 or not hook.chief_only]
 
     def unify_replicas(self) -> None:
-        """Give all the first replica's BatchNorm statistics, which are those that get saved."""
+        """Copy the first replica's BatchNorm statistics, which get saved, to the others."""
         if self.strategy.num_replicas_in_sync == 1:
             return
         variables = self.store.statistics()

@@ -105,7 +105,7 @@ class LocalEvaluator(Evaluator):
             exporter.after_evaluation(result.metrics)
 
     def measure(self, state: TrainingState) -> EvaluationResult:
-        """Evaluate the live variables. What that fits is added to the step's checkpoint, if any."""
+        """Evaluate the live variables, and add any fitted values to the step's checkpoint."""
         runtime, spec, settings = self._runtime, self.spec, trace_settings(self._train_spec, state)
         if state.stage != self._stage:
             inputs = (self._validation_input(state), *spec.other_inputs.values())

@@ -58,7 +58,7 @@ class Trainer(abc.ABC):
 
     @abc.abstractmethod
     def start(self, hooks: Sequence[SessionRunHook], context: SessionRunContext) -> None:
-        """Do the work that may take long, and that a signal may cut short with nothing lost."""
+        """Do the slow preparation, which a signal may interrupt without losing anything."""
 
     @abc.abstractmethod
     def step(self, hooks: Sequence[SessionRunHook], context: SessionRunContext) -> None:

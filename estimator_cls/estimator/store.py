@@ -179,7 +179,7 @@ class Store:
         return [variable for item in self.objects.values() for variable in _variables_of(item)]
 
     def require_loaded(self, names: set[str]) -> None:
-        """Guards against answering from weights that were never trained."""
+        """Raise `InputError` if the checkpoint lacks a named object, which would be untrained."""
         for name in sorted(names - self._loaded_names if self._loaded_names is not None else ()):
             item = self.objects[name]
             if _variables_of(item) and not isinstance(item, keras.Optimizer):
@@ -214,7 +214,7 @@ class Store:
             tensor_files.amend_tensors(prefix, changed)
 
     def statistics(self) -> list[keras.Variable]:
-        """The floats that no optimizer updates, so that each replica may have its own values."""
+        """List the float variables that are not trained, whose values may differ by replica."""
         return [
             variable
             for item in self.objects.values()

@@ -21,7 +21,7 @@ class Triggers:
         self._evaluate_from = self._saved_at + (eval_spec.start_delay_secs if eval_spec else 0)
 
     def enter(self, stage: Stage, steps_per_epoch: int | None) -> None:
-        """Take on a new stage's interval between evaluations."""
+        """Switch to a new stage's interval between evaluations."""
         spec = self._eval_spec
         if not spec:
             return
@@ -54,6 +54,6 @@ class Triggers:
         self._saved_at = time.monotonic()
 
     def evaluated(self) -> None:
-        """Start the throttle's clock."""
+        """Record the time of an evaluation, from which the wait for the next one counts."""
         if self._eval_spec:
             self._evaluate_from = time.monotonic() + self._eval_spec.throttle_secs

@@ -106,7 +106,7 @@ def score_findings(
 def fresh_findings(
     split: str, scores: Scores, class_names: Sequence[str], info: ModelInfo
 ) -> list[Finding]:
-    """List what unseen images add to the findings of a model that its run has assessed.
+    """List the findings that new images give against a model that its run has assessed.
 
     Too few images cannot show that it beats guessing, and the run has shown that already.
     """
@@ -118,7 +118,7 @@ def fresh_findings(
 def tested(
     manifest: _Manifest, digests: Sequence[str], scores: Scores, class_names: Sequence[str]
 ) -> _Manifest:
-    """Add a converted or shrunk model's own test figures, and what they say, to its manifest."""
+    """Add a converted or shrunk model's test figures and their findings to its manifest."""
     fresh = fresh_findings("test", scores, class_names, manifest.info)
     figures = figures_of("test", digests, scores, class_names)
     return manifest.assessed(merged(manifest.findings, fresh), figures)
@@ -129,7 +129,7 @@ def _trials(scores: Scores, rows: np.ndarray) -> float:
 
 
 def _recall_lead(scores: Scores) -> tuple[float, float, float]:
-    """Give the mean recall of the classes, what any blind rule can reach, and a standard error.
+    """Return the classes' mean recall, the mean recall of guessing, and the standard error.
 
     Accuracy would not do: on skewed data, always answering the commonest class scores well.
     """
@@ -168,7 +168,7 @@ def _pooled(parts: Sequence[Scores]) -> Scores:
 
 
 def _tells_classes_apart(scores: Scores) -> bool:
-    """Whether the images differ in their labels, without which nothing can beat a guess."""
+    """Whether the images have different labels. If not, no model can beat guessing on them."""
     return bool((scores.targets != scores.targets[:1]).any())
 
 

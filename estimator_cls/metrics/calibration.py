@@ -36,7 +36,7 @@ class Bin(NamedTuple):
 
 
 class Cut(NamedTuple):
-    """Of the images with at least this confidence, `right` of `kept` are right."""
+    """A confidence threshold, how many images reach it, and how many of those are right."""
 
     threshold: float
     right: int
@@ -44,7 +44,7 @@ class Cut(NamedTuple):
 
 
 def fit_temperature(logits: np.ndarray, targets: np.ndarray, task: Task) -> float:
-    """The divisor of the logits under which the targets are likeliest. 1 if they cannot tell."""
+    """Find the divisor of the logits that makes the targets likeliest, or 1 if none stands out."""
     rows = spread(len(logits), max(_FITTED_CELLS // logits.shape[1], _FEWEST_FITTED_ROWS))
     logits, positive = np.asarray(logits[rows], np.float64), targets[rows] > 0.5
     if not logits.size or not np.isfinite(logits).all():
@@ -52,7 +52,7 @@ def fit_temperature(logits: np.ndarray, targets: np.ndarray, task: Task) -> floa
     wanted = (task.doubted_targets(logits, positive) * logits).sum()
 
     def slope(sharpness: float) -> float:
-        """Of the cross-entropy, which is convex in 1 / temperature."""
+        """The derivative of the cross-entropy, which is convex in 1 / temperature."""
         return float((task.probabilities(logits * sharpness) * logits).sum() - wanted)
 
     low, high = slope(1 / _HOTTEST), slope(1 / _COLDEST)
@@ -85,7 +85,7 @@ def calibration_error(probabilities: np.ndarray, targets: np.ndarray, task: Task
 
 
 def confidence_cuts(confidence: np.ndarray, right: np.ndarray) -> list[Cut]:
-    """What is left if answers under a threshold go to a person. Both arrays are [N]."""
+    """Count the answers kept, and those right, at each confidence threshold. Arrays are [N]."""
     return [
         Cut(cut, int(right[confidence >= cut].sum()), int((confidence >= cut).sum()))
         for cut in _CUTS

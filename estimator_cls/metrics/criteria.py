@@ -34,7 +34,7 @@ def _keeps(new: TargetInfo, old: TargetInfo) -> bool:
 
 
 def lost_targets(old: ModelInfo, new: ModelInfo) -> Iterator[str]:
-    """Word each of the old model's targets that the new one drops or weakens."""
+    """Describe each target of the old model that the new one drops or weakens."""
     targets = new.get("rate_targets", ())
     for target in old.get("rate_targets", ()):
         if not any(_keeps(other, target) for other in targets):

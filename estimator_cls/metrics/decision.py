@@ -19,7 +19,7 @@ __all__ = ["DecisionRule"]
 
 @dataclass(frozen=True)
 class DecisionRule:
-    """Divides logits by `temperature`, and has its task decide under the cutoffs.
+    """Turns logits into answers: it divides them by `temperature`, and applies the cutoffs.
 
     `in_graph` is what an export computes, and the other methods are the same in NumPy. For
     `in_graph`, the temperature and the thresholds may be tensors.
@@ -97,5 +97,5 @@ class DecisionRule:
         return self.task.answers_in_graph(logits, self.temperature, self.cutoffs)
 
     def uncalibrated(self, probabilities: np.ndarray) -> np.ndarray:
-        """What calibrated probabilities were before the temperature."""
+        """Undo the temperature in calibrated probabilities."""
         return self.task.probabilities(self.task.logits(probabilities) * self.temperature)

@@ -24,7 +24,7 @@ _WORK = 2e8
 
 
 def shots_per_object(objects: np.ndarray) -> float:
-    """Count the shots of an image's object, on average over the images.
+    """Compute how many images show the same object as a given image, on average.
 
     Dividing a number of images by this gives the number of independent trials that they are
     worth if an object's shots are all right or all wrong. That is Kish's effective sample size.

@@ -82,7 +82,10 @@ class NoveltyModel(NamedTuple):
 
 
 def _shrinking_axes(residuals: np.ndarray, most: int) -> np.ndarray:
-    """Find A, such that x - x A A' has along each main axis the variance that the others have."""
+    """Find the matrix that damps the directions in which the residuals vary most.
+
+    With that matrix A, x - x A A' has along each main axis the variance of the other axes.
+    """
     count, width = residuals.shape
     kept = min(most, count // 2, width // 2)
     # The smaller of the two products has the same spectrum.
@@ -106,7 +109,7 @@ def held_out_distances(embeddings: np.ndarray, targets: np.ndarray, most_means: 
 
 
 def radius_at(distances: np.ndarray, rate: float) -> float:
-    """The distance that `rate` of new ordinary images exceed, given some held-out `distances`.
+    """Find the distance that a share `rate` of ordinary images exceed, from held-out distances.
 
     Where those are too few to show that share, it lies beyond the largest, as far as a log-normal
     tail would. Without any, it is infinite.

@@ -36,7 +36,7 @@ class RateTarget(NamedTuple):
 
     @property
     def fewest_images(self) -> int:
-        """How many objects it takes to promise the level, if not one of them is wrong."""
+        """Count the objects needed to assure the target's level, if the model gets all right."""
         return math.ceil(math.log(1 - self.confidence) / math.log(self.level))
 
 
@@ -111,7 +111,11 @@ def rate_targets(
 def _ranked(
     probabilities: np.ndarray, truth: np.ndarray, classes: Sequence[int]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Give the thresholds, highest first, the first that each image reaches, and the positives."""
+    """Rank the images by their summed probability of `classes`.
+
+    Returns the thresholds from the highest down, the position of the first threshold that each
+    image reaches, and which images are positives.
+    """
     scores = probabilities[:, list(classes)].sum(axis=1, dtype=np.float32).astype(float)
     negated, ranks = np.unique(-scores, return_inverse=True)
     # Midway to the next score, so that rounding moves no image across.
@@ -197,7 +201,7 @@ def target_name(info: TargetInfo) -> str:
 
 
 def target_in_words(info: TargetInfo) -> str:
-    """Say how a target's threshold did on held-out images, and what is lacking for a promise."""
+    """Say how a target's threshold did on held-out images, and why it is not assured, if so."""
     images, alarms = info["positives"], counted(info["false_alarms"], "false alarm")
     words = (
         f"{target_name(info)}: a threshold of {info['threshold']:.3g} catches {info['hits']:,} of "

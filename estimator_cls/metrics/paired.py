@@ -33,7 +33,7 @@ class Difference(NamedTuple):
 
     @property
     def gains(self) -> tuple[float, float]:
-        """The interval, turned so that above 0 is better."""
+        """The interval, with its sign chosen so that above 0 means the new model is better."""
         return (self.low, self.high) if higher_is_better(self.metric) else (-self.high, -self.low)
 
     @property
@@ -44,12 +44,12 @@ class Difference(NamedTuple):
 
     @property
     def gap(self) -> float:
-        """The gap that more images would be asked to show: the one seen, or at least a point."""
+        """The difference that `images_needed` aims to detect: the observed one, or a minimum."""
         return max(abs(self.new - self.old), _SMALLEST_GAP)
 
     @property
     def images_needed(self) -> int:
-        """About how many such images would show a real `gap` four times in five."""
+        """Estimate how many images would detect a true difference of `gap` with 80% power."""
         error = (self.high - self.low) / (2 * _Z)
         needed = max(self.images * (_Z_WITH_POWER * error / self.gap) ** 2, self.images)
         unit = 10 ** max(math.floor(math.log10(needed)) - 1, 0)
@@ -59,7 +59,7 @@ class Difference(NamedTuple):
 def _outcomes(
     scores: Scores, metric: str, class_names: Sequence[str]
 ) -> tuple[np.ndarray, np.ndarray] | None:
-    """Give the yes-or-no outcomes that a metric is the mean of, and each one's object.
+    """Return the yes-or-no outcomes whose mean is the metric, and the object of each.
 
     It is None for a metric in which two models need not count the same images.
     """

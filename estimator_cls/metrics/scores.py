@@ -66,7 +66,7 @@ class Scores:
         self.right = np.asarray((self.predicted == self.targets).all(axis=1))
 
     def subset(self, rows: np.ndarray, classes: Sequence[int] | None = None) -> "Scores":
-        """Keep some images, and perhaps only some classes, in a new order. Decisions stay."""
+        """Select some images, and optionally some classes, without changing any decision."""
         columns = list(range(self.targets.shape[1]) if classes is None else classes)
         positives = tuple(at for at, number in enumerate(columns) if number in self.rule.positives)
         cells = np.ix_(rows, np.array(columns, int))
@@ -140,7 +140,7 @@ class Scores:
         return share_interval(self.right, self.objects)
 
     def support(self) -> np.ndarray:
-        """For each class of each image, the probability of what was decided about it."""
+        """The probability of the decision that was made about each class of each image."""
         return np.where(self.predicted, self.probabilities, 1 - self.probabilities)
 
     def confidence(self) -> np.ndarray:

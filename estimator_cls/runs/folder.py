@@ -132,7 +132,7 @@ class RunFolder:
 
     @property
     def is_run(self) -> bool:
-        """Whether `train` has begun here, as its summary shows, or its config and a checkpoint."""
+        """Whether `train` has begun here: there is a summary, or a config and a checkpoint."""
         summary = self._stored_summary()
         counts = summary.get("examples")
         if "status" in summary and isinstance(counts, dict) and {*counts} == {*_SPLITS}:
@@ -153,7 +153,7 @@ class RunFolder:
 
     @property
     def started(self) -> bool:
-        """Whether there is a checkpoint. Until there is, nothing binds a later command."""
+        """Whether there is a checkpoint. Until then, a later command may change any setting."""
         return bool(self.checkpoints.steps())
 
     def read_config(self) -> Config:

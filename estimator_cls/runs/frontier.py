@@ -47,7 +47,7 @@ class Budget(BaseModel):
     max_accuracy_drop: float | None = None
 
     def share(self, size_mb: float, latency_ms: float) -> float:
-        """How much of the tighter limit a model takes. Up to 1, it fits."""
+        """The largest share of a limit that a model uses. It fits if that is at most 1."""
         limits = ((size_mb, self.max_size_mb), (latency_ms, self.max_latency_ms))
         return max((value / limit for value, limit in limits if limit), default=0.0)
 

@@ -46,8 +46,8 @@ def _whole_folders(keys: Collection[str]) -> set[str]:
     return {numbered_folder(key) for key in keys if is_last(key)}
 
 
-def _turn(key: str, listing: _Listing) -> int:
-    """Order the uploads so that the bucket can be resumed from at every moment."""
+def _upload_rank(key: str, listing: _Listing) -> int:
+    """Rank a file for upload, lowest first, so that the bucket's run can always be resumed."""
     if key == str(_RUN.summary_file):  # It marks the folder as ours, and then as finished.
         return 4 if key in listing else 0
     if key.startswith(f"{_RUN.checkpoints.folder}/"):
@@ -59,7 +59,10 @@ def _turn(key: str, listing: _Listing) -> int:
 
 
 class WorkingCopy:
-    """A bucket's run folder on the local disk, at `path`. Only one that `trains` deletes there."""
+    """The local copy, at `path`, of a run folder in a bucket.
+
+    It deletes files in the bucket only if it `trains`.
+    """
 
     def __init__(self, mirror: Mirror, cache_dir: Path | None, trains: bool) -> None:
         self.path, self._mirror, self._store = mirror.local, mirror, mirror.store
@@ -110,7 +113,7 @@ class WorkingCopy:
             self._mirror.pull(listing, [key for key in wanted if not versions.is_staged(key)], ())
 
     def upload(self) -> None:
-        """Upload what was written here. A trainer then deletes there what it has dropped here."""
+        """Upload new local files. A trainer also deletes from the bucket what it has dropped."""
         if not self._trains:
             self._upload_edits()
         elif self.claim.is_held or self.claim.is_marked or self._unsent():
@@ -123,7 +126,9 @@ class WorkingCopy:
             self._push(self._make_room(edits, listing, ours=()), listing)
 
     def _push(self, keys: Collection[str], listing: _Listing) -> dict[str, Stored]:
-        return self._mirror.push(keys, lambda key: _turn(key, listing)) if keys else {**listing}
+        return (
+            self._mirror.push(keys, lambda key: _upload_rank(key, listing)) if keys else {**listing}
+        )
 
     def _upload_training(self) -> None:
         record = UploadRecord(self.path / _RECORD)
@@ -149,7 +154,7 @@ class WorkingCopy:
         self._push({_RECORD} & self._unsent(), listing)
 
     def _drop_amendments_to_deleted_versions(self, unsent: set[str], listing: _Listing) -> set[str]:
-        """Count new manifests as sent if the user has deleted their versions, and return them."""
+        """Skip the new manifests of versions that the user has deleted, and return their keys."""
         deleted = _folders_of(unsent) - _whole_folders(unsent) - _whole_folders(listing)
         deleted = {folder for folder in deleted if folder.startswith(f"{_RUN.exports}/")}
         dropped = {key for key in unsent if numbered_folder(key) in deleted}
@@ -157,7 +162,7 @@ class WorkingCopy:
         return dropped
 
     def _make_room(self, unsent: set[str], listing: _Listing, ours: Collection[str]) -> set[str]:
-        """See that no upload into a numbered folder destroys another's file. Return the uploads."""
+        """Keep uploads from overwriting files that we did not write. Return the keys to upload."""
         clashing = [key for key in unsent if key in listing and numbered_folder(key)]
         alike = {key: listing[key].stamp for key in clashing if self._is_alike(key, listing[key])}
         self._mirror.note_alike(alike)

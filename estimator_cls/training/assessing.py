@@ -59,7 +59,7 @@ def assessed(
 
 
 def _findings_of_best_step(run: RunFolder, manifest: Manifest) -> list[Finding]:
-    """Return the test split's findings against the run's best step, for an export of another.
+    """Return the best step's findings, which an export of any other step inherits.
 
     Only the best is scored there, and a step that validates worse is not known to do better.
     """

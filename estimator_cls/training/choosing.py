@@ -54,7 +54,7 @@ class RecipeChooser:
         return draft
 
     def decide(self, draft: Recipe, keeps_splits: bool = False) -> "Job":
-        """Measure what the draft leaves open, and make the splits a fair test unless they stay."""
+        """Make the choices that need the images, and make the splits fair unless they are kept."""
         from estimator_cls.recipe.measuring import measure
         from estimator_cls.training.job import Job
         from estimator_cls.training.near_shots import with_fair_splits

@@ -20,7 +20,7 @@ _log = logging.getLogger(__name__)
 
 
 def cluster_devices(group: WorkerGroup) -> DeviceStats:
-    """Add up all trainers' devices, so that they choose one recipe on unlike hosts too."""
+    """Add up all trainers' devices, so that they choose the same recipe even if hosts differ."""
     hosts = [DeviceStats(**facts) for facts in group.gather(dataclasses.asdict(device_stats()))]
     return DeviceStats(
         sum(host.gpus for host in hosts),

@@ -73,7 +73,7 @@ def write_checksums(run: RunFolder, config: Config) -> None:
 
 
 def _changed_files(run: RunFolder) -> list[Path]:
-    """List the recorded files that differ. A record that cannot be read lists none."""
+    """List the files whose checksums have changed, or none if the record cannot be read."""
     recorded = _CHECKSUMS.read(run.checksums_file) or {}
     files = {run.path / name: checksum for name, checksum in recorded.items()}
     return [file for file, checksum in files.items() if checksum_of(file) != checksum]
@@ -85,7 +85,7 @@ def _is_whole_page(path: Path) -> bool:
 
 
 def missing_or_damaged_files(run: RunFolder, config: Config) -> list[Path]:
-    """List what is missing or damaged in a run that has finished."""
+    """List the files that a finished run should have, and that are missing or damaged."""
     summary, found = run.read_summary(), _changed_files(run)
     if not {"steps", "best"} <= summary.keys():
         found.append(run.summary_file)

@@ -119,6 +119,6 @@ def _fit_novelty(job: Job, bank: FeatureBank) -> None:
 
 
 def _was_tuned_on_training_images(job: Job) -> bool:
-    """Whether the blocks are an earlier run's, on which its images look better than new ones."""
+    """Whether an earlier run tuned the blocks on these images, which flatters their features."""
     start = job.recipe.model.warm_start.path
     return bool(start and RunFolder.containing(start))

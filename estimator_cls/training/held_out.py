@@ -107,7 +107,7 @@ def seen_in(
 
 
 def too_little_left(objects_left: float, objects: int) -> bool:
-    """Whether a split has lost so much that what is left cannot stand for it."""
+    """Whether a split has lost so many images that the rest no longer represent it."""
     return objects_left < min(FEWEST_OBJECTS, objects / 2)
 
 

@@ -64,7 +64,7 @@ class Job:
         return depth
 
     def _tuning_depth(self, classifier: Classifier) -> int:
-        """The depth that a later `tune` stage would read, if keeping it costs little; else 0."""
+        """Return the depth whose features a later `tune` stage reads, or 0 not to cache them."""
         train = self.recipe.config.train
         if len(self.recipe.stages) == 1 or train.tune is False:
             return 0

@@ -91,7 +91,7 @@ def with_copies(config: Config, model_files: Path) -> Config:
 
 
 def without_originals(stated: Settings, saved: Settings) -> Settings:
-    """Drop from `stated` the files of which a resumed run's `saved` settings name its copies."""
+    """Drop the `stated` settings that name files which the resumed run has already copied."""
 
     def stem(place: str) -> str:
         file = Path(place if place.endswith(".py") else place.replace(".", "/"))

@@ -37,7 +37,7 @@ _NAME_THE_OBJECT = "If several images show one object, name it in a group column
 
 
 def with_fair_splits(job: Job) -> Job:
-    """Group shots of one object, keep them out of a split that we draw, and leave copies out.
+    """Make the splits a fair test: keep each object's shots together, and leave copies out.
 
     Pixels are compared under every recipe, and embeddings too if the network is pretrained. A run
     that has started keeps its training and validation images, and the groups that it found.
@@ -164,7 +164,7 @@ def _parted_shots(index: DataIndex, tested: set[str]) -> Iterator[Finding]:
 
 
 def _unfound_shots(recipe: Recipe, index: DataIndex) -> Iterator[Finding]:
-    """Say that shots which differ more are not found, if no test split would show the harm.
+    """Warn that some repeated shots may go undetected, if there is no test split to show it.
 
     It is a finding where the data has many shots, or a promise depends on it.
     """

@@ -93,7 +93,7 @@ def _kept_answers(
 
 
 class Publisher:
-    """Has a job's `exporters`, and completes what they write. Use it in a `with` statement.
+    """Holds a job's `exporters`, and completes their exports. Use it in a `with` statement.
 
     The exporters and the scoring share one session, so the graph is compiled once.
     """

@@ -13,7 +13,7 @@ __all__ = ["run_log"]
 
 
 class _LogFile(logging.FileHandler):
-    """A full disk is reported once, by the write that matters, and not for each line here."""
+    """A log file that ignores disk errors, since saving a checkpoint will report a full disk."""
 
     def handleError(self, record: logging.LogRecord) -> None:
         if not isinstance(sys.exc_info()[1], OSError):

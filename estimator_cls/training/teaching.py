@@ -61,7 +61,7 @@ def taught_examples(
         if group.is_chief:
             _write(run, digests, targets, decided)
     else:
-        digests, targets, decided = _read(run)
+        digests, targets, decided = _read_teacher_file(run)
     by_digest = {example.digest: example for example in unlabelled}
     if gone := [digest for digest in digests[len(labelled) :] if digest not in by_digest]:
         raise InputError(
@@ -77,7 +77,7 @@ def taught_examples(
 
 
 def _worth_labelling(unlabelled: Sequence[Example], index: DataIndex, most: int) -> list[Example]:
-    """Leave out copies, and the data's own images: a held-out one must stay unseen."""
+    """Drop duplicates and the data's own images, so that held-out images stay unseen."""
     known = set(map(content_hash, index.select("all")))
     new = list({e.digest: e for e in unlabelled if content_hash(e) not in known}.values())
     if len(new) < len(unlabelled):
@@ -118,7 +118,7 @@ def _write(run: RunFolder, digests: list[str], targets: np.ndarray, decided: np.
         )
 
 
-def _read(run: RunFolder) -> tuple[list[str], np.ndarray, np.ndarray]:
+def _read_teacher_file(run: RunFolder) -> tuple[list[str], np.ndarray, np.ndarray]:
     try:
         with np.load(run.teacher_file) as file:
             check_format_version(run.teacher_file, int(file["format_version"]), _FORMAT_VERSION)

@@ -40,7 +40,7 @@ __all__ = ["compare_models"]
 _log = logging.getLogger(__name__)
 
 
-def _known(model: StoredModel) -> Mapping[str, np.ndarray]:
+def _stored_test_answers(model: StoredModel) -> Mapping[str, np.ndarray]:
     """Read the test answers that a run's best export gave when the run ended."""
     run = model.run
     best = run.newest_export() if run else None
@@ -129,8 +129,10 @@ def compare_models(
         dropped = [name for name in before.class_names if name not in names]
         targets_by_name(usable, [*names, *dropped], task)  # Refuses other classes.
         examples = list(within_classes(usable, names, task).values())
-        scores = score_examples(after, examples, "Scoring the newer model", known=_known(new))
-        pair = paired_with(before, scores, names, examples, _known(old))
+        scores = score_examples(
+            after, examples, "Scoring the newer model", known=_stored_test_answers(new)
+        )
+        pair = paired_with(before, scores, names, examples, _stored_test_answers(old))
         models = _measured(old, before, examples[0]), _measured(new, after, examples[0])
         infos = before.info, after.info
     if metric:

@@ -72,7 +72,7 @@ def _legacy_name(info: zipfile.ZipInfo) -> bytes | None:
 
 
 def code_page_warnings(path: Path) -> list[str]:
-    """Warn if a zip file has names that are not UTF-8, and show what one would be in each page."""
+    """Warn if a zip file's names are not UTF-8, and show how one reads in each code page."""
     if not _is_zip(path):
         return []
     with zipfile.ZipFile(path) as archive:

@@ -109,7 +109,7 @@ def truth(cell: Cell) -> bool | None:
 
 
 def names_paths(name: str, config: ManifestConfig) -> bool:
-    """Tell whether `name` is the configured path column's name, or else a usual one."""
+    """Tell whether `name` is the path column that the settings give, or a usual name for one."""
     if config.path_column:
         return plain(name) == plain(config.path_column)
     return plain(name) in _PATHS
@@ -193,7 +193,7 @@ class _Finder:
         return self._claim(matches)
 
     def take(self, names: Sequence[str]) -> int | None:
-        """Take the free column with the earliest of `names`, if there is one."""
+        """Take the unused column whose name comes first in `names`, if there is one."""
         for name in names:
             if matches := [at for at, other in self._free.items() if other == name]:
                 return self._claim(matches)
@@ -251,7 +251,7 @@ class _Finder:
         return self._claim(nested) if len(nested) == 1 else None
 
     def _without_ids_and_boxes(self, rest: list[int]) -> list[int]:
-        """Drop a first column that numbers the rows, and the numbers that follow a name."""
+        """Drop the columns that cannot be labels: row numbers, and numbers after a text column."""
         numeric = {at for at in rest if all(map(_is_number, self._values(at)))}
         if 0 in numeric and len(self._values(0)) == len(self._table.rows) > 2:
             rest = rest[1:]

@@ -60,7 +60,7 @@ def holds_only_documents(folder: Path) -> bool:
 
 
 def is_store(name: str) -> bool:
-    """Tell whether a folder is named for holding images, as `images` and `img_part_2` are."""
+    """Tell whether a folder's name, such as `images` or `img_part_2`, only says it holds images."""
     return bool(_STORE.fullmatch(re.sub(r"[\W_]+", " ", name.lower())))
 
 

@@ -105,7 +105,7 @@ def only_folder(root: Path, config: DataConfig) -> str | None:
 
 
 def _wraps(inner: Path, config: DataConfig, split: str | None, depth: int = 1) -> bool:
-    """Tell whether a lone subfolder is a wrapper, and not the only class."""
+    """Tell whether a folder's only subfolder just wraps the data, and is not a class."""
     name, (folders, files) = inner.name, children(inner)
     if inner.parent.resolve().is_relative_to(inner.resolve()) or depth > _MOST_WRAPPERS:
         return False
@@ -126,13 +126,13 @@ def _wraps(inner: Path, config: DataConfig, split: str | None, depth: int = 1) -
 
 
 def _subfolders(folder: Path) -> set[str]:
-    """Name a folder's subfolders, looking through a lone one that repeats its name."""
+    """List a folder's subfolders. If `a` holds only `a/a`, list those of `a/a`."""
     names = children(folder)[0]
     return set(children(folder / folder.name)[0] if names == [folder.name] else names)
 
 
 def _loosely_named_splits(root: Path, folders: list[str]) -> dict[str, str]:
-    """Find splits such as `test1` and `seg_test`, whose names alone might be those of classes.
+    """Find split folders with loose names, such as `test1`, which could also be class names.
 
     They need a training folder, and either no other word in their name or its class folders.
     """
@@ -179,7 +179,7 @@ def _columnar_files(folder: Path, depth: int = 0) -> list[Path]:
 
 
 def _read(root: Path, config: DataConfig, cache_dir: Path | None, split: str | None) -> Listing:
-    """List a folder, with ids from there. `split` is that of a split folder which it lies in."""
+    """List a folder's images, with ids relative to it. `split` is the split that it lies in."""
     folders, files = children(root)
     shards = [root / name for name in files if is_records_name(name)]
     for folder in filter(split_named, folders):

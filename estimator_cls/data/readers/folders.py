@@ -163,7 +163,7 @@ def read_unlabelled(root: Path, split: str | None = None, without: Container[str
 
 
 def label_in_name(path: str) -> str:
-    """Give what a file's name has before its number, as `cat` in `cat.12.jpg`."""
+    """Return the part of a file's name before its number, such as `cat` in `cat.12.jpg`."""
     stem = os.path.splitext(os.path.basename(path))[0]
     return re.sub(r"[\W_]*\d+\)?$", "", stem)
 
@@ -181,7 +181,7 @@ def _refuse_splits_as_classes(root: Path, folders: list[str]) -> None:
 
 
 def _why_not_a_photo(folder: str, file: str, images: Container[str]) -> str:
-    """Say why a file is sound but no photo: it is a document, or named after one of `images`."""
+    """Say that a file is a document or a companion of one of `images`, or return ""."""
     stem, _, suffix = file.rpartition(".")
     if suffix.lower() in _SIDECAR_SUFFIXES and stem in images:
         return "a photo's companion file"

@@ -76,7 +76,7 @@ def _literal(text: str) -> object:
 
 
 def _are_words_labels(texts: set[str], column: str, expect_lists: bool) -> bool:
-    """Tell lists such as `clear forest water` from names such as `bald eagle`."""
+    """Tell whether each word is a label (`forest water`), or part of one name (`bald eagle`)."""
     cells = {frozenset(text.split()) for text in texts if text}
     uses = Counter(word for cell in cells for word in cell)
     if max(map(len, cells), default=0) < 2 or max(uses.values()) < 2:

@@ -196,7 +196,7 @@ def _combined(
     default: str,
     config: DataConfig,
 ) -> tuple[Listing, list[ReadTable]]:
-    """Join the tables that belong together, and return those too."""
+    """Join the tables that belong together. Return their listing, and the tables used."""
     named = {candidate.path: _split_of(candidate.path, root) for candidate in tables}
     labelled = [candidate for candidate in tables if candidate.listing.labels]
     of_splits = [candidate for candidate in tables if named[candidate.path]]
@@ -254,7 +254,7 @@ def _adds_nothing(new: Entry, old: Entry) -> bool:
 
 
 def _with_splits(listing: Listing, lists: Sequence[ReadTable], default: str) -> Listing:
-    """Give a table without splits those of `lists`, or else of the folders that hold its images."""
+    """Assign splits to a table's images, from the split `lists` or else from their folders."""
     splits = {entry.id: entry.split for candidate in lists for entry in candidate.listing.entries}
     if not splits:
         tops = {entry.id: split_named(entry.id.partition("/")[0]) for entry in listing.entries}
@@ -267,7 +267,7 @@ def _with_splits(listing: Listing, lists: Sequence[ReadTable], default: str) -> 
 
 
 def _label_by_folder(listing: Listing, folders: Listing | None = None) -> None:
-    """Label a list of bare paths as `folders` do, or by the first folder in which they differ."""
+    """Label a table's bare paths from `folders`, or else by the first folder level that varies."""
     if folders:
         known = {entry.source.path: entry.labels for entry in folders.entries}
         labels = [known.get(os.path.normpath(entry.source.path)) for entry in listing.entries]
@@ -288,7 +288,10 @@ def _label_by_folder(listing: Listing, folders: Listing | None = None) -> None:
 def _why_folders_win(
     listing: Listing, used: Sequence[ReadTable], folders: Listing, config: DataConfig
 ) -> str | None:
-    """Say why class folders beat some tables: "" if they say the same, and None if they do not."""
+    """Say why the class folders give the labels and the tables do not.
+
+    The reason is "" if both give the same labels, and None if the tables should be used.
+    """
     table, columns = used[0].table, used[0].columns
     name = printable(used[0].path.name)
     by_file = {entry.source.path: entry for entry in folders.entries if entry.labels}

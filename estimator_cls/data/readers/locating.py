@@ -56,7 +56,7 @@ def locate(written: str, root: str) -> Located:
 
 
 def _endings(path: str) -> Iterator[str]:
-    """Yield a path without its suffix, and then with one folder fewer each time."""
+    """Yield ever shorter endings of a path: `a/b/c.jpg` gives `a/b/c`, `b/c` and `c`."""
     path = unicodedata.normalize("NFC", path.rpartition(".")[0] if is_image_name(path) else path)
     while path:
         yield path
@@ -75,13 +75,13 @@ def _as_path(written: str) -> str:
 
 
 def _hints_in(path: str) -> set[str]:
-    """Give a file's folders and the splits that they name, and "" for any file."""
+    """Return the hints that a file matches: its folders, their splits, and "", which all match."""
     folders = path.split("/")[:-1]
     return {"", *folders, *filter(None, map(split_in_name, folders))}
 
 
 class Finder:
-    """The images below a folder, by each ending of their paths. It lists them on first use."""
+    """Finds an image below a folder from the end of its path. It lists the folder on first use."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -164,7 +164,7 @@ class Finder:
         return [find(name, hint) for name, hint in zip(names, hints, strict=True)]
 
     def _narrowed(self, ending: str, hints: Sequence[str], name: str) -> list[str]:
-        """Choose among the files with an ending: photos, in the folders that `hints` name."""
+        """Narrow down the files with an ending: prefer photos to masks, and hinted folders."""
         fitting = self._by_ending[ending]
         if len(fitting) == 1:
             return fitting

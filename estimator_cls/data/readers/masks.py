@@ -78,7 +78,7 @@ def _parts(file: str, class_folder: str) -> tuple[str, str, str]:
 
 
 def _is_drawn_on(mask: Path, photo: Path) -> bool:
-    """Tell whether two images have one size, and only the first has few colours."""
+    """Tell whether the first image looks like a mask of the second: same size, few colours."""
 
     def look(path: Path) -> tuple[tuple[int, int], bool]:
         if not path.is_file() or path.stat().st_size > _MOST_MEGAPIXELS * 2**20:

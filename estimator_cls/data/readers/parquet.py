@@ -100,7 +100,7 @@ def _class_names(schema: "pyarrow.Schema") -> dict[str, list[str]]:
 
 
 def _with_names(row: dict[str, Any], names: dict[str, list[str]], path: Path) -> dict[str, Any]:
-    """Put names in place of a row's class numbers, as lists so that none is taken apart."""
+    """Replace a row's class numbers by lists of names. A name in a list is never split up."""
     for column, class_names in names.items():
         cell: Any = row.get(column)
         numbers = [n for n in (cell if isinstance(cell, list) else [cell]) if n not in (None, -1)]

@@ -13,7 +13,7 @@ __all__ = ["Pending", "name_labels"]
 
 
 class Pending(NamedTuple):
-    """An entry whose labels are still as the record has them."""
+    """An entry whose labels have not yet been turned into class names."""
 
     entry: Entry
     labels: Sequence[int | str]

@@ -36,7 +36,7 @@ def is_url(path: str | Path) -> bool:
 
 
 def name_in_url(path: Url) -> str:
-    """Name the data at a URL, as its last part before any pattern, without an ending."""
+    """Name the data at a URL: the last part before any wildcard, without its file suffix."""
     url = as_url(path) or ""
     if "*" in url:
         url = url.partition("*")[0].rpartition("/")[0]

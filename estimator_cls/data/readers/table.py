@@ -174,7 +174,7 @@ def _spaced_cells(line: str) -> list[str]:
 
 
 def _are_ids_and_words(lines: list[str]) -> bool:
-    """Tell whether each line has an id of its own, a space, and a word that others have too."""
+    """Tell whether each line is a unique id, a space and a label, and some labels repeat."""
     pairs = [line.split() for line in lines if not re.search(f"[{_DELIMITERS}]", line)]
     if len(pairs) < len(lines) or {*map(len, pairs)} != {2}:
         return False
@@ -254,7 +254,7 @@ def _looks_like_data(rows: list[Row]) -> bool:
 
 
 def _join_last_labels(rows: list[Row], spaced: bool) -> None:
-    """Make one list of the labels at the end of each row, where rows have more or fewer."""
+    """Where rows differ in length, join the labels at the end of each row into one list."""
     widths = {len(row.cells) - [*map(bool, reversed(row.cells))].index(True) for row in rows}
     paths = [at for at, cell in enumerate(rows[0].cells) if is_image_name(cell)]
     if len(widths) == 1 or not paths:

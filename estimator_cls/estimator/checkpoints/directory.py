@@ -83,14 +83,14 @@ class Checkpoints:
         if not keep_max:
             return
         steps = self.steps()
-        spaced = self._spaced(steps, every_hours) if every_hours else []
+        spaced = self._hours_apart(steps, every_hours) if every_hours else []
         kept = {*steps[-keep_max:], *best, *spaced}
         for step in steps:
             if step not in kept:
                 atomic.discard(self.folder / str(step))
 
-    def _spaced(self, steps: list[int], hours: float) -> list[int]:
-        """The oldest checkpoint, and then each first one that came `hours` after the last such."""
+    def _hours_apart(self, steps: list[int], hours: float) -> list[int]:
+        """Pick checkpoints that were saved at least `hours` apart, starting with the oldest."""
         spaced, due = [], 0.0
         for step in steps:
             with contextlib.suppress(OSError, LookupError):

@@ -112,7 +112,7 @@ class CheckpointManager:
         return None
 
     def _drop_damaged_request(self, state: TrainingState) -> None:
-        """The evaluator task would fail on a damaged checkpoint at every restart."""
+        """Cancel the evaluation of a damaged checkpoint, which would fail at every restart."""
         step = state.requested_step
         if not step or step == state.step:
             return

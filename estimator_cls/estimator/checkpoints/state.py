@@ -13,7 +13,7 @@ _KEYS = {"callbacks": "memories", "pending": "unsettled", "requested_step": "awa
 
 
 class PendingEvaluation(TypedDict):
-    """What was known at a step whose evaluation is due and has not been taken in."""
+    """The loop's state at a step whose evaluation is due but has not reached the hooks."""
 
     # Why the stage ends at this step, if it ends before its planned length.
     reason: str | None
@@ -49,7 +49,7 @@ class TrainingState:
         return int(self.last_evaluation["global_step"]) if self.last_evaluation else None
 
     def goes_on_with(self, planned_steps: int | None) -> bool:
-        """Whether a run that has stopped is given more to do by a new plan."""
+        """Whether a new number of planned steps gives a stopped run more to do."""
         changed = planned_steps != self.planned_steps
         return changed and (planned_steps is None or planned_steps > self.step)
 

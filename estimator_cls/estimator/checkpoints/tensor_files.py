@@ -58,7 +58,7 @@ def _amendments(prefix: str | Path) -> dict[str, np.ndarray]:
 
 
 def amend_tensors(prefix: str | Path, tensors: Mapping[str, tf.Variable | np.ndarray]) -> None:
-    """Give some tensors new values. One more file can appear atomically; a new bundle cannot."""
+    """Give some tensors new values in an extra file, which unlike a bundle appears atomically."""
     with atomic.replacing(f"{prefix}.fitted.npz") as temporary:
         np.savez(temporary, allow_pickle=False, **{**_amendments(prefix), **tensors})
 

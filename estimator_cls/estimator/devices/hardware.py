@@ -24,7 +24,7 @@ class Gpu:
 
 
 def _installed_gpus() -> list[Gpu]:
-    """Asks the driver, which also knows of GPUs that TensorFlow lacks the libraries for."""
+    """List the GPUs that the driver knows, even those that TensorFlow has no libraries for."""
     query = ["nvidia-smi", "--query-gpu=index,uuid,memory.total", "--format=csv,noheader,nounits"]
     try:
         table = subprocess.run(query, capture_output=True, text=True, timeout=30, check=True).stdout

@@ -173,7 +173,7 @@ def start_tensorflow(
 
 @functools.cache
 def _mirrored(*devices: str) -> "tf.distribute.Strategy":
-    """One per process: a second would reuse the first's collective keys, and fail."""
+    """Make the mirrored strategy, once: a second would reuse the collective keys and fail."""
     import tensorflow as tf
 
     hidden = os.environ.pop("TF_CONFIG", None)  # It would spread over the tasks listed there.

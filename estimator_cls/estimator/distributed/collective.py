@@ -96,7 +96,10 @@ class CollectiveGroup(WorkerGroup):
             ) from error
 
     def _all_gather(self, content: bytes, length: int) -> list[bytes]:
-        """`length` is a power of two: TensorFlow keeps a record per shape for good."""
+        """Exchange `content`, padded to `length`, among all members.
+
+        `length` is a power of two, because TensorFlow never frees its record of a shape.
+        """
         words = np.frombuffer(content.ljust(length, b"\0"), np.int64)
         with tf.device(f"/job:{self.task.kind}/task:{self.task.index}/device:CPU:0"):
             rows = tf.raw_ops.CollectiveGatherV2(

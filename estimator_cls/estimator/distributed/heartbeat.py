@@ -35,9 +35,10 @@ def _file_of(model_dir: Path, task: str) -> Path:
 
 @contextlib.contextmanager
 def beating(model_dir: Path, task: str, last: bool = True) -> Iterator[None]:
-    """Keep changing the task's file. The content counts, since hosts' clocks may differ.
+    """Keep rewriting the task's heartbeat file during the block.
 
-    Unless this is the task's `last` spell of beating, it does not say that it has gone.
+    Listeners watch its content and not its time, because hosts' clocks may differ. Afterwards the
+    file says that the task has gone, but only if this is its `last` such block.
     """
     done = threading.Event()
 
@@ -65,7 +66,7 @@ def beating(model_dir: Path, task: str, last: bool = True) -> Iterator[None]:
 
 
 class Heartbeat:
-    """Listens to another task's heartbeat. What its file holds at first is an earlier start's."""
+    """Watches another task's heartbeat file, ignoring what an earlier start left in it."""
 
     def __init__(self, model_dir: Path, task: str, session: SessionConfig) -> None:
         self._file, self._task, self._session = _file_of(model_dir, task), task, session

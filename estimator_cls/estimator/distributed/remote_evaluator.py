@@ -26,7 +26,7 @@ _POLL_SECS = 0.05
 
 
 class Reply(pydantic.BaseModel):
-    """What the evaluator task leaves in a checkpoint's folder, after the exports that it led to."""
+    """The evaluator task's result, written to the checkpoint's folder once it has exported."""
 
     format_version: Literal[1] = 1
     metrics: dict[str, float]
@@ -42,7 +42,7 @@ class Reply(pydantic.BaseModel):
 
     @classmethod
     def read(cls, checkpoint: str, final: bool) -> Self | None:
-        """Read a reply. None unless there is a sound one, which the evaluator then writes."""
+        """Read a reply, or return None if it is missing or damaged."""
         try:
             return cls.model_validate(json.loads(cls.file(checkpoint, final).read_bytes()))
         except (OSError, ValueError):

@@ -14,8 +14,8 @@ __all__ = ["distributed", "own_share"]
 _ENDLESS = 2**40
 
 
-def _part(batch: Nest, number: tf.Tensor | int, parts: int) -> Nest:
-    """The same parts as `share_of`."""
+def _batch_part(batch: Nest, number: tf.Tensor | int, parts: int) -> Nest:
+    """Slice part `number` out of a batch, dividing it as `share_of` does."""
     count = tf.shape(tf.nest.flatten(batch)[0], tf.int64)[0]
     number = tf.cast(number, tf.int64)
     start = number * (count // parts) + tf.minimum(number, count % parts)
@@ -26,7 +26,7 @@ def _part(batch: Nest, number: tf.Tensor | int, parts: int) -> Nest:
 def _on_batches(
     function: Callable[[Nest], object], dataset: tf.data.Dataset
 ) -> Callable[..., object]:
-    """tf.data hands the parts of a tuple over as separate arguments."""
+    """Wrap `function` to get whole batches, as tf.data passes a tuple as separate arguments."""
     paired = isinstance(dataset.element_spec, tuple)
     return tf.autograph.experimental.do_not_convert(
         lambda *parts: function(parts if paired else parts[0])
@@ -37,7 +37,9 @@ def own_share(dataset: tf.data.Dataset, group: WorkerGroup) -> tf.data.Dataset:
     """Keep this worker's part of each batch, for an input that knows nothing of workers."""
     if group.size == 1:
         return dataset
-    return dataset.map(_on_batches(lambda batch: _part(batch, group.rank, group.size), dataset))
+    return dataset.map(
+        _on_batches(lambda batch: _batch_part(batch, group.rank, group.size), dataset)
+    )
 
 
 def distributed(
@@ -57,7 +59,9 @@ def distributed(
     if devices > 1:
 
         def per_device(batch: Nest) -> tf.data.Dataset:
-            part = tf.autograph.experimental.do_not_convert(lambda at: _part(batch, at, devices))
+            part = tf.autograph.experimental.do_not_convert(
+                lambda at: _batch_part(batch, at, devices)
+            )
             return tf.data.Dataset.range(devices).map(part)
 
         dataset = dataset.flat_map(_on_batches(per_device, dataset))

@@ -100,7 +100,7 @@ class WorkerGroup:
 
     @contextlib.contextmanager
     def together(self) -> Iterator[None]:
-        """In here, the loss of a member is a `RunError` rather than an endless wait."""
+        """In the block, the loss of a member raises `RunError` in place of an endless wait."""
         yield
 
 
