@@ -103,7 +103,8 @@ def summary(sets: dict[str, Result], peer: Result, performance: str) -> Iterator
         return result[score], measured["size_mb"], measured["latency_ms"]
 
     yield ["", *sets, "Mean"]
-    yield row("The full SavedModel", [cell(own["size"], "full", "full") for own in sets.values()])
+    full = row("The full SavedModel", [cell(own["size"], "full", "full") for own in sets.values()])
+    yield [re.sub(r", [\d.]+ ms$", "", text) for text in full]  # performance.md has its latency.
     for kind, label in SEARCHES.items():
         cells = [cell(own[kind], "test", "chosen") for own in sets.values()]
         shown = row(label, cells)

@@ -79,7 +79,8 @@ class ScheduleConfig(Section):
     warmup_steps: int | None = Field(
         None,
         ge=0,
-        description="Null means a tenth of the stage for cosine, and none for the others.",
+        description="Null means a tenth of the stage for cosine, or three tenths if tuning starts "
+        "from a blank head, and none for the others.",
     )
     warmup_epochs: NonNegativeFloat | None = Field(None, description="`warmup_steps`, in epochs.")
 

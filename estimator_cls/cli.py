@@ -161,7 +161,10 @@ class Command:
             ("positive", "A class that the target is about; may be repeated."),
         ):
             self.config_flag(name, f"decision.{name}", help, repeated=True)
-        rate = "The share of ordinary images to call unknown; 0 turns that off. Default: 0.05."
+        rate = (
+            "The share of ordinary images to call unknown; 0 turns that off. "
+            "Default: the run's own, or 0.05."
+        )
         self.config_flag("unknown_rate", "decision.unknown_rate", rate)
 
     def gpu_flag(self, default: str = "the first GPU, if any") -> None:

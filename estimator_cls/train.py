@@ -133,7 +133,7 @@ def main() -> None:
         ("Next", f"estimator-cls {next_command} --model {folder}"),
     ]
     print_parts(_classes(summary))
-    say("\n".join(f"{name + ':':14}{value}" for name, value in rows if value))
+    say("\n".join(f"{name + ':':13} {value}" for name, value in rows if value))
 
 
 def _best_model(summary: Mapping[str, Any], run: RunFolder) -> str:

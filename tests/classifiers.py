@@ -61,7 +61,7 @@ def fit_run(data, folder, settings, hooks=()):
         chooser = RecipeChooser(claim.run, claim.config, index, time.monotonic())
         draft, work = chooser.draft(), WorkLeft(is_unfinished=True)
         with status.running(claim, index, work):
-            job = chooser.decide(draft)
+            job = chooser.measure_and_decide(draft)
             status.begin(job, claim.changes, work)
             best = Publisher(job).exporters[0]
             best.export = lambda *_: None  # It still says which step a later stage starts from.

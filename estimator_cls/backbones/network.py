@@ -52,12 +52,12 @@ class Network:
 
     # Whether it comes from the user's file or plug-in.
     users_own: ClassVar[bool] = False
-    has_published_weights: ClassVar[bool] = True
     # Whether its published weights fit no other input than `image_size`.
     fixed_positions: ClassVar[bool] = False
 
     name: str
-    # Where the family finds the network, such as a hub name or a file.
+    # Where the family finds its weights, such as a hub name or a file. Empty means that it has
+    # none, and learns from scratch.
     source: str = ""
     # The side of the images that it was trained on.
     image_size: int = 224
@@ -71,7 +71,8 @@ class Network:
     transformer: bool = False
     # If set, the input must be square and a whole number of patches.
     patch_size: int | None = None
-    # How many tokens come before the patches: the class token, and then any registers.
+    # How many tokens come before the patches: the class token, and then any registers. Give 0
+    # for tokens without a class token. A feature map ignores it.
     prefix_tokens: int = 1
     # Set if the network takes no other size.
     only_size: Size | None = None
@@ -98,6 +99,20 @@ class Network:
 
     def adapt_warm_start(self, blocks: Sequence["keras.Layer"], misfits: Sequence[str]) -> None:
         """Fill in what it can of the variables named `misfits`, which had another shape there."""
+
+    def check_taps(self, widths: Sequence[int]) -> None:
+        """Raise `ValueError` unless the taps lie in a chain whose blocks give these widths."""
+        for tap in self.taps:
+            if not 0 < tap.depth <= len(widths) or widths[tap.depth - 1] != tap.width:
+                raise ValueError(
+                    f"{self.name} states a tap of width {tap.width} at depth {tap.depth}, but the "
+                    f"blocks from its build_blocks give the widths {list(widths)}."
+                )
+
+    @property
+    def has_published_weights(self) -> bool:
+        """Whether a run can start from anything but random weights."""
+        return bool(self.source)
 
     @property
     def taps(self) -> tuple[Tap, ...]:
@@ -126,7 +141,8 @@ class Network:
 
     def usual_size(self, small_images: Size | None) -> tuple[Size, str]:
         """Return its input size and the reason. `small_images` is the data's size, if tiny."""
-        return (self.image_size, self.image_size), "the size that it was trained at"
+        reason = "the size that it was trained at" if self.source else "its usual size"
+        return (self.image_size, self.image_size), reason
 
     def gflops_at(self, size: Size) -> float:
         """Estimate the cost of one forward pass at an input size."""

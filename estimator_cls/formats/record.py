@@ -71,6 +71,11 @@ class FileFormat(Format, abc.ABC):
     # Whether its `int8` uses the ranges that quantisation-aware training has learnt.
     takes_learnt_ranges: ClassVar[bool] = False
 
+    def __init__(self) -> None:
+        missing = [key for key in ("name", "title", "suffix", "runtime") if not hasattr(self, key)]
+        if missing:
+            raise TypeError(f"The format {type(self).__name__} must state {', '.join(missing)}.")
+
     @abc.abstractmethod
     def convert(self, graph: FrozenGraph, quantize: str | None, calibration: Calibration) -> bytes:
         """Return a file's content, with a float32 input and the graph's outputs.

@@ -36,8 +36,8 @@ def format_named(name: str) -> Format:
 
 def file_format_of(path: Path) -> FileFormat | None:
     """Return the format that a file's ending stands for, or None if it stands for none."""
-    suffix = path.suffix.lower()
-    return next((record for record in FILE_FORMATS.values() if record.suffix == suffix), None)
+    name = path.name.lower()
+    return next((record for record in FILE_FORMATS.values() if name.endswith(record.suffix)), None)
 
 
 def suffixes() -> str:

@@ -63,16 +63,18 @@ class Classifier:
         network, model, num_classes = spec.network, spec.settings, len(spec.class_names)
         self.network, self.spec = network, spec
         self.blocks = list(blocks) or _build_blocks(spec, load_weights)
-        # The outputs that the head reads, from the input up. Blocks above them never run.
-        self.taps: list[Tap] = []
-        if spec.readout:
-            self.taps = [network.taps[block - 1] for block in spec.readout.blocks]
-            del self.blocks[self.taps[-1].depth :]
-        self.full_depth = len(self.blocks)
         self._shapes: list[tuple[int, ...]] = [(*spec.image_size, 3)]
         for layer in self.blocks:
             outputs = layer.compute_output_spec(keras.KerasTensor((None, *self._shapes[-1])))
             self._shapes.append(tuple(outputs.shape[1:]))
+        if not blocks:
+            network.check_taps([shape[-1] for shape in self._shapes[1:]])
+        # The outputs that the head reads, from the input up. Blocks above them never run.
+        self.taps: list[Tap] = []
+        if spec.readout:
+            self.taps = [network.taps[block - 1] for block in spec.readout.blocks]
+            del self.blocks[self.taps[-1].depth :], self._shapes[self.taps[-1].depth + 1 :]
+        self.full_depth = len(self.blocks)
         self.head = self._build_head(num_classes, model.dropout or 0.0)
         self.variables = [v for part in (*self.blocks, self.head) for v in part.variables]
         self._learnable = {id(v) for v in self.variables if v.trainable}

@@ -53,7 +53,7 @@ class RecipeChooser:
             _check_folds(self._index, self._config.train.folds)
         return draft
 
-    def decide(self, draft: Recipe, keeps_splits: bool = False) -> "Job":
+    def measure_and_decide(self, draft: Recipe, keeps_splits: bool = False) -> "Job":
         """Make the choices that need the images, and make the splits fair unless they are kept."""
         from estimator_cls.recipe.measuring import measure
         from estimator_cls.training.job import Job

@@ -41,13 +41,13 @@ class WorkLeft:
 
 
 def work_left(
-    run: RunFolder, config: Config, index: DataIndex, changes: Collection[str], scores_test: bool
+    run: RunFolder, config: Config, index: DataIndex, changes: Collection[str], retests: bool
 ) -> WorkLeft:
     """Look at a run, whose settings with the keys in `changes` the command would change."""
     damaged = missing_or_damaged_files(run, config) if resume.has_ended(run) else []
     if damaged or not resume.is_finished(run, config, len(index.splits["train"]), changes):
         return WorkLeft(is_unfinished=True, damaged_files=damaged)
-    if scores_test and _has_new_test_images(run, index):
+    if retests and _has_new_test_images(run, index):
         _log.info("%s has finished, but its test images have changed. Scoring those.", run.path)
         return WorkLeft(new_test_images=True)
     return WorkLeft()
@@ -100,9 +100,6 @@ def missing_or_damaged_files(run: RunFolder, config: Config) -> list[Path]:
     if run.split_file.exists() and not run.checksums_file.exists():
         found.append(run.checksums_file)
     return list(dict.fromkeys(found))
-
-
-lacking = missing_or_damaged_files
 
 
 def _has_new_test_images(run: RunFolder, index: DataIndex) -> bool:

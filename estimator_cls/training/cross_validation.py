@@ -81,7 +81,7 @@ def _trained(
             job = Job(RunFolder(Path(folder)), fold_recipe, images, time.monotonic())
             with Publisher(job) as publisher:
                 fit_model(job, (), publisher.exporters)
-                publisher.publish()
+                publisher.complete_exports()
             answers = read_split_answers(job.run, read_manifest(find_export(folder)), images)
         yield answers["test"].scores
 

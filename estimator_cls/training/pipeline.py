@@ -34,48 +34,53 @@ def train_run(
         request: The settings that the user gave.
         hooks: The user's hooks, which run after the built-in ones.
         on_finished: Writes the report while the run is still locked. It may add to the summary.
-        trial_data: The images of a run that is one trial among several. Such a run keeps the
-            splits as they are, and leaves the test split unscored.
+        trial_data: The images of a candidate that `shrink` trains. Such a trial keeps the splits as
+            they are, and leaves the test split unscored.
     """
     started_at, is_trial = time.monotonic(), trial_data is not None
 
-    # Lock the folder. If it holds a run, that run's saved settings fill in the request.
+    # Lock the folder. `claim.config` is the request, filled in by what a run there has saved.
     with claim_run(request) as claim:
         run = claim.run
 
         # List the images, open each once, and draw a validation split if the data has none.
-        index = resume.resumed_data(run, trial_data or claim.read_images())
-        work = completion.work_left(run, claim.config, index, claim.changes, not is_trial)
+        index = trial_data or claim.read_images()
+
+        # A run that has started must get the same images, and may have finished already.
+        index = resume.resumed_data(run, index)
+        work = completion.work_left(run, claim.config, index, claim.changes, retests=not is_trial)
         if work.is_nothing:
             return run.path, status.finished_before(run, claim.changes)
 
-        # Draft a recipe from the sizes of the data and the devices. This starts TensorFlow, which
-        # must know the devices before the modules that use it are imported.
+        # This starts TensorFlow, which must know the devices before anything else imports it.
         chooser = RecipeChooser(run, claim.config, index, started_at)
         from estimator_cls.training.cross_validation import cross_validate
         from estimator_cls.training.fitting import fit_model
         from estimator_cls.training.publishing import Publisher
 
-        with current_group().together():
+        with current_group().together():  # In a cluster, one task's failure stops them all.
+            # Draft a recipe from the sizes of the data and the devices.
             draft = chooser.draft()
 
             with status.running(claim, index, work):
-                # Run the frozen network over the images. Its features settle the recipe, and show
-                # which images are shots of one object and must stay in one split.
-                job = chooser.decide(draft, keeps_splits=is_trial)
+                # Run the frozen network over the images. Its features settle what the head reads
+                # and whether to fine-tune. They also show which images are shots of one object,
+                # and so must lie in one split. The job has the final recipe and splits.
+                job = chooser.measure_and_decide(draft, keeps_splits=is_trial)
                 status.begin(job, claim.changes, work)
 
                 with Publisher(job) as publisher:
-                    # Fit the model under `train_and_evaluate`. The exporters write each better
-                    # checkpoint as a SavedModel, which appears only once it has been verified.
+                    # Under `train_and_evaluate`, solve the head on those features, and fine-tune
+                    # if the recipe says so. Each better checkpoint becomes a SavedModel, which
+                    # appears as `export/best/<version>` only once it has been verified.
                     fit_model(job, hooks, publisher.exporters)
 
                     # Score the best export on the test images, and write into each export what
                     # is known against it. The gate reads those findings.
-                    results = publisher.publish(scores_test=not is_trial)
+                    results = publisher.complete_exports(scores_test=not is_trial)
 
                 if job.recipe.config.train.folds:
                     results["cross_validation"] = cross_validate(job)
 
-            summary = status.finish(job, results, on_finished)
-            return run.path, summary
+            # Write summary.json and report.html.
+            return run.path, status.finish(job, results, on_finished)

@@ -109,7 +109,7 @@ class Publisher:
     def __exit__(self, *_: object) -> None:
         self._verifier.close()
 
-    def publish(self, scores_test: bool = True) -> Summary:
+    def complete_exports(self, scores_test: bool = True) -> Summary:
         """Score the best export, write its findings into the exports, and return the results.
 
         In a cluster only the chief writes, and a worker's results are empty.

@@ -23,6 +23,7 @@ from estimator_cls.recipe.builder import RecipeBuilder
 from estimator_cls.recipe.stats import DatasetStats, DeviceStats
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.tasks import SINGLE_LABEL
+from tests.backbones.toy_family import Toy
 from tests.classifiers import build_classifier
 from tests.tiny_dinov2 import write_tiny_dinov2
 
@@ -159,3 +160,12 @@ def test_a_run_keeps_the_pooling_that_it_was_trained_with(with_registers, tmp_pa
 def test_a_transformers_cost_follows_from_its_dimensions():
     costs = [NETWORKS[name].gflops for name in ("dinov2_small", "dinov2_base", "vit_base")]
     assert costs == [12.2, 46.3, 35.1]
+
+
+def test_a_family_has_weights_only_with_a_source_and_its_taps_must_fit_its_blocks():
+    (toy,) = Toy.listed()
+    assert toy.has_published_weights and not Toy("bare").has_published_weights
+    toy.check_taps([12, 12, 12])
+    for widths in ([12], [12, 12, 24]):
+        with pytest.raises(ValueError, match=r"toy states a tap of width 12 at depth [23]"):
+            toy.check_taps(widths)

@@ -13,7 +13,9 @@ class Toy(Network):
 
     @classmethod
     def listed(cls):
-        toy = cls("toy", image_size=16, patch_size=_PATCH_SIZE, prefix_tokens=0, gflops=1e-4)
+        toy = cls(
+            "toy", "a seed", image_size=16, patch_size=_PATCH_SIZE, prefix_tokens=0, gflops=1e-4
+        )
         return (toy,)
 
     @property

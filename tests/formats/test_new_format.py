@@ -4,7 +4,6 @@ import io
 import zipfile
 
 import pytest
-import tensorflow as tf
 
 from estimator_cls import api
 from estimator_cls.__main__ import main
@@ -32,7 +31,7 @@ class Xyz(FileFormat):
 
     name = "xyz"
     title = "XYZ"
-    suffix = ".xyz"
+    suffix = ".pb.xyz"
     runtime = "a session"
 
     def convert(self, graph, quantize, calibration):
@@ -40,12 +39,18 @@ class Xyz(FileFormat):
         return zipped({"graph": graph.graph_def.SerializeToString(), "outputs": outputs})
 
     def with_texts(self, content, texts):
-        return zipped(unzipped(content) | dict(texts))
+        model = {name: unzipped(content)[name] for name in ("graph", "outputs")}
+        return zipped(model | dict(texts))
 
     def read_text(self, path, name):
-        return unzipped(path.read_bytes())[name].decode()
+        try:
+            return unzipped(path.read_bytes())[name].decode()
+        except (KeyError, zipfile.BadZipFile):
+            return None
 
     def load(self, content, threads):
+        import tensorflow as tf
+
         members = unzipped(content)
         with tf.Graph().as_default():
             tf.import_graph_def(tf.compat.v1.GraphDef.FromString(members["graph"]), name="")
@@ -60,12 +65,12 @@ def registered(monkeypatch):
 
 
 def test_every_command_takes_its_files(trained_run, image_folder, tmp_path, capsys):
-    file = tmp_path / "m.xyz"
+    file = tmp_path / "m.pb.xyz"
     assert main(["export", f"--model_dir={trained_run}", f"--output={file}"]) == 0
     assert "xyz float32" in capsys.readouterr().out
     assert main(["validate", f"--model={file}", f"--push_to={tmp_path}/served"]) == 0
     assert "loads in a session" in capsys.readouterr().out
-    assert [path.name for path in tmp_path.glob("served/*/*")] == ["model.xyz"]
+    assert [path.name for path in tmp_path.glob("served/*/*")] == ["model.pb.xyz"]
 
     photos = sorted(image_folder.glob("test/*/*"))
     classes = [photo.parent.name for photo in photos]
@@ -77,11 +82,17 @@ def test_every_command_takes_its_files(trained_run, image_folder, tmp_path, caps
         assert [row["class_names"] for row in client.predict(photos)] == classes
 
 
+def test_a_record_that_lacks_a_fact_is_refused_at_once(monkeypatch):
+    monkeypatch.delattr(Xyz, "runtime")
+    with pytest.raises(TypeError, match="Xyz must state runtime"):
+        Xyz()
+
+
 def test_a_run_can_end_with_its_file(image_folder, tmp_path, capsys):
     flags = [f"--data={image_folder}", f"--model_dir={tmp_path}/run", "--network=small_cnn"]
     flags += ["--image_size=16", "--max_steps=2", "--set=export.exporters=best,xyz"]
     assert main(["train", *flags]) == 0
-    (file,) = tmp_path.glob("run/export/xyz/*/model.xyz")
+    (file,) = tmp_path.glob("run/export/xyz/*/model.pb.xyz")
     printed = capsys.readouterr()
     assert f"Exported and verified {file}" in printed.err
     assert f"XYZ file:     {file}" in printed.out

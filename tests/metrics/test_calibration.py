@@ -132,7 +132,7 @@ def test_a_clusters_logits_are_not_kept_and_the_export_is_scored_instead(
     config = RunFolder(run).read_config()
     recipe = RecipeBuilder(config, dataset_stats(index), DeviceStats(0, 2), RunFolder(run)).build()
     with publishing.Publisher(Job(RunFolder(run), recipe, index)) as publisher:
-        found = publisher.publish()
+        found = publisher.complete_exports()
     kept = json.loads((run / "summary.json").read_bytes())["calibration"]["val"]
     assert found["calibration"]["val"] == pytest.approx(kept, abs=1e-4)
 

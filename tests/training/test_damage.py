@@ -186,7 +186,7 @@ def essence(run):
     return (
         [summary["steps"], summary["test"], summary["best"]["step"], summary["final"]["step"]],
         [file.read_bytes() for file in (*files, best / "assets.extra/labels.txt")],
-        completion.lacking(folder, folder.read_config()),
+        completion.missing_or_damaged_files(folder, folder.read_config()),
     )
 
 
@@ -195,9 +195,9 @@ def essence(run):
 def test_damage_to_one_run_file_is_noticed(trained_run, tmp_path, pattern, harm):
     folder = RunFolder(shutil.copytree(trained_run, tmp_path / "run"))
     file, config = max(folder.path.glob(pattern)), folder.read_config()
-    assert not completion.lacking(folder, config)
+    assert not completion.missing_or_damaged_files(folder, config)
     harm(file)
-    assert file in completion.lacking(folder, config)
+    assert file in completion.missing_or_damaged_files(folder, config)
 
 
 @pytest.mark.parametrize(

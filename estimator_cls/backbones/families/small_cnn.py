@@ -21,8 +21,6 @@ _STAGES = ((32,), (64, 64), (128, 128))
 class SmallCnn(Network):
     """It is built for the input's size, with a stem if that is large."""
 
-    has_published_weights = False
-
     @classmethod
     def listed(cls) -> Sequence[Self]:
         """Return the family's one network."""

@@ -23,7 +23,7 @@ def write_empty_report(run, *_):
 
 def leave_out_exports():
     publishing.build_exporters = lambda *_: []
-    publishing.Publisher.publish = lambda *_, **__: {
+    publishing.Publisher.complete_exports = lambda *_, **__: {
         "status": "finished",
         "best": {"step": 0, "metrics": {}},
     }
