@@ -19,6 +19,7 @@ from estimator_cls.data.listing import Listing
 from estimator_cls.data.readers import data_name, data_path, read_listing
 from estimator_cls.data.readers.folder_layouts import only_folder
 from estimator_cls.data.readers.label_tables import NOT_LISTED
+from estimator_cls.data.readers.remote import fetch_data
 from estimator_cls.data.scan import scan
 from estimator_cls.data.sources import digest_of
 from estimator_cls.data.splits import hold_out
@@ -73,13 +74,10 @@ def load_data(
         InputError: If the data is missing or malformed, or too many of its files are unusable.
     """
     path = data_path(config)
-    if (
-        model_classes
-        and isinstance(path, Path)
-        and path.is_dir()
-        and only_folder(path, config) in model_classes
-    ):
-        config = config.with_fallbacks(labels_from="folders")
+    if model_classes:
+        local, _ = fetch_data(path, config, cache_dir)
+        if local.is_dir() and only_folder(local, config) in model_classes:
+            config = config.with_fallbacks(labels_from="folders")
     return _usable_indexes([path], config, cache_dir, keep_unlabelled)[0]
 
 

@@ -1,6 +1,5 @@
 import io
 import json
-from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -11,6 +10,7 @@ from PIL import Image
 from estimator_cls import explain
 from estimator_cls.analysis.explain.heat_maps import logits_and_maps
 from estimator_cls.analysis.explain.overlays import heat_over, overlay, peak_of
+from estimator_cls.backbones.network import Network
 from estimator_cls.config import load_config
 from estimator_cls.data.images.preprocess import preprocess
 from estimator_cls.data.images.spec import ImageSpec
@@ -35,9 +35,7 @@ class Tokens(keras.layers.Layer):
 def colour_detector(monkeypatch, blocks, head="linear"):
     """Class c is channel c."""
     monkeypatch.setattr(classifier_module, "_build_blocks", lambda *_: blocks)
-    network = SimpleNamespace(
-        name="made up", mean=(0,) * 3, std=(1,) * 3, bgr=False, prefix_tokens=1
-    )
+    network = Network("made up", mean=(0,) * 3, std=(1,) * 3)
     config = load_config(overrides={"model.image_size": 16, "model.head": head})
     classifier = build_classifier(network, config, 3, load_weights=False)
     kernel = np.repeat(np.eye(3), classifier.head.maps, axis=1)
