@@ -36,6 +36,7 @@ setup(
         "keras-hub>=0.32,<0.33",
         "matplotlib>=3.9",
         "numpy>=2.2",
+        "openpyxl>=3.1",
         "Pillow>=11.3",
         "platformdirs>=4.3",
         "prometheus-client>=0.21",

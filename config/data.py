@@ -27,16 +27,20 @@ def _known_encoding(name: str) -> str:
     try:
         b"a".decode(name, "replace")
     except LookupError:
-        raise ValueError("give one such as gbk, cp932, cp949, cp866 or cp850") from None
+        raise ValueError("give one such as cp1252, cp1251, gbk or cp932") from None
     return name
 
 
+_Encoding = Annotated[str, AfterValidator(_known_encoding)]
 _Range = Annotated[tuple[float, float], BeforeValidator(split_names), AfterValidator(_rising)]
+_Patterns = Annotated[
+    tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+]
 _Bands = Annotated[tuple[PositiveInt, ...], BeforeValidator(split_names)]
 
 
 class ManifestConfig(Section):
-    """The columns of a table of labels. Null means: guess from the header."""
+    """The columns of a table of labels. Null leaves it to the header and cells."""
 
     path_column: str | None = Field(None, description="The column of image paths.")
     label_column: str | None = Field(None, description="The column of labels. Or `none`.")
@@ -53,6 +57,11 @@ class ManifestConfig(Section):
     uncertain: Literal["positive", "negative", "skip"] | None = Field(
         None, description="What a label of -1 counts as. `skip` leaves its image out."
     )
+    blank: Literal["negative", "skip"] | None = Field(
+        None,
+        description="In multi-label data, whether a blank row shows none of the classes, or is "
+        "left out. Null means negative if `multi_label` is stated, and else stops.",
+    )
     box_columns: Names | None = Field(
         None, min_length=4, max_length=4, description="The columns xmin, ymin, xmax and ymax."
     )
@@ -65,8 +74,8 @@ class ManifestConfig(Section):
         description="What separates the labels in one cell: the text itself, `space`, or `none` "
         "to never split a cell.",
     )
-    encoding: str | None = Field(
-        None, description="Null means UTF-8 or UTF-16, and failing those Windows-1252."
+    encoding: _Encoding | None = Field(
+        None, description="Such as cp1252. Null means UTF-8, or what a byte-order mark says."
     )
 
 
@@ -105,13 +114,27 @@ class DataConfig(Section):
     image_root: UserPath | None = Field(
         None, description="What paths in a manifest or record start from. Null means its folder."
     )
-    labels_from: Literal["folders", "file_names"] | None = Field(
+    pattern: _Patterns | None = Field(
         None,
-        description="`folders` keeps to class folders, whatever tables lie beside them. "
-        "`file_names` reads `cat` from `cat_12.jpg`. Null means a table if there is one.",
+        description="Selects the images by their paths, and names the `{label}`, `{split}` or "
+        "`{group}` in them. Of several patterns, the first that matches counts.",
+    )
+    labels_from: Literal["folders", "file_names", "tables"] | None = Field(
+        None,
+        description="`folders` keeps to class folders, whatever tables lie beside them, and "
+        "`tables` to the tables. `file_names` reads `cat` from `cat_12.jpg`. Null means the one "
+        "reading that explains the data.",
+    )
+    label_files: Names | None = Field(
+        None, description="The tables or shards to read, by their paths within the data's folder."
+    )
+    no_label: Names | None = Field(
+        None,
+        description="The folders or labels that mean an image has no label. Null means `no_label`, "
+        "`unlabelled` and the like.",
     )
     keep_masks: bool = Field(False, description="Take what looks like a mask for a photo.")
-    archive_encoding: Annotated[str, AfterValidator(_known_encoding)] | None = Field(
+    archive_encoding: _Encoding | None = Field(
         None, description="The code page of a zip's names, where they are not UTF-8, such as gbk."
     )
     class_names: Names | None = Field(

@@ -4,6 +4,7 @@ import io
 import itertools
 import os
 import re
+import shlex
 import sys
 import textwrap
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -14,7 +15,7 @@ from absl import flags
 from estimator_cls.config import Config, load_config
 from estimator_cls.config.loading import flatten
 from estimator_cls.config.section import LARGEST_INTEGER
-from estimator_cls.errors import InputError, RunError, did_you_mean
+from estimator_cls.errors import ChoiceError, InputError, RunError, did_you_mean
 from estimator_cls.support.outputs import writing
 from estimator_cls.support.parameters import Parameter, parameters_of
 from estimator_cls.support.terminal import as_command, log_to_stderr
@@ -146,6 +147,13 @@ class Command:
             "A folder or an archive as it was published, or a table of labels, Parquet or "
             "TFRecords (a file or a quoted glob). `describe` says how it is read.",
         )
+        self.config_flag(
+            "pattern",
+            "data.pattern",
+            "Selects the images by their paths within --data, and names the label, split or group "
+            "in them, as in '{split}/{label}/*.jpg'. May be repeated.",
+            repeated=True,
+        )
         self.config_flag("image_root", "data.image_root", "Where a table's images lie.")
         self.config_flag("strict", "data.strict", "Stop at a bad file or record.", boolean=True)
         self.config_sources()
@@ -208,6 +216,11 @@ class Command:
             self._parse(arguments)
             with as_command(), writing(*self._output_paths()):
                 return action() or 0
+        except ChoiceError as error:
+            command = ["estimator-cls", self.name, *arguments]
+            status = _fail(error.worded(lambda choice: shlex.join([*command, *choice.flags])), 2)
+            flags_chosen = _ask_for_flags(error)
+            return self._run(action, [*arguments, *flags_chosen]) if flags_chosen else status
         except InputError as error:
             return _fail(str(error), 2)
         except RunError as error:
@@ -292,6 +305,20 @@ def _as_flag_help(description: str, flag_names: Mapping[str, str]) -> str:
     for parameter, flag in flag_names.items():
         text = text.replace(f"`{parameter}`", f"--{flag}")
     return re.sub(r'"(\S+)"', r"\1", text)
+
+
+def _ask_for_flags(error: ChoiceError) -> Sequence[str]:
+    """Have the user pick a choice, if there is a terminal. No flags means that they did not."""
+    choices = {str(number): choice for number, choice in enumerate(error.choices, 1)}
+    while sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
+        print("\nType a number to go on with it, or Enter to stop: ", end="", file=sys.stderr)
+        try:
+            answer = input().strip().rstrip(".")
+        except (EOFError, KeyboardInterrupt):
+            break
+        if answer in choices or not answer:
+            return choices[answer].flags if answer else ()
+    return ()
 
 
 def _fail(message: str, status: int) -> int:

@@ -1,10 +1,13 @@
 """Errors that a user can act on. Commands print their message without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Real
+from typing import NamedTuple, Self
 
 __all__ = [
+    "Choice",
+    "ChoiceError",
     "InputError",
     "RunError",
     "check_format_version",
@@ -17,6 +20,35 @@ __all__ = [
 
 class InputError(ValueError):
     """Bad usage or input. Commands exit with status 2."""
+
+    def reworded(self, reword: Callable[[str], str]) -> Self:
+        """Change the message, and return this error with its type and all else that it holds."""
+        self.args = (reword(str(self)),)
+        return self
+
+
+class Choice(NamedTuple):
+    """One way to go on: some lines that describe it, and the flags or settings that choose it."""
+
+    lines: Sequence[str]
+    flags: Sequence[str]
+    settings: Mapping[str, object]
+
+
+class ChoiceError(InputError):
+    """The error for a question that only the user can answer. A terminal asks it."""
+
+    def __init__(self, question: str, choices: Sequence[Choice], closing: str) -> None:
+        self.question, self.choices, self.closing = question, choices, closing
+        super().__init__(self.worded(lambda choice: f"settings={choice.settings!r}"))
+
+    def worded(self, how_to_choose: Callable[[Choice], str]) -> str:
+        """Word the question and its numbered choices, each with the line that chooses it."""
+        listed = (
+            f"{number}. " + "\n   ".join([*choice.lines, how_to_choose(choice)])
+            for number, choice in enumerate(self.choices, 1)
+        )
+        return "\n\n".join([self.question, *listed, self.closing])
 
 
 class RunError(RuntimeError):

@@ -103,14 +103,24 @@ def _normal(name: str) -> str:
 def check_trainable(index: DataIndex, config: DataConfig) -> None:
     """Refuse data from which no sound classifier can come."""
     if "train" not in index.splits:
+        tables = [
+            name for name in index.layout.settings.get("data.label_files", ()) if "*" not in name
+        ]
+        whole = f"{config.path}/{tables[0]}" if len(tables) == 1 else "a split's own folder"
         raise InputError(
             f"{config.path} has no usable training images, only {' and '.join(index.splits)}. "
-            "Add a train split, or point --data at images without splits."
+            f"Add a train split or, to train on these images, pass --data {whole}."
         )
     present = {
         split: {name for example in examples for name in example.label_names}
         for split, examples in index.splits.items()
     }
+    if len(present["train"]) == 1 and not index.multi_label and len(index.class_names) > 1:
+        others = [name for name in index.class_names if name not in present["train"]]
+        raise InputError(
+            f"Training has only one class, {some(present['train'])}, and needs at least two. Add "
+            f"training images of {some(others)}."
+        )
     for split, word in (("val", "validation"), ("test", "test")):
         if unknown := sorted(present.get(split, set()) - present["train"]):
             raise InputError(

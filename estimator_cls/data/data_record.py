@@ -1,4 +1,4 @@
-"""Which examples a run trains and validates on, so that a resume notices other data."""
+"""Which examples a run trains and validates on and how it read them, for a resume to check."""
 
 import dataclasses
 import hashlib
@@ -7,21 +7,37 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import pydantic
+
+from estimator_cls.config.loading import Settings
 from estimator_cls.data.image_records import example_mark
 from estimator_cls.data.index import DataIndex, Example
 from estimator_cls.data.layout import some
+from estimator_cls.runs import upgrade
 from estimator_cls.support.records import RecordFormat
 
 __all__ = [
     "data_changes",
     "data_fingerprint",
     "in_recorded_order",
+    "read_data_record",
     "recorded_order",
     "write_data_record",
 ]
 
-_FORMAT = RecordFormat(lambda fields: dict[str, str](fields["ids"]))
 _SPLITS = ("train", "val")
+
+
+class DataRecord(pydantic.BaseModel):
+    """What a run has stored of its data."""
+
+    # Each example's id by its mark, in the run's order.
+    ids: dict[str, str]
+    # See `DataIndex.readings`.
+    readings: list[Settings] | None
+
+
+_FORMAT = RecordFormat(DataRecord.model_validate, 2, {1: upgrade.examples_from_1})
 
 
 def _marked(examples: Sequence[Example], split: str) -> Iterator[tuple[str, Example]]:
@@ -38,7 +54,8 @@ def _marks(index: DataIndex) -> dict[str, str]:
     return {mark: example.id for mark, example in marked}
 
 
-def _read(path: Path) -> dict[str, str] | None:
+def read_data_record(path: Path) -> DataRecord | None:
+    """Read a run's record, or return None if it is missing."""
     return _FORMAT.read(
         path,
         "Changes to the run's data would go unnoticed. Restore it from a copy or, if the data is "
@@ -52,16 +69,16 @@ def data_fingerprint(index: DataIndex) -> str:
 
 
 def write_data_record(path: Path, index: DataIndex) -> None:
-    """Record the training and validation examples, in their order."""
-    _FORMAT.write(path, {"ids": _marks(index)})
+    """Record the training and validation examples in their order, and how they were read."""
+    _FORMAT.write(path, {"ids": _marks(index), "readings": index.readings})
 
 
 def data_changes(path: Path, index: DataIndex) -> str:
     """How `index` differs from the record, in words; empty if it does not, or there is none."""
-    before = _read(path)
-    if before is None:
+    record = read_data_record(path)
+    if record is None:
         return ""
-    now = _marks(index)
+    before, now = record.ids, _marks(index)
     gone = {before[mark] for mark in before.keys() - now.keys()}
     new = {now[mark] for mark in now.keys() - before.keys()}
     kinds = {
@@ -76,7 +93,8 @@ def data_changes(path: Path, index: DataIndex) -> str:
 
 def recorded_order(path: Path, split: str, examples: Sequence[Example]) -> tuple[Example, ...]:
     """Sort one split's examples as they were recorded, whatever they are called now."""
-    positions = {mark: at for at, mark in enumerate(_read(path) or ())}
+    record = read_data_record(path)
+    positions = {mark: at for at, mark in enumerate(record.ids if record else ())}
     marked = sorted(_marked(examples, split), key=lambda pair: positions.get(pair[0], 0))
     return tuple(example for _, example in marked)
 

@@ -14,15 +14,15 @@ from estimator_cls.config.data import DataConfig
 from estimator_cls.data.classes import check_trainable
 from estimator_cls.data.index import DataIndex
 from estimator_cls.data.layout import Layout, some
-from estimator_cls.data.loading import data_fault, read_indexes
-from estimator_cls.data.readers import data_path
+from estimator_cls.data.loading import data_fault, index_listings
+from estimator_cls.data.readers import data_path, read_listing
 from estimator_cls.errors import InputError, counted
 from estimator_cls.support.results import Record, Result
 from estimator_cls.support.tables import table
 
 __all__ = ["DataDescription", "describe_data"]
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 _MOST_CHECKED = 200
 _MOST_CLASS_ROWS = 100
 
@@ -52,6 +52,7 @@ class DataDescription(Result):
         """Give it as plain values, with the layout's fields at the top."""
         fields = dataclasses.asdict(self)
         layout = fields.pop("layout")
+        layout["reading"] = layout.pop("settings")
         start = {"format_version": _FORMAT_VERSION, "layout": " ".join(layout.pop("reasons"))}
         return start | fields | layout
 
@@ -118,9 +119,10 @@ def describe_data(config: DataConfig, cache_dir: Path | None, check_all: bool) -
     """Read the data as `train` does, but decode only a sample of it unless `check_all`."""
     path = data_path(config)
     most = None if check_all else _MOST_CHECKED
-    ((index, remedy),) = read_indexes([path], config, cache_dir, most_checked=most)
+    listing = read_listing(path, config, cache_dir)
+    (index,) = index_listings([(path, listing)], config, cache_dir, most_checked=most)
     index.layout.warnings += _leak_warnings(index)
-    error, not_trainable = data_fault(index, path, config, remedy) or None, None
+    error, not_trainable = data_fault(index, path, config, listing.remedy) or None, None
     try:
         check_trainable(index, config)
     except InputError as refusal:

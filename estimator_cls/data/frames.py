@@ -29,7 +29,9 @@ def _plain(cell: object) -> object:
     if isinstance(cell, np.generic | np.ndarray):
         cell = cell.tolist() if cell.ndim < 2 else None
     if isinstance(cell, list | tuple | set):
-        return [str(_plain(item)) for item in (sorted(cell) if isinstance(cell, set) else cell)]
+        items = [_plain(item) for item in (sorted(cell) if isinstance(cell, set) else cell)]
+        # A list of nothing but gaps is itself a gap, and not an image of no class.
+        return [str(item) for item in items if item is not None] or (None if items else [])
     if isinstance(cell, float):  # One gap makes floats of a column's whole numbers.
         return int(cell) if cell.is_integer() else cell if np.isfinite(cell) else None
     return cell if isinstance(cell, str | int) else None

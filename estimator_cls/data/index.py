@@ -27,6 +27,8 @@ _SPLIT_SPELLINGS = {
     "eval": "val",
     "dev": "val",
     "testing": "test",
+    "holdout": "test",
+    "heldout": "test",
 }
 
 
@@ -111,6 +113,11 @@ class DataIndex:
     """By split, the examples that a run does not score, because its model has seen them."""
     findings: Sequence[Finding] = field(default=(), compare=False)
     """What is wrong or doubtful about the data, for a model that is trained on it."""
+    readings: Sequence[Mapping[str, object]] | None = field(default=(), compare=False)
+    """The settings that choose the reading of the data, and of any separate validation data.
+
+    None if only the record of a run of an earlier release says how it was read.
+    """
 
     @property
     def task(self) -> Task:

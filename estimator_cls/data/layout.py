@@ -1,9 +1,9 @@
-"""How a data set was understood, in words, so that a wrong guess is seen."""
+"""How a data set was understood, in words, for the user to check."""
 
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 __all__ = ["Layout", "some"]
 
@@ -28,7 +28,9 @@ class Layout:
     """For each table, its columns by their role, the unused ones included."""
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    """What may change the meaning of the data, each with the setting that decides it."""
+    """What is read as it stands, but may not be all that the user meant to give."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    """By their dotted keys, the settings that choose this reading of the data."""
 
     @classmethod
     def joined(cls, parts: Sequence["Layout"]) -> Self:

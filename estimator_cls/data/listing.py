@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
@@ -11,7 +12,11 @@ from estimator_cls.config.data import DataConfig
 from estimator_cls.data.index import Skipped, Source
 from estimator_cls.data.layout import Layout, some
 
-__all__ = ["Box", "Entry", "Listing", "printable"]
+__all__ = ["IN_NO_SPLIT", "NOT_LISTED", "Box", "Entry", "Listing", "printable"]
+
+# Reasons for leaving out an image that may well be sound.
+NOT_LISTED = "in no table"
+IN_NO_SPLIT = "in no split"
 
 
 class Box(NamedTuple):
@@ -72,6 +77,10 @@ class Listing:
     layout: Layout = field(default_factory=Layout)
     optional_classes: bool = False
     """Whether one of `classes` that no entry has is dropped, as an unused one-hot column is."""
+    is_packed: bool = False
+    """Whether it comes from an archive."""
+    blank_ids: set[str] = field(default_factory=set)
+    """The entries whose cells for labels are blank, which may mean no class or no label."""
 
     @classmethod
     def joined(cls, parts: Sequence["Listing"]) -> Self:
@@ -90,17 +99,19 @@ class Listing:
             remedy=next((part.remedy for part in parts if part.remedy), ""),
             layout=Layout.joined([part.layout for part in parts]),
             optional_classes=any(part.optional_classes for part in parts),
+            blank_ids={image_id for part in parts for image_id in part.blank_ids},
         )
 
     def below(self, folder: str) -> Self:
         """Copy the listing of a subfolder, with that folder before each id."""
-        start = f"{printable(folder)}/"
+        start = printable(posixpath.join(folder, ""))
         columns = {start + name: roles for name, roles in self.layout.columns.items()}
         return replace(
             self,
             entries=[entry._replace(id=start + entry.id) for entry in self.entries],
             skipped=[replace(item, id=start + item.id) for item in self.skipped],
             layout=replace(self.layout, columns=columns),
+            blank_ids={start + image_id for image_id in self.blank_ids},
         )
 
     @property

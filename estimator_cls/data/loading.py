@@ -1,5 +1,6 @@
 """Turning --data into an index: find the layout, list it, scan it, and check the result."""
 
+import contextlib
 import dataclasses
 import logging
 import math
@@ -8,6 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from estimator_cls.config.data import DataConfig
+from estimator_cls.config.loading import Settings, flatten
 from estimator_cls.data.classes import check_trainable, class_lookup
 from estimator_cls.data.image_records import read_sides
 from estimator_cls.data.images.probe import Probe
@@ -15,15 +17,15 @@ from estimator_cls.data.images.scientific import choose_conversion
 from estimator_cls.data.images.spec import LONGEST_SIDE, Conversion
 from estimator_cls.data.index import SPLITS, DataIndex, Example, Skipped, Source
 from estimator_cls.data.layout import some
-from estimator_cls.data.listing import Listing
+from estimator_cls.data.listing import NOT_LISTED, Listing
 from estimator_cls.data.readers import data_name, data_path, read_listing
-from estimator_cls.data.readers.folder_layouts import only_folder
-from estimator_cls.data.readers.label_tables import NOT_LISTED
-from estimator_cls.data.readers.remote import fetch_data
+from estimator_cls.data.readers.pattern import OUTSIDE_PATTERN
+from estimator_cls.data.readers.reading import with_settings
 from estimator_cls.data.scan import scan
 from estimator_cls.data.sources import digest_of
 from estimator_cls.data.splits import hold_out
 from estimator_cls.data.streaming import list_images
+from estimator_cls.data.unread_formats import remedy_for
 from estimator_cls.errors import InputError, did_you_mean
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.support.urls import Location, absolute
@@ -31,15 +33,16 @@ from estimator_cls.support.urls import Location, absolute
 __all__ = [
     "BadDataError",
     "data_fault",
+    "index_listings",
     "load_data",
     "load_training_data",
     "load_unlabelled",
-    "read_indexes",
 ]
 
 _log = logging.getLogger(__name__)
 # Each hint compares a name with all the others.
 _HINTS = 5
+_BLANK = "blank: it is all white once its transparent parts are white"
 _UNCHECKED = Probe(width=LONGEST_SIDE, height=LONGEST_SIDE)
 
 
@@ -64,8 +67,8 @@ def load_data(
         config: The data settings.
         cache_dir: Where scans and unpacked archives are kept. None means the user's cache folder.
         keep_unlabelled: Keep unlabelled images as examples without labels, and do not skip them.
-        model_classes: The classes of a model that is to be scored. A lone folder that has one of
-            these names is that class, and no wrapper.
+        model_classes: The classes of a model that is to be scored. They choose among readings
+            of the data, if just one has no others.
 
     Returns:
         The index. Data without splits is all under "train".
@@ -74,15 +77,18 @@ def load_data(
         InputError: If the data is missing or malformed, or too many of its files are unusable.
     """
     path = data_path(config)
-    if model_classes:
-        local, _ = fetch_data(path, config, cache_dir)
-        if local.is_dir() and only_folder(local, config) in model_classes:
-            config = config.with_fallbacks(labels_from="folders")
-    return _usable_indexes([path], config, cache_dir, keep_unlabelled)[0]
+    listing = read_listing(path, config, cache_dir, model_classes, not keep_unlabelled)
+    return _usable_indexes([(path, listing)], config, cache_dir, keep_unlabelled)[0]
 
 
 def load_training_data(
-    config: DataConfig, *, seed: int, cache_dir: Path | None = None, as_in: RunFolder | None = None
+    config: DataConfig,
+    *,
+    seed: int,
+    cache_dir: Path | None = None,
+    as_in: RunFolder | None = None,
+    known_classes: Collection[str] = (),
+    readings: Sequence[Settings] = (),
 ) -> DataIndex:
     """Read `config.path` and `config.eval_path` into an index that is checked for training.
 
@@ -93,6 +99,8 @@ def load_training_data(
         seed: Decides which examples are held out.
         cache_dir: Where scans and unpacked archives are kept. None means the user's cache folder.
         as_in: A run whose images are to keep their side of a split that is made here.
+        known_classes: The classes of the run that is resumed.
+        readings: That run's `DataIndex.readings`.
 
     Returns:
         An index with train and val splits, and a test split if the data has one.
@@ -101,8 +109,18 @@ def load_training_data(
         InputError: If `load_data` would, or if the data cannot train a classifier, as when a class
             has no training image.
     """
-    paths = [data_path(config), *([config.eval_path] if config.eval_path else [])]
-    index, *extra = _usable_indexes(paths, config, cache_dir, keep_unlabelled=False)
+    stored, stored_for_eval, *_ = *readings, Settings(), Settings()
+    path = data_path(config)
+    listings = [(path, _as_before(path, [stored, {}], config, cache_dir, known_classes))]
+    if config.eval_path:
+        # The pattern and the tables of --data need not fit --eval_data.
+        attempts = [stored_for_eval, {}, {"data.pattern": None, "data.label_files": None}]
+        attempts = attempts if config.pattern or config.label_files else attempts[:2]
+        classes = listings[0][1].labels
+        listings.append(
+            (config.eval_path, _as_before(config.eval_path, attempts, config, cache_dir, classes))
+        )
+    index, *extra = _usable_indexes(listings, config, cache_dir, keep_unlabelled=False)
     splits, skipped = dict(index.splits), list(index.skipped)
     for other in extra:
         if "val" in splits:
@@ -121,7 +139,37 @@ def load_training_data(
             if hint := did_you_mean(name, held):
                 _log.warning("The class %r may be a misspelling.%s", name, hint)
     in_order = {name: splits[name] for name in SPLITS if name in splits}
-    return dataclasses.replace(index, splits=in_order, skipped=skipped, val_drawn=drawn)
+    readings = [listing.layout.settings for _, listing in listings]
+    return dataclasses.replace(
+        index, splits=in_order, skipped=skipped, val_drawn=drawn, readings=readings
+    )
+
+
+def _as_before(
+    path: Location,
+    attempts: Sequence[Settings],
+    config: DataConfig,
+    cache_dir: Path | None,
+    known_classes: Collection[str],
+) -> Listing:
+    """Read data under the first of some settings that gives known classes, or under the last.
+
+    Stored settings no longer fit data that has been packed or laid out anew.
+    """
+
+    def read(settings: Settings) -> Listing:
+        listing = read_listing(path, with_settings(config, settings), cache_dir, known_classes)
+        listing.layout.settings = settings | listing.layout.settings
+        return listing
+
+    stated = {f"data.{key}" for key, value in flatten(config).items() if value is not None}
+    *earlier, last = attempts
+    for settings in ({key: each[key] for key in each.keys() - stated} for each in earlier):
+        with contextlib.suppress(InputError):
+            listing = read(settings) if settings != last else Listing()
+            if listing.labels & set(known_classes) or (listing.labels and config.class_names):
+                return listing
+    return read(last)
 
 
 def load_unlabelled(
@@ -132,7 +180,7 @@ def load_unlabelled(
     listing.entries[:] = [entry._replace(labels=None) for entry in listing.entries]
     probes = scan((entry.source for entry in listing.entries), absolute(path), config, cache_dir)
     empty = DataIndex(data_name(path), (), False, {}, conversion=conversion)
-    index = _fill(empty, listing, probes, {}, config, keep_unlabelled=True)
+    index = _fill(empty, listing, probes, {}, config, keeps_all=True)
     if fault := data_fault(index, path, config, listing.remedy):
         raise BadDataError(fault, index)
     if bad := [item for item in index.skipped if item.bad]:
@@ -141,43 +189,44 @@ def load_unlabelled(
 
 
 def _usable_indexes(
-    paths: Sequence[Location], config: DataConfig, cache_dir: Path | None, keep_unlabelled: bool
+    listings: Sequence[tuple[Location, Listing]],
+    config: DataConfig,
+    cache_dir: Path | None,
+    keep_unlabelled: bool,
 ) -> list[DataIndex]:
-    """Read the data, say how it was understood, and refuse it if too little is usable."""
-    indexes = []
-    for path, (index, remedy) in zip(
-        paths, read_indexes(paths, config, cache_dir, keep_unlabelled), strict=True
-    ):
+    """Index the listings, say how each was understood, and refuse one if too little is usable."""
+    indexes = index_listings(listings, config, cache_dir, keeps_all=keep_unlabelled)
+    for (path, listing), index in zip(listings, indexes, strict=True):
         index.layout.announce()
-        if fault := data_fault(index, path, config, remedy):
+        if fault := data_fault(index, path, config, listing.remedy):
             raise BadDataError(fault, index)
         if index.skipped:
             total = sum(map(len, index.splits.values())) + len(index.skipped)
             amount = f"{len(index.skipped):,} of {total:,}"
             _log.warning("Skipped %s in %s%s", amount, path, _skipped_in_words(index))
-        indexes.append(index)
     return indexes
 
 
-def read_indexes(
-    paths: Sequence[Location],
+def index_listings(
+    listings: Sequence[tuple[Location, Listing]],
     config: DataConfig,
     cache_dir: Path | None,
-    keep_unlabelled: bool = False,
+    *,
+    keeps_all: bool = False,
     most_checked: int | None = None,
-) -> list[tuple[DataIndex, str]]:
-    """Build one index for each path, all with the same classes, each with its likeliest remedy.
+) -> list[DataIndex]:
+    """Check the images of each path's listing, and index them all with the same classes.
 
-    With `most_checked`, only that many images are decoded, and the others are taken to be sound.
+    With `keeps_all`, images that are unlabelled or blank stay. With `most_checked`, only that many
+    images are decoded, and the others are taken to be sound.
     """
-    listings = [read_listing(path, config, cache_dir) for path in paths]
-    class_names, lookup = class_lookup(listings, config)
+    class_names, lookup = class_lookup([listing for _, listing in listings], config)
     multi_label = config.multi_label
     if multi_label is None:
-        multi_label = any(listing.multi_label for listing in listings)
+        multi_label = any(listing.multi_label for _, listing in listings)
 
     indexes, conversion = [], None
-    for path, listing in zip(paths, listings, strict=True):
+    for path, listing in listings:
         if not multi_label:
             _require_single_labels(listing, path)
         sources = (entry.source for entry in listing.entries)
@@ -195,9 +244,7 @@ def read_indexes(
             layout=listing.layout,
             conversion=conversion,
         )
-        indexes.append(
-            (_fill(index, listing, probes, lookup, config, keep_unlabelled), listing.remedy)
-        )
+        indexes.append(_fill(index, listing, probes, lookup, config, keeps_all))
     return indexes
 
 
@@ -216,18 +263,20 @@ def _fill(
     probes: Mapping[Source, Probe],
     lookup: Mapping[str, int],
     config: DataConfig,
-    keep_unlabelled: bool,
+    keeps_all: bool,
 ) -> DataIndex:
     splits: dict[str, list[Example]] = {name: [] for name in SPLITS}
     skipped = list(listing.skipped)
     shared: dict[tuple[str, ...], tuple[tuple[int, ...], tuple[str, ...]]] = {}
     for entry in listing.entries:
-        digest, width, height, fault, _ = probe = probes.get(entry.source, _UNCHECKED)
+        probe = probes.get(entry.source, _UNCHECKED)
+        digest, width, height = probe.digest, probe.width, probe.height
+        fault = _BLANK if probe.is_blank and not keeps_all else probe.fault
         unlabelled = entry.labels is None or not (entry.labels or index.multi_label)
         if fault:
             skipped.append(Skipped(entry.id, fault))
             continue
-        if unlabelled and not keep_unlabelled:
+        if unlabelled and not keeps_all:
             skipped.append(Skipped(entry.id, "no label", bad=False))
             continue
         box = None
@@ -277,7 +326,7 @@ def data_fault(index: DataIndex, path: Location, config: DataConfig, likely_fix:
     """Say why too little of the data is usable, or nothing if enough is."""
     bad = [item for item in index.skipped if item.bad]
     total = sum(map(len, index.splits.values()))
-    total += sum(item.reason != NOT_LISTED for item in index.skipped)
+    total += sum(item.reason not in (NOT_LISTED, OUTSIDE_PATTERN) for item in index.skipped)
     if not index.splits:
         verdict = "has no usable labelled images"
         remedy = "--data takes class folders, a table of labels, an archive, Parquet or TFRecords."
@@ -296,5 +345,15 @@ def data_fault(index: DataIndex, path: Location, config: DataConfig, likely_fix:
         remedy = "If the images lie elsewhere, pass their folder as --image_root."
         if config.image_root:
             remedy = f"No image below {config.image_root} has such a name. Check --image_root."
+    elif 2 * sum(item.reason == _BLANK for item in bad) > len(bad):
+        likely_fix = (
+            "Save them on a dark background, as ImageMagick's `mogrify -path NEW_FOLDER "
+            "-background black -alpha remove *.png` does. The model's clients must do the same."
+        )
+    elif not index.splits and any(item.reason == OUTSIDE_PATTERN for item in index.skipped):
+        likely_fix = (
+            "--pattern must match an image's whole path within --data, such as those above."
+        )
+    likely_fix = likely_fix or remedy_for(item.id for item in bad)
     gap = "\n" if index.skipped else " "
     return f"{path} {verdict}{_skipped_in_words(index)}{gap}{likely_fix or remedy}"

@@ -15,7 +15,7 @@ from estimator_cls.support import atomic, cache
 __all__ = ["Memo", "build_once", "seal", "stamp_of"]
 
 # Raise this when a reader or a check would find something else in the same bytes.
-_FORMAT_VERSION = 3
+_FORMAT_VERSION = 4
 _log = logging.getLogger(__name__)
 
 

@@ -59,8 +59,8 @@ def scan(
         else:
             keys[source] = key
             if key in remembered:
-                digest, width, height, _, traits = remembered[key]
-                found[source] = Probe(digest, width, height, "", traits and Traits(*traits))
+                probe = Probe(*remembered[key])
+                found[source] = probe._replace(traits=probe.traits and Traits(*probe.traits))
 
     fresh = [source for source in keys if source not in found]
     fresh = [fresh[at] for at in spread(len(fresh), most)] if most else fresh

@@ -24,8 +24,7 @@ from estimator_cls.data.index import SPLITS, Example, Skipped, Source, split_nam
 from estimator_cls.data.listing import Entry, Listing, printable
 from estimator_cls.data.memo import stamp_of
 from estimator_cls.data.readers import data_path, read_listing
-from estimator_cls.data.readers.folders import NoClassFoldersError, read_unlabelled
-from estimator_cls.data.readers.remote import fetch_data, fetch_images
+from estimator_cls.data.readers.remote import fetch_images
 from estimator_cls.data.sources import read_encoded
 from estimator_cls.errors import InputError
 
@@ -82,11 +81,7 @@ def of_images(images: Sequence[Picture], cache_dir: Path | None) -> Iterator[Pen
 def list_images(config: DataConfig, cache_dir: Path | None) -> Listing:
     """List the images of `config.path`, whether or not they have labels."""
     path = data_path(config)
-    try:
-        listing = read_listing(path, config, cache_dir)
-    except NoClassFoldersError:
-        folder, _ = fetch_data(path, config, cache_dir)
-        listing = read_unlabelled(folder.absolute())
+    listing = read_listing(path, config, cache_dir, needs_labels=False)
     listing.layout.announce(labels=False)
     if not listing.entries:
         first = "".join(f" {item.id}: {item.reason}." for item in listing.skipped[:1])

@@ -3,8 +3,8 @@
 Two releases wrote version 1 of every format, and the first wrote fewer fields. So within that
 version, and only there, a missing field tells which of them it was.
 
-What can be made up only from the user's images is not here: see `read_sides` in
-`data/image_records.py`, and `_model_findings` in `analysis/report/page.py`.
+What can be made up only from the user's images is not here: see `data/upgrade.py`,
+`read_sides` in `data/image_records.py`, and `_model_findings` in `analysis/report/page.py`.
 """
 
 from collections.abc import Mapping
@@ -17,6 +17,7 @@ from estimator_cls.support.records import Fields
 
 __all__ = [
     "blocks_serving",
+    "examples_from_1",
     "image_lists_from_1",
     "implied_settings",
     "is_of_first_release",
@@ -52,6 +53,11 @@ def implied_settings(saved: Config) -> Settings:
 def network_from_1(fields: Fields) -> Fields:
     """Upgrade `network.json`. Its run took every token but the first for a patch."""
     return {**fields, "prefix_tokens": 1}
+
+
+def examples_from_1(fields: Fields) -> Fields:
+    """Upgrade `examples.json`, which did not say how the data was read."""
+    return {**fields, "readings": None}
 
 
 def image_lists_from_1(fields: Fields) -> Fields:

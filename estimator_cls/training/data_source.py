@@ -1,5 +1,6 @@
 """The examples that a config stands for: those of `--data`, an input plug-in or the demo."""
 
+import contextlib
 import functools
 import hashlib
 import inspect
@@ -15,11 +16,13 @@ import numpy as np
 from PIL import Image
 
 from estimator_cls.config import Config
+from estimator_cls.data.data_record import read_data_record
 from estimator_cls.data.demo import write_digits
 from estimator_cls.data.index import DataIndex
 from estimator_cls.data.loading import load_training_data
 from estimator_cls.data.memo import build_once, seal
 from estimator_cls.data.readers import data_name
+from estimator_cls.data.upgrade import as_first_read
 from estimator_cls.errors import InputError, counted
 from estimator_cls.plugins import call_plugin, load_plugin, plugin_errors, plugin_file
 from estimator_cls.runs.findings import Finding
@@ -68,8 +71,17 @@ def load_index(config: Config, run: RunFolder | None = None) -> DataIndex:
     else:
         path = config.data.path or write_digits(cache_dir)
     data = config.data.model_copy(update={"path": path})
-    index = load_training_data(data, seed=config.train.seed, cache_dir=cache_dir, as_in=as_in)
-    return as_recorded(index, run) if run and run.started else index
+    load = functools.partial(
+        load_training_data, data, seed=config.train.seed, cache_dir=cache_dir, as_in=as_in
+    )
+    if not (run and run.started):
+        return load()
+    record = read_data_record(run.examples_file)
+    with contextlib.suppress(InputError):  # A resume says what to do about a damaged label file.
+        load = functools.partial(load, known_classes=run.read_labels())
+    if record and record.readings is None:
+        return as_recorded(as_first_read(run, data, cache_dir, load), run)
+    return as_recorded(load(readings=record.readings or () if record else ()), run)
 
 
 def reading_findings(index: DataIndex) -> Iterator[Finding]:
@@ -133,7 +145,7 @@ def _row(example: Any, where: str, entry: Path) -> str:
             f"{where}: expected a dict with path or image, label or labels, and perhaps split and "
             f"group, but got {sorted(map(str, keys)) or type(example).__name__}."
         )
-    row = {key: str(example[key]) for key in keys & {"label", "split", "group"}}
+    row = {k: str(example[k]) for k in keys & {"label", "split", "group"} if example[k] is not None}
     if "path" in keys:
         row["path"] = str(Path(example["path"]).absolute())
     else:

@@ -5,7 +5,9 @@ import pytest
 
 from estimator_cls.config import DataConfig
 from estimator_cls.data import load_data, load_training_data
+from estimator_cls.data.readers.reading import UnclearDataError
 from tests.data.kinds import encode, picture
+from tests.data.views import load_chosen
 
 
 @pytest.fixture
@@ -38,6 +40,24 @@ def load(root, tmp_path):
         return load_data(config, cache_dir=tmp_path / "cache", keep_unlabelled=keep_unlabelled)
 
     return read
+
+
+@pytest.fixture
+def choices(root, tmp_path):
+    """Expect a stop. Follow each printed choice, and give the indexes by their class names."""
+
+    def follow_each(path=root, **settings):
+        config = DataConfig(path=path, **settings)
+        with pytest.raises(UnclearDataError) as caught:
+            load_data(config, cache_dir=tmp_path / "cache")
+        indexes = {}
+        for choice in caught.value.choices:
+            index = load_chosen(config, choice, tmp_path / "cache")
+            assert choice.lines[1].startswith(f"{len(index.select('all')):,} image")
+            indexes.setdefault(index.class_names, index)
+        return indexes
+
+    return follow_each
 
 
 @pytest.fixture

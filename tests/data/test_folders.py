@@ -296,9 +296,8 @@ def test_split_folders_by_other_names(put, load):
 
 
 def test_splits_are_not_taken_for_classes(put, load):
-    put("seg_train/a/1.png", "seg_test/a/1.png")  # One class is too little to go by.
-    with pytest.raises(InputError, match="look like splits"):
-        load()
+    put("seg_train/a/1.png", "seg_test/a/1.png")
+    assert ids_by_split(load()) == {"train": ["seg_train/a/1.png"], "test": ["seg_test/a/1.png"]}
 
 
 def test_companion_files_are_listed_but_are_no_fault(put, load):

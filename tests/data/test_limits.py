@@ -37,7 +37,7 @@ def test_a_large_file_is_read_only_if_it_starts_as_an_image(put, load, monkeypat
 
     monkeypatch.setattr(probe, "read_source", start_of)
     index = load(max_bad_fraction=1)
-    assert reasons(index) == {"cat/clip.mp4": "not an image", "cat/over.png": "over 2 GiB"}
+    assert reasons(index) == {"cat/clip.mp4": "video", "cat/over.png": "over 2 GiB"}
     assert sorted(whole) == ["a.png", "at.png"]
 
 
@@ -53,8 +53,8 @@ def test_the_size_of_a_manifest(put, load, monkeypatch):
 
 
 def test_the_depth_of_folders(put, load):
-    put("cat/" + "d/" * 99 + "a.png")
-    assert len(load().select("all")) == 1
+    put("cat/" + "d/" * 99 + "a.png", "dog/a.png")
+    assert len(load().select("all")) == 2
     put("cat/" + "d/" * 100 + "a.png")
     with pytest.raises(InputError, match="more than 100 levels deep"):
         load()

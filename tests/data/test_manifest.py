@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from estimator_cls.config import DataConfig
 from estimator_cls.data import read_encoded
-from estimator_cls.data.readers.label_tables import read_lone_table
+from estimator_cls.data.readers import read_listing
 from estimator_cls.errors import InputError
 from tests.data.kinds import encode, exif, picture, pillow_pixels
 from tests.data.views import content, ids_by_split, labels, reasons
@@ -21,8 +21,6 @@ SAVED_AS = {
     "declared separator": "sep=|\n" + CLEAN.replace(",", "|"),
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
-    "utf-16 without a bom": CLEAN.encode("utf-16-be"),
-    "windows-1252": CLEAN.encode("cp1252"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "title": "My photos, June; draft\n\n" + CLEAN,
@@ -79,9 +77,22 @@ def test_every_way_of_saving_gives_the_clean_result(manifest, form):
     ],
 )
 def test_several_labels(manifest, text, settings):
-    index = manifest(text, **settings)
+    index = manifest(
+        text, **settings | {"manifest": {"blank": "negative"} | settings.get("manifest", {})}
+    )
     assert index.multi_label
     assert labels(index) == {"a.png": ("cat", "dog"), "b.png": ("dog",), "c.png": ()}
+
+
+@pytest.mark.parametrize("encoding", ["cp1251", "utf-16-be", "gbk"])
+def test_text_that_is_not_utf8_stops_until_its_encoding_is_named(put, load, root, encoding):
+    put("img/a.png", "img/b.png")
+    names = ("\u0431\u0440\u0430\u043a", "\u043d\u043e\u0440\u043c\u0430")
+    table = put("t.csv", content=f"id;class\na;{names[0]}\nb;{names[1]}".encode(encoding))
+    for path in (table, root):
+        with pytest.raises(InputError, match=r"t\.csv is not UTF-8.*data\.manifest\.encoding"):
+            load(path)
+        assert load(path, manifest={"encoding": encoding}).class_names == names
 
 
 def test_what_only_looks_like_several_labels(manifest):
@@ -98,7 +109,7 @@ def test_what_only_looks_like_several_labels(manifest):
 @pytest.mark.parametrize("written", ["1,250.5", "1.250,5", "1\u00a0250,5", "1.2505E+03"])
 def test_numbers_as_spreadsheets_write_them(put, written):
     path = put("m.csv", content=f"path;label;x1;y1;x2;y2\na.png;x;0;0;{written};9")
-    assert read_lone_table(path, DataConfig()).entries[0].box == (0, 0, 1250.5, 9, True)
+    assert read_listing(path, DataConfig(), None).entries[0].box == (0, 0, 1250.5, 9, True)
 
 
 def test_rows_that_are_left_out_are_reported(manifest):
@@ -143,7 +154,7 @@ def test_named_columns_and_an_image_root(manifest, root):
         ("path,confidence\na.png,1", {}, "label column"),
         ('path,label,x1,y1,x2,y2\na.png,x,0,0,"1,250",9', {}, "line 2: 'x2' is '1,250'"),
         ('{"path":"a.png","label":"x"}\n{"path":', {}, "line 2"),
-        (b"\x01\0\0\x02" * 9, {}, "not a text file"),
+        (b"\x01\0\0\x02" * 9, {}, "not UTF-8 text"),
     ],
 )
 def test_unclear_manifests_get_a_message(manifest, text, settings, words):
@@ -151,7 +162,7 @@ def test_unclear_manifests_get_a_message(manifest, text, settings, words):
         manifest(text, **settings)
 
 
-def test_a_folder_with_manifests(put, load, root):
+def test_a_folder_with_manifests(put, load, choices, root):
     put(
         "one/images/a.png",
         "two/x/a.png",
@@ -164,7 +175,7 @@ def test_a_folder_with_manifests(put, load, root):
     put("three/train.csv", content="path,label\ntrain_images/a.png,cat")
     put("three/valid.csv", content="path,label\nmore/b.png,cat")
     assert labels(load(root / "one")) == {"images/a.png": ("cat",)}
-    assert load(root / "two").class_names == ("x", "y")
+    assert ("x", "y") in choices(root / "two")
     assert ids_by_split(load(root / "three")) == {
         "train": ["train_images/a.png"],
         "val": ["more/b.png"],
@@ -215,7 +226,7 @@ def test_any_bytes_give_a_listing_or_a_clear_error(tmp_path, raw):
     (path := tmp_path / "set/labels.csv").parent.mkdir(exist_ok=True)
     path.write_bytes(raw)
     try:
-        listing = read_lone_table(path, DataConfig())
+        listing = read_listing(path, DataConfig(), None)
     except InputError as error:
         assert str(path) in str(error)
     else:
@@ -228,7 +239,7 @@ def test_any_bytes_give_a_listing_or_a_clear_error(tmp_path, raw):
         ("path,label\na.png,cat\nb.png,#N/A", "spreadsheet's error"),
         ("path,label\na.png,1\nb.png,1.0", "same number"),
         (
-            "path,species,checked,blurry\n" + "a.png,cat,1,0\nb.png,dog,0,1\n" * 2,
+            "path,species,checked,blurry\n" + "a.png,cat,1,0\nb.png,dog,0,1\nc.png,dog,1,1\n" * 2,
             "not clear which column holds the labels",
         ),
     ],

@@ -103,7 +103,7 @@ def manifest_text(findings: AuditFindings) -> str:
 def _rows_digest(content: bytes) -> str:
     """Sum up what a manifest says, whatever encoding, quoting and order a spreadsheet gave it."""
     try:
-        text, _ = decode_text(content, "", None)
+        text = decode_text(content, "", None)
         table = parse_delimited(text, "", lambda name: name == "path")
     except InputError:
         return digest_of(content)

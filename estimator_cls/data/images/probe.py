@@ -6,6 +6,7 @@ import struct
 import zlib
 from typing import NamedTuple
 
+import numpy as np
 from PIL import ExifTags, Image
 
 from estimator_cls.data.convert import (
@@ -20,11 +21,13 @@ from estimator_cls.data.images.mending import END_OF_IMAGE, check_whole, jpeg_ma
 from estimator_cls.data.images.scientific import Traits, is_deep_png, is_tiff, read_raster
 from estimator_cls.data.index import Source
 from estimator_cls.data.sources import digest_of, read_source, source_digest
+from estimator_cls.data.unread_formats import DICOM, format_of
 from estimator_cls.errors import RunError
 
 __all__ = ["Probe", "probe_all", "probe_bytes"]
 
 _WEBP_ANIMATION = 0x02
+_NEARLY_WHITE = 250
 _LARGEST_BYTES = 2**31
 # A larger file is read only if it starts as an image does.
 _UNSEEN_BYTES = 2**24
@@ -40,6 +43,8 @@ class Probe(NamedTuple):
     height: int = 0
     fault: str = ""
     traits: Traits | None = None
+    is_blank: bool = False
+    """Whether it has transparent parts, and nothing is left to see once those are white."""
 
 
 def probe_all(sources: list[Source], max_megapixels: float, bands: _Bands = None) -> list[Probe]:
@@ -59,8 +64,12 @@ def probe_all(sources: list[Source], max_megapixels: float, bands: _Bands = None
 def _probe(source: Source, max_megapixels: float, bands: _Bands) -> Probe:
     try:
         size = os.path.getsize(source.path) if source.length < 0 else 0
-        if size > _UNSEEN_BYTES and not may_be_image(read_source(source._replace(length=128))):
-            return Probe(fault="not an image")
+        name = os.path.basename(source.path)
+        if size > _UNSEEN_BYTES or (size and (format_of(source.path) or "." not in name)):
+            head = read_source(source._replace(length=132))
+            unread = DICOM if head[128:] == b"DICM" else format_of(source.path)
+            if not may_be_image(head):
+                return Probe(fault=unread.name if unread else "not an image")
         if size > _LARGEST_BYTES:
             return Probe(fault="over 2 GiB")
         raw = read_source(source)
@@ -78,7 +87,7 @@ def _probe(source: Source, max_megapixels: float, bands: _Bands) -> Probe:
 def probe_bytes(raw: bytes, max_megapixels: float, bands: _Bands = None) -> Probe:
     """Check an image file's bytes by decoding them in full."""
     try:
-        raster = None
+        raster, is_blank = None, False
         if is_tiff(raw) or is_deep_png(raw):
             with decoding(raw, max_megapixels):
                 raster = read_raster(mended(raw), max_megapixels, bands, merge=True)
@@ -87,9 +96,17 @@ def probe_bytes(raw: bytes, max_megapixels: float, bands: _Bands = None) -> Prob
         else:
             with open_image(raw, max_megapixels) as image:
                 width, height = _decode(image, raw)
+                is_blank = _is_blank(image)
     except ImageError as error:
         return Probe(fault=str(error))
-    return Probe(digest_of(raw), width, height, traits=raster.traits() if raster else None)
+    return Probe(digest_of(raw), width, height, "", raster.traits() if raster else None, is_blank)
+
+
+def _is_blank(image: Image.Image) -> bool:
+    if not image.has_transparency_data or image.mode.startswith("I"):
+        return False
+    is_opaque = np.asarray(image.convert("RGBA").getchannel("A")).min() == 255
+    return bool(not is_opaque and np.asarray(upright_rgb(image.copy())).min() >= _NEARLY_WHITE)
 
 
 def _decode(image: Image.Image, raw: bytes) -> tuple[int, int]:

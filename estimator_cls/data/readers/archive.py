@@ -1,6 +1,5 @@
 """Unpacking a .zip or .tar once into the cache. Only plain files and folders are ever made."""
 
-import contextlib
 import errno
 import functools
 import io
@@ -23,13 +22,12 @@ from estimator_cls.data.sources import digest_of, read_head
 from estimator_cls.errors import InputError
 from estimator_cls.support import cache
 
-__all__ = ["ARCHIVE_SUFFIXES", "code_page_warnings", "is_archive", "unpack"]
+__all__ = ["ARCHIVE_SUFFIXES", "is_archive", "unpack"]
 
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
-_FORMAT_VERSION = 2
+_FORMAT_VERSION = 3
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, ValueError)
-_UTF8_NAME, _ENCRYPTED = 0x800, 0x1
-_CODE_PAGES = ("gbk", "cp932", "cp949", "cp950", "cp866", "cp850")
+_ENCRYPTED = 0x1
 _log = logging.getLogger(__name__)
 
 
@@ -64,34 +62,6 @@ def _is_zip(path: Path) -> bool:
     return head.startswith(b"PK") and head[257:] != b"ustar"
 
 
-def _legacy_name(info: zipfile.ZipInfo) -> bytes | None:
-    """Give the bytes of a member's name, if the archive does not say that they are UTF-8."""
-    with contextlib.suppress(UnicodeError):
-        return None if info.flag_bits & _UTF8_NAME else info.filename.encode("cp437")
-    return None
-
-
-def code_page_warnings(path: Path) -> list[str]:
-    """Warn if a zip file's names are not UTF-8, and show how one reads in each code page."""
-    if not _is_zip(path):
-        return []
-    with zipfile.ZipFile(path) as archive:
-        names = filter(None, map(_legacy_name, archive.infolist()))
-        parts = (part for name in names for part in name.split(b"/"))
-        odd = next((part for part in parts if part.decode(errors="replace").encode() != part), None)
-    if odd is None:
-        return []
-    readings = []
-    for encoding in _CODE_PAGES:
-        with contextlib.suppress(UnicodeError):
-            readings.append(f"{odd.decode(encoding)!r} in {encoding}")
-    return [
-        f"The names in {path} are in a code page that it does not state, so "
-        f"{odd.decode('cp437')!r} may be garbled: it is {', '.join(readings)}. Pass the right one, "
-        f"as in --set data.archive_encoding={readings[0].rpartition(' ')[2]}."
-    ]
-
-
 def _extract(path: Path, encoding: str | None, folder: Path) -> None:
     """Unpack into `folder / "files"`, and list the members that were left out beside it."""
     _log.info("Unpacking %s into the cache.", path)
@@ -111,6 +81,12 @@ def _extract(path: Path, encoding: str | None, folder: Path) -> None:
                 skipped.append((printable(member.name), reason))
     except InputError:
         raise
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"The names in {path} are not {encoding or 'UTF-8'}. Give the code page of the machine "
+            "that packed it, as in --set data.archive_encoding=gbk. That is for Chinese Windows; "
+            "Japanese has cp932, Korean cp949, Russian cp866, and Western Europe cp850."
+        ) from error
     except (*_DAMAGE, OSError) as error:
         if getattr(error, "errno", None):  # The disk's fault, not the archive's.
             raise
@@ -155,16 +131,13 @@ def _place(member: _Member, target: Path) -> str | None:
 
 
 def _zip_members(path: Path, encoding: str | None) -> Iterator[_Member]:
-    with zipfile.ZipFile(path) as archive:
+    # macOS and Linux write UTF-8 without saying so.
+    with zipfile.ZipFile(path, metadata_encoding=encoding or "utf-8") as archive:
         for info in archive.infolist():
             if info.flag_bits & _ENCRYPTED:
                 raise InputError(f"{path} needs a password. Unpack it, and pass the folder.")
-            name = info.filename
-            if raw := _legacy_name(info):  # macOS and Linux write UTF-8 without saying so.
-                with contextlib.suppress(UnicodeError):
-                    name = raw.decode(encoding, "replace") if encoding else raw.decode()
             opener = None if info.is_dir() else functools.partial(archive.open, info)
-            yield _Member(name, info.file_size, opener)
+            yield _Member(info.filename, info.file_size, opener)
 
 
 def _tar_members(path: Path) -> Iterator[_Member]:

@@ -1,21 +1,24 @@
 """Finding which column of a manifest holds the paths, labels, splits, groups and boxes."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from estimator_cls.config.data import ManifestConfig
+from estimator_cls.config.loading import Settings
 from estimator_cls.data.index import split_named
 from estimator_cls.data.layout import some
-from estimator_cls.data.readers.files import is_image_name
+from estimator_cls.data.readers.files import is_image_name, words
+from estimator_cls.data.readers.reading import OpenQuestionError
 from estimator_cls.data.readers.table import Cell, Table
+from estimator_cls.data.unread_formats import ARRAYS_REMEDY
 from estimator_cls.errors import InputError, did_you_mean
 
 __all__ = [
     "LABEL_NAMES",
     "Columns",
     "MissingColumnError",
-    "UnclearColumnError",
     "find_columns",
     "is_minus_one",
     "last_key",
@@ -40,6 +43,17 @@ _VAGUE_SPLITS = ("set", "subset", "partition", "dataset", "usage", "phase")
 _FOLDS = ("partition", "fold", "kfold")
 _GROUPS = ("group", "groupid", "patient", "patientid", "subjectid")
 _IDS = ("id", "index", "unnamed0", "imageid")
+# Facts of a photo that are not its class, though they may be the only other column.
+_METADATA = {
+    *("license", "licence", "author", "photographer", "credit", "source", "url", "camera", "date"),
+    *("width", "height", "size", "caption", "text", "description", "note", "notes", "comment"),
+    *("reason", "format", "mode", "annotator"),
+}
+_ENTITY = re.compile(
+    r"patient|lesion|subject|study|case|slide|video|specimen|person|session|serial"
+)
+_FEWEST_GROUPS, _MOST_COMPARED = 4, 30
+_PIXELS = re.compile(r"\[?(\d{1,3}[ ,]+){63}|(data:image/\w+;base64,)?[A-Za-z0-9+/]{80}")
 _CONFIDENCES = ("confidence", "present")
 # What a labelling tool's model suggested, and nobody confirmed.
 _UNCONFIRMED = ("predictions.", "drafts.")
@@ -52,10 +66,6 @@ _TRUTHS = {
     **dict.fromkeys(("1", "true", "yes", "y", "x"), True),
     **dict.fromkeys(("0", "false", "no", "n", ""), False),
 }
-
-
-class UnclearColumnError(InputError):
-    """The error for a table in which several columns might have one role."""
 
 
 class MissingColumnError(InputError):
@@ -76,8 +86,12 @@ class Columns(NamedTuple):
     group: int | None
     box: list[int]
     confidence: int | None
-    named_labels: bool
-    """Whether a setting, a name or a row of flags says which the labels are."""
+    are_labels_declared: bool
+    """Whether a setting, the column's name or the form of a list says which the labels are."""
+    may_hold_classes: bool
+    """Whether any column looks like classes, and not like a caption or an author."""
+    question: OpenQuestionError | None
+    """Set if several columns may hold the labels, in which case none is taken."""
 
 
 def plain(name: str) -> str:
@@ -137,16 +151,34 @@ def find_columns(
     split = chosen["split_column"] if "split_column" in chosen else finder.guess_split()
     group = chosen["group_column"] if "group_column" in chosen else finder.take(_GROUPS)
     box = box or finder.guess_box()
-    label, named = chosen.get("label_column"), True
+    labels = _Labels(chosen.get("label_column"), classes, are_declared=True)
     if "label_column" not in chosen and not classes:
-        label = finder.take_label()
-        if label is None:
-            label, classes = finder.guess_labels()
-            named = bool(classes)
+        labels = finder.find_labels()
+    if "group_column" not in chosen and group is None and not labels.question:
+        group = finder.guess_group(path, labels)
     confidence = chosen.get("confidence_column")
-    if "confidence_column" not in chosen and label is not None:
+    if "confidence_column" not in chosen and labels.column is not None:
         confidence = finder.take(_CONFIDENCES)
-    return Columns(path, label, classes, split, group, box, confidence, named)
+    is_declared = labels.are_declared and (labels.column is not None or bool(labels.classes))
+    may_hold_classes = bool(
+        is_declared
+        or labels.classes
+        or (labels.question and labels.question.answers)
+        or (labels.column is not None and finder.looks_like_classes(labels.column))
+    )
+    return Columns(
+        *(path, labels.column, labels.classes, split, group, box, confidence),
+        *(is_declared, may_hold_classes, labels.question),
+    )
+
+
+class _Labels(NamedTuple):
+    """Where a table's labels are: in one column, or in a column for each class."""
+
+    column: int | None
+    classes: list[int]
+    are_declared: bool = False
+    question: OpenQuestionError | None = None
 
 
 def _is_number(cell: Cell) -> bool:
@@ -163,13 +195,30 @@ class _Finder:
     def _values(self, at: int) -> set[Cell]:
         return {row.cells[at] for row in self._table.rows} - {""}
 
-    def _unclear(self, what: str, key: str) -> InputError:
+    def _cells(self, at: int) -> list[Cell]:
+        return [row.cells[at] for row in self._table.rows]
+
+    def _unclear(self, what: str, key: str, answers: Sequence[Settings] = ()) -> OpenQuestionError:
         table = self._table
         first = "" if table.named else f" The first row: {some(table.rows[0].cells, 20)}."
-        return UnclearColumnError(
+        return OpenQuestionError(
             f"{table.name}: it is not clear which column holds {what}. The columns: "
-            f"{some(table.header, 20)}.{first} Pass --set 'data.manifest.{key}=NAME'."
+            f"{some(table.header, 20)}.{first}",
+            answers,
+            f"Pass --set 'data.manifest.{key}=NAME'.",
         )
+
+    def looks_like_classes(self, at: int) -> bool:
+        """Tell whether a column has a few values that recur, and is no fact such as an author."""
+        cells = [cell for cell in self._cells(at) if cell]
+        is_metadata = not _METADATA.isdisjoint(words(self._table.header[at]))
+        parts = {part for cell in set(cells) for part in re.split("[;|]", str(cell))}
+        return not is_metadata and 1 < len(parts) <= max(2, len(cells) / 2)
+
+    def _divide_alike(self, one: int, other: int) -> bool:
+        """Tell whether two columns say the same in other words, as a class's name and number do."""
+        cells, others = self._cells(one), self._cells(other)
+        return len(set(zip(cells, others, strict=True))) == len(set(cells)) == len(set(others))
 
     def _claim(self, matches: Sequence[int]) -> int:
         if any(self._values(at) != self._values(matches[0]) for at in matches[1:]):
@@ -209,17 +258,33 @@ class _Finder:
         ]
         if len(by_content) == 1:
             return self._claim(by_content)
+        cells = {at: {str(row.cells[at]) for row in sample} for at in by_content or self._free}
+        # The columns in which most cells are different images.
+        naming = [at for at in cells if 2 * sum(map(names_image, cells[at])) > len(sample)]
+        if not (by_content or naming):
+            self._refuse_pixels()
         at = self.take(_PATHS if by_content else (*_PATHS, *_VAGUE_PATHS))
         if at is not None:
             return at
         if nested := [at for at in by_content if last_key(self._table.header[at]) in _PATHS]:
             return self._claim(nested[:1])
-        cells = {at: {str(row.cells[at]) for row in sample} for at in by_content or self._free}
-        # The first column in which most cells are different images.
-        for at, column_cells in cells.items():
-            if 2 * sum(map(names_image, column_cells)) > len(sample):
-                return self._claim([at])
+        if naming:
+            return self._claim(naming[:1])
         raise self._unclear("the image paths", "path_column")
+
+    def _refuse_pixels(self) -> None:
+        table, cells = self._table, self._table.rows[0].cells
+        holders = [
+            repr(name)
+            for name, cell in zip(table.header, cells, strict=True)
+            if _PIXELS.match(" ".join(cell[:64]) if isinstance(cell, tuple) else cell)
+        ]
+        if holders or sum(map(_is_number, cells)) >= 64:
+            raise InputError(
+                f"{table.name} holds the pixels themselves, in "
+                f"{holders[0] if holders else 'a column each'}, and names no image files. Load it "
+                f"with pandas, reshape each row's pixels, {ARRAYS_REMEDY}"
+            )
 
     def guess_split(self) -> int | None:
         """Take the column of splits, if any, going by its name and then by its content."""
@@ -241,46 +306,93 @@ class _Finder:
                 return [at for at in taken if at is not None]
         return []
 
-    def take_label(self) -> int | None:
-        """Take the column whose name, or whose last key, says that it holds labels."""
-        label = self.take(LABEL_NAMES)
-        if label is not None:
-            return label
+    def find_labels(self) -> _Labels:
+        """Take the column whose name says that it holds labels, or else those that are left."""
         header = self._table.header
-        nested = [at for at in self._free if last_key(header[at]) in LABEL_NAMES]
-        return self._claim(nested) if len(nested) == 1 else None
+        declared = [at for at in self._free if self._free[at] in LABEL_NAMES]
+        declared = declared or [at for at in self._free if last_key(header[at]) in LABEL_NAMES]
+        declared.sort(key=lambda at: LABEL_NAMES.index(last_key(header[at]) or "label"))
+        if not declared:
+            return self._guess_labels()
+        first = declared[0]
+        if self._free[first] in ("label", "labels") or len(self._distinct(declared)) == 1:
+            twins = [at for at in declared if self._free[at] == self._free[first]]
+            return _Labels(self._claim(twins), [], are_declared=True)
+        return self._ask(declared, [])
+
+    def _distinct(self, columns: Sequence[int]) -> list[int]:
+        """Keep one of the columns that say the same, a name rather than a number."""
+        kept: list[int] = []
+        for at in sorted(columns, key=lambda at: all(map(_is_number, self._values(at)))):
+            recurs = self.looks_like_classes(at)
+            if not (recurs and any(self._divide_alike(at, other) for other in kept)):
+                kept.append(at)
+        return kept
+
+    def _ask(self, columns: Sequence[int], flags: Sequence[int]) -> _Labels:
+        header = self._table.header
+        answers: list[Settings] = [
+            {"data.manifest.label_column": header[at]}
+            for at in sorted(columns, key=lambda at: (at in flags, len(self._values(at))))
+            if self.looks_like_classes(at)
+        ]
+        if len(flags) > 1:
+            answers.insert(0, {"data.manifest.class_columns": [header[at] for at in flags]})
+        return _Labels(None, [], question=self._unclear("the labels", "label_column", answers))
+
+    def _guess_labels(self) -> _Labels:
+        """Find the one column that is left for the labels, or the 0/1 columns of the classes."""
+        table, rows = self._table, self._table.rows
+        # A column without a name is the row number that pandas and R write.
+        rest = [at for at, name in self._free.items() if table.header[at]]
+        rest = [at for at in rest if self._free[at] not in (*_IDS, *_CONFIDENCES, *_FOLDS)]
+        # Mostly 0/1 is enough here, so that one wrong cell is reported and costs no class.
+        flags = [
+            at
+            for at in rest
+            if 2 * sum(truth(cell) is None and not is_minus_one(cell) for cell in self._cells(at))
+            < sum(map(bool, self._cells(at)))
+        ]
+        if not table.named and flags != rest:
+            rest, flags = self._without_ids_and_boxes(rest), []
+        # Beside two flags, a column of a few recurring names is as likely to be the label.
+        recurring = (1 < len(self._values(at)) <= len(rows) / 2 for at in rest if at not in flags)
+        if len(flags) > 1 and not any(recurring):
+            return _Labels(None, flags)
+        rest = self._distinct(rest) if len(rest) <= _MOST_COMPARED else rest
+        if len(rest) > 1:
+            return self._ask(rest, flags)
+        if not rest:
+            return _Labels(None, [])
+        is_list = not table.named and self.looks_like_classes(rest[0])
+        return _Labels(self._claim(rest), [], are_declared=is_list)
 
     def _without_ids_and_boxes(self, rest: list[int]) -> list[int]:
-        """Drop the columns that cannot be labels: row numbers, and numbers after a text column."""
+        """Drop from a list without a header its row numbers, and four last numbers for a box."""
         numeric = {at for at in rest if all(map(_is_number, self._values(at)))}
         if 0 in numeric and len(self._values(0)) == len(self._table.rows) > 2:
             rest = rest[1:]
-        return rest[:1] if rest and numeric >= {*rest[1:]} and rest[0] not in numeric else rest
+        return rest[:-4] if len(rest) in (4, 5) and numeric >= {*rest[-4:]} else rest
 
-    def guess_labels(self) -> tuple[int | None, list[int]]:
-        """Find the one column that is left for the labels, or the 0/1 columns of the classes."""
-        # A column without a name is the row number that pandas and R write.
-        rest = [at for at, name in self._free.items() if self._table.header[at]]
-        rest = [at for at in rest if self._free[at] not in (*_IDS, *_CONFIDENCES)]
-        if not self._table.named:
-            rest = self._without_ids_and_boxes(rest)
-        if len(rest) == 1 and self._free[rest[0]] in _FOLDS:
-            return None, []
-        if len(rest) <= 1:
-            return (rest[0] if rest else None), []
-        # Mostly 0/1 is enough here, so that one wrong cell is reported and costs no class.
-        rows = self._table.rows
-        binary = [
-            at
-            for at in rest
-            if 2
-            * sum(truth(row.cells[at]) is None and not is_minus_one(row.cells[at]) for row in rows)
-            < sum(row.cells[at] != "" for row in rows)
-        ]
-        # Beside two flags, a column of a few recurring names is as likely to be the label.
-        categorical = (
-            1 < len(self._values(at)) <= len(rows) / 2 for at in rest if at not in binary
-        )
-        if len(binary) < (2 if self._table.named else len(rest)) or any(categorical):
-            raise self._unclear("the labels", "label_column")
-        return None, binary
+    def guess_group(self, path: int, labels: _Labels) -> int | None:
+        """Take the column, such as `lesion_id`, that says which images show the same thing."""
+        label_columns = labels.classes if labels.column is None else [labels.column]
+        rows = list({row.cells[path]: row.cells for row in self._table.rows}.values())
+        row_labels = [tuple(cells[at] for at in label_columns) for cells in rows]
+        class_count, group_counts = len(set(row_labels)), {}
+        for at, name in self._free.items():
+            pairs = [(cells[at], label) for cells, label in zip(rows, row_labels, strict=True)]
+            pairs = [pair for pair in pairs if pair[0]]
+            sizes = Counter(cell for cell, _ in pairs)
+            if at in label_columns or not _FEWEST_GROUPS <= len(sizes) < len(pairs):
+                continue
+            is_of_one_class = len(set(pairs)) == len(sizes)
+            # A number that two images share by chance, such as an age, spans classes somewhere.
+            shared_count = sum(size > 1 for size in sizes.values())
+            is_telling = is_of_one_class and shared_count >= max(5, 2 * class_count)
+            is_named = _ENTITY.search(name) or (name.endswith("id") and len(sizes) > class_count)
+            is_another_label = is_of_one_class and len(sizes) <= class_count
+            if (is_telling or is_named) and not is_another_label:
+                group_counts[at] = (not _ENTITY.search(name), len(sizes))
+        # A patient has several lesions, so the coarser column keeps both together.
+        return min(group_counts, key=group_counts.__getitem__, default=None)

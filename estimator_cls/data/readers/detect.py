@@ -1,26 +1,39 @@
-"""Detecting the layout of --data, and calling its reader."""
+"""Reading --data, whether it is a folder, a file, an archive or a glob pattern."""
 
 import glob
 import os
 import re
+from collections.abc import Callable, Collection
 from pathlib import Path
+from typing import NamedTuple
 
 from estimator_cls.config.data import DataConfig
 from estimator_cls.data.convert import graph_decodes
 from estimator_cls.data.index import Skipped, Source, split_named
 from estimator_cls.data.layout import Layout, some
 from estimator_cls.data.listing import Entry, Listing, printable
-from estimator_cls.data.readers.archive import (
-    ARCHIVE_SUFFIXES,
-    code_page_warnings,
-    is_archive,
-    unpack,
+from estimator_cls.data.readers.accounting import FolderReader
+from estimator_cls.data.readers.archive import ARCHIVE_SUFFIXES, is_archive, unpack
+from estimator_cls.data.readers.files import (
+    children,
+    is_clutter,
+    is_columnar_name,
+    is_image_name,
+    is_records_name,
+    is_table_name,
 )
-from estimator_cls.data.readers.files import children, is_clutter, is_image_name
-from estimator_cls.data.readers.folder_layouts import read_folder
-from estimator_cls.data.readers.label_tables import is_table_name, read_lone_table
-from estimator_cls.data.readers.parquet import holds_images, is_columnar_name, read_columnar
-from estimator_cls.data.readers.records import is_records_name, read_records
+from estimator_cls.data.readers.finishing import apply_pattern, finished
+from estimator_cls.data.readers.label_tables import TableSet, lone_tables
+from estimator_cls.data.readers.locating import Finder
+from estimator_cls.data.readers.parquet import holds_images, read_columnar
+from estimator_cls.data.readers.reading import (
+    Proposal,
+    Reading,
+    UnclearDataError,
+    choose,
+    readings_of,
+)
+from estimator_cls.data.readers.records import read_records
 from estimator_cls.data.readers.remote import (
     fetch_data,
     fetch_listed,
@@ -29,13 +42,21 @@ from estimator_cls.data.readers.remote import (
 )
 from estimator_cls.data.sources import read_head
 from estimator_cls.data.tfrecord.framing import starts_with_record
+from estimator_cls.data.unread_formats import remedy_for
 from estimator_cls.errors import InputError, counted
 from estimator_cls.support.outputs import reading, reading_files
-from estimator_cls.support.urls import Location, Url
+from estimator_cls.support.urls import Location, Url, local
 
-__all__ = ["data_name", "data_path", "read_listing"]
+__all__ = ["all_readings", "data_name", "data_path", "read_listing"]
 
-_SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
+_TABLE_FOLDER = re.compile(r"meta|annot|label|list|split|sets|csv", re.IGNORECASE)
+
+
+class _Request(NamedTuple):
+    config: DataConfig
+    cache_dir: Path | None
+    known_classes: Collection[str]
+    needs_labels: bool
 
 
 def data_path(config: DataConfig) -> Location:
@@ -58,32 +79,85 @@ def data_name(path: Location) -> str:
     return printable(name).lstrip(".") or "data"
 
 
-def read_listing(location: Location, config: DataConfig, cache_dir: Path | None) -> Listing:
-    """List the images in a folder, a file or a glob pattern, in any layout."""
-    reading("the data", location, config.eval_path)
-    path, config = fetch_data(location, config, cache_dir)
+def read_listing(
+    location: Location,
+    config: DataConfig,
+    cache_dir: Path | None,
+    known_classes: Collection[str] = (),
+    needs_labels: bool = True,
+) -> Listing:
+    """List the images at a path or a URL, by the one reading that explains them.
+
+    Args:
+        location: A folder, a file or a glob pattern.
+        config: The data settings.
+        cache_dir: Where archives are unpacked.
+        known_classes: The classes that the data is known to have, such as a model's.
+        needs_labels: If false, data whose labels are unclear is listed without any.
+
+    Raises:
+        UnclearDataError: No reading explains the data, or several do.
+    """
+    known_classes = {*known_classes, *(config.class_names or ())}
+    readings = all_readings(location, config, cache_dir, known_classes, needs_labels)
     try:
-        listing = _read_any(path, config, cache_dir)
-    except PermissionError as error:
-        raise InputError(f"{error.filename}: {error.strerror}. Correct its permissions.") from error
-    if not any(place.is_file() and is_archive(place) for place in (path, *path.parents)):
-        # Not for an archive, which may be a stranger's and name any host.
+        listing = choose(readings, location, known_classes)
+    except UnclearDataError:
+        if needs_labels:
+            raise
+        listing = max((each.listing for each in readings), key=lambda each: len(each.entries))
+        listing.entries = [entry._replace(labels=None) for entry in listing.entries]
+        listing.classes, listing.layout = [], Layout(["Images whose labels are not read."])
+    if not listing.is_packed:  # An archive may be a stranger's, and name any host.
         fetch_url_rows(listing, cache_dir)
     reading_files("the data", (entry.source.path for entry in listing.entries))
-    listing.drop_unused_classes()
     return listing
 
 
-def _read_any(path: Path, config: DataConfig, cache_dir: Path | None) -> Listing:
+def all_readings(
+    location: Location,
+    config: DataConfig,
+    cache_dir: Path | None,
+    known_classes: Collection[str] = (),
+    needs_labels: bool = True,
+) -> list[Reading]:
+    """Read the data in each way that fits it. The arguments are those of `read_listing`."""
+    reading("the data", location, config.eval_path)
+    path, config = fetch_data(location, config, cache_dir)
+    try:
+        return _read_any(path, _Request(config, cache_dir, known_classes, needs_labels))
+    except PermissionError as error:
+        raise InputError(f"{error.filename}: {error.strerror}. Correct its permissions.") from error
+
+
+def _read_any(path: Path, request: _Request) -> list[Reading]:
     if path.is_dir():
-        return read_folder(path.absolute(), config, cache_dir)
+        return _read_folder(path.absolute(), request)
     if path.is_file():
-        return _read_file(path.absolute(), config, cache_dir)
+        return _read_file(path.absolute(), request)
     archive = _archive_above(path)
     if archive is not None:
         reading("the data", archive)
-        return _read_archive(archive, config, cache_dir, path.absolute().relative_to(archive))
-    return _read_glob(path, config, cache_dir)
+        return _read_archive(archive, request, path.absolute().relative_to(archive))
+    return _read_glob(path, request)
+
+
+def _read_folder(root: Path, request: _Request) -> list[Reading]:
+    reader = FolderReader(root, request.config, request.cache_dir, request.known_classes)
+    readings = reader.readings()
+    if not request.needs_labels and any(each.doubts or each.is_offer for each in readings):
+        # If no reading is sound, all the photos are wanted, and not just one reading's.
+        readings.append(Reading(reader.files.unlabelled(), is_offer=True))
+    return readings
+
+
+def _answered(read: Callable[[DataConfig], Listing], request: _Request) -> list[Reading]:
+    """Read data that has only one reader, once for each answer to a question that it raises."""
+
+    def read_whole(config: DataConfig) -> Listing:
+        return finished(apply_pattern(read(config), config), config, request.known_classes)
+
+    return readings_of(Proposal({}), read_whole, request.config)
 
 
 def _archive_above(path: Path) -> Path | None:
@@ -92,51 +166,71 @@ def _archive_above(path: Path) -> Path | None:
     return file if file and is_archive(file) else None
 
 
-def _read_file(path: Path, config: DataConfig, cache_dir: Path | None) -> Listing:
-    if path.suffix.lower() in _SPREADSHEETS:
-        raise InputError(f"{path} is a spreadsheet. Save it as CSV, and pass that file.")
-    if is_columnar_name(path.name) and holds_images(path):
-        return read_columnar([path], path.parent, config, cache_dir)
-    if starts_with_record(path) or is_records_name(path.name):
-        return read_records([path], path.parent, config, cache_dir)
-    if is_archive(path):
-        return _read_archive(path, config, cache_dir)
+def _read_file(path: Path, request: _Request) -> list[Reading]:
+    if remedy := remedy_for([str(path)]):
+        raise InputError(remedy)
+    if _is_shard(path):
+        return _read_shards([path], path.parent, request)
+    if is_archive(path) and path.suffix.lower() != ".xlsx":  # A workbook is a zip file.
+        return _read_archive(path, request)
     if is_image_name(path.name) or graph_decodes(read_head(path, 80)):
-        return _loose_images([path], path.parent)
-    fetch_listed(path, config, cache_dir)
-    return read_lone_table(path, config)
+        return _loose_images([path], path.parent, request)
+    return _read_table(path, request)
 
 
-def _loose_images(files: list[Path], root: Path) -> Listing:
+def _is_shard(path: Path) -> bool:
+    if is_columnar_name(path.name):
+        return holds_images(path)
+    return is_records_name(path.name) or starts_with_record(path)
+
+
+def _read_shards(files: list[Path], root: Path, request: _Request) -> list[Reading]:
+    columnar = [file for file in files if is_columnar_name(file.name)]
+    read = read_columnar if columnar else read_records
+    return _answered(
+        lambda config: read(columnar or files, root, config, request.cache_dir), request
+    )
+
+
+def _read_table(path: Path, request: _Request) -> list[Reading]:
+    config = request.config
+    fetch_listed(path, config, request.cache_dir)
+    reading_files("the data", [path])
+    root = local(config.image_root).absolute() if config.image_root else path.parent
+    finder = Finder.below(root, config)
+    if not config.image_root and _TABLE_FOLDER.search(root.name) and not finder.files.photos:
+        finder = Finder.below(root.parent, config)
+    tables = TableSet(lone_tables(path, finder, config), finder, are_optional=False)
+    return _answered(lambda config: tables.read(config, uses_split_folders=False), request)
+
+
+def _loose_images(files: list[Path], root: Path, request: _Request) -> list[Reading]:
     names = {file: printable(file.relative_to(root).as_posix()) for file in files}
     entries = [Entry(name, Source(str(file)), None) for file, name in names.items()]
-    return Listing(entries, layout=Layout([f"{counted(len(files), 'image')} without labels."]))
+    layout = Layout([f"{counted(len(files), 'image')} without labels."])
+    return _answered(lambda _: Listing(entries, layout=layout), request)
 
 
 def _glob_root(pattern: Path) -> Path:
     return next(folder for folder in pattern.absolute().parents if folder.is_dir())
 
 
-def _read_glob(pattern: Path, config: DataConfig, cache_dir: Path | None) -> Listing:
+def _read_glob(pattern: Path, request: _Request) -> list[Reading]:
     root = _glob_root(pattern)  # Brackets in the folders that exist are just brackets.
     rest = str(pattern.absolute().relative_to(root))
     if not re.search(r"[*?\[]", rest):
         raise InputError(f"{pattern} does not exist, or is no file or folder. Check the path.")
     matches = [root / name for name in sorted(glob.glob(rest, root_dir=root, recursive=True))]
     files = [path for path in matches if path.is_file() and not is_clutter(path.name)]
-    if columnar := [path for path in files if is_columnar_name(path.name) and holds_images(path)]:
-        return read_columnar(columnar, root, config, cache_dir)
-    if shards := [path for path in files if is_records_name(path.name) or starts_with_record(path)]:
-        return read_records(shards, root, config, cache_dir)
+    if shards := list(filter(_is_shard, files)):
+        return _read_shards(shards, root, request)
     if not files:
         raise InputError(f"No file matches {pattern}. Check the pattern.")
-    return _loose_images(files, root)
+    return _loose_images(files, root, request)
 
 
-def _read_archive(
-    path: Path, config: DataConfig, cache_dir: Path | None, inside: Path | None = None
-) -> Listing:
-    unpacked, skipped = unpack(path, cache_dir, config.archive_encoding)
+def _read_archive(path: Path, request: _Request, inside: Path | None = None) -> list[Reading]:
+    unpacked, skipped = unpack(path, request.cache_dir, request.config.archive_encoding)
     root = unpacked / inside if inside else unpacked
     if ".." in root.relative_to(unpacked).parts or not root.exists():
         top = some(name for names in children(unpacked) for name in names)
@@ -152,22 +246,28 @@ def _read_archive(
         return text.replace(str(unpacked), str(path))
 
     try:
-        listing = _read_any(root, config, cache_dir)
+        readings = _read_any(root, request)
     except InputError as error:
-        raise InputError(shown(str(error))) from error
-    listing.skipped += skipped
-    layout = listing.layout
-    layout.reasons.insert(0, "An archive.")
-    layout.warnings = [*map(shown, layout.warnings)]
-    layout.warnings += [] if config.archive_encoding else code_page_warnings(path)
-    if config.image_root is None:  # A manifest in a stranger's archive may name any file at all.
-        home = f"{os.path.normpath(unpacked.parents[2])}/"
-        within = [os.path.normpath(e.source.path).startswith(home) for e in listing.entries]
-        pairs = list(zip(listing.entries, within, strict=True))
-        listing.entries = [entry for entry, stays in pairs if stays]
-        reason = "its path leads out of the archive"
-        listing.skipped += [Skipped(entry.id, reason) for entry, stays in pairs if not stays]
-    return listing
+        raise error.reworded(shown) from None
+    for each in readings:
+        each.doubts = [*map(shown, each.doubts)]
+        each.listing.is_packed = True
+        each.listing.skipped += skipped
+        each.listing.layout.reasons.insert(0, "An archive.")
+        if request.config.image_root is None:
+            _keep_within(each.listing, unpacked.parents[2])
+    return readings
+
+
+def _keep_within(listing: Listing, cache_folder: Path) -> None:
+    """Drop the rows that lead out of an archive, since a stranger's table may name any file."""
+    home, entries = f"{os.path.normpath(cache_folder)}/", listing.entries
+    listing.entries = []
+    for entry in entries:
+        if os.path.normpath(entry.source.path).startswith(home):
+            listing.entries.append(entry)
+        else:
+            listing.skipped.append(Skipped(entry.id, "its path leads out of the archive"))
 
 
 def _wrapping_folder(root: Path) -> str | None:

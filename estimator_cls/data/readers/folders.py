@@ -1,203 +1,274 @@
-"""The reader for one folder per class, and for what is no class or no photo among them."""
+"""Labels in paths: reading them by a pattern, and proposing the patterns that fit a tree."""
 
-import os
+import posixpath
 import re
-from collections.abc import Container, Iterable
-from pathlib import Path
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 
-from estimator_cls.config.data import DataConfig
-from estimator_cls.data.convert import may_be_image
-from estimator_cls.data.index import Skipped, Source, split_named
+from estimator_cls.data.index import Skipped, split_named
 from estimator_cls.data.layout import some
-from estimator_cls.data.listing import Entry, Listing, printable
+from estimator_cls.data.listing import Listing, printable
 from estimator_cls.data.readers.files import (
-    children,
-    holds_only_documents,
     is_document,
-    is_image_name,
+    is_project_folder,
     is_store,
+    only_store,
     split_in_name,
-    walk,
 )
-from estimator_cls.data.readers.masks import find_masks, says_mask
-from estimator_cls.data.sources import read_head
-from estimator_cls.errors import InputError
+from estimator_cls.data.readers.inventory import Inventory
+from estimator_cls.data.readers.pattern import OUTSIDE_PATTERN, Fields, Patterns, escaped
+from estimator_cls.data.readers.reading import Proposal
+from estimator_cls.data.readers.tree import Folder, Tree
+from estimator_cls.data.unread_formats import holds_pictures
 
 __all__ = [
-    "NoClassFoldersError",
-    "label_in_name",
-    "photo_folders",
-    "read_classes",
-    "read_unlabelled",
+    "class_patterns",
+    "folder_doubts",
+    "labelled_by_names",
+    "labels_by_folder",
+    "path_offers",
+    "read_by_patterns",
+    "read_class_folders",
 ]
 
-_SIDECAR_SUFFIXES = {"json", "xml", "xmp", "txt", "aae", "mov", "mp4"}
-_MASK = "a mask"
+_CLASS_FOLDER = "{label}/**"
+_NO_FIELDS = Fields(None, None, None, None)
+_MONTH_OR_YEAR = re.compile(
+    r"(19|20)\d\d|jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?"
+    r"|sep(tember)?|oct(ober)?|nov(ember)?|dec(ember)?",
+    re.IGNORECASE,
+)
+_CODE = (".py", ".ipynb", ".js", ".html", ".css", ".c", ".cpp", ".h", ".m", ".sh", ".tex", ".rst")
+_MOST_OFFERS, _MOST_FIELDS = 3, 12
 
 
-class NoClassFoldersError(InputError):
-    """The error for folders that give no labels. Callers that need no labels catch it."""
+def read_by_patterns(
+    files: Inventory, texts: Sequence[str], *, are_inferred: bool = False
+) -> Listing:
+    """List the photos with the labels that some patterns find in their paths.
 
-
-def photo_folders(root: Path, config: DataConfig) -> tuple[list[str], list[str]]:
-    """Sort a folder's subfolders into those that may hold photos, and the rest.
-
-    The rest hold only documents, or stand for masks beside a folder such as `images`.
+    A photo that none matches is left out or, if the patterns `are_inferred`, has no label.
     """
-    folders = children(root)[0]
-    beside_store = any(map(is_store, folders)) and not config.keep_masks
-    others = {
-        name
-        for name in folders
-        if holds_only_documents(root / name)
-        or (beside_store and (says_mask(name) or name.lower() in ("annotations", "labels")))
-    }
-    return [name for name in folders if name not in others], sorted(others)
+    patterns, listing = Patterns(texts), Listing()
 
+    def add(path: str) -> None:
+        fields = patterns.match(path) or _NO_FIELDS
+        if fields is _NO_FIELDS and not are_inferred:
+            listing.skipped.append(Skipped(printable(path), OUTSIDE_PATTERN, bad=False))
+            return
+        split = fields.split or files.tree.split_of(path, fields.class_depth)
+        entry = files.entry(path, (fields.label,) if fields.label else None, split)
+        listing.entries.append(entry._replace(group=fields.group))
 
-def read_classes(root: Path, config: DataConfig, split: str) -> Listing:
-    """List the images below `root`, each labelled with the name of its class folder."""
-    classes, others = photo_folders(root, config)
-    _refuse_splits_as_classes(root, classes)
-    listing = Listing()
-    _add_unlabelled(listing, root, children(root)[1], "", split)
-    if others:
-        listing.layout.notes.append(f"These hold no photos, and are no classes: {some(others)}.")
-    if all(map(is_store, classes)) and len({re.sub(r"\d", "", name) for name in classes}) <= 1:
-        for name in classes:
-            _add_unlabelled(listing, root / name, walk(root / name), f"{name}/", split)
-        listing.layout.reasons = ["Images without class folders."]
-        return listing
+    for photo in files.selected if are_inferred else files.photos:
+        add(photo)
 
-    above = frozenset({str(root.resolve())})
-    files = {name: list(walk(root / name, above)) for name in classes}
-    paths = (f"{name}/{file}" for name, folder_files in files.items() for file in folder_files)
-    masks = set() if config.keep_masks else find_masks(root, paths, lambda p: p.partition("/")[0])
-    below = {
-        name: {f.partition("/")[0] for f in folder_files if "/" in f}
-        for name, folder_files in files.items()
-    }
-    for name in classes if config.labels_from is None and len(classes) > 2 else ():
-        if len(below[name]) >= len(classes) - 1 and below[name] >= {*classes} - {name}:
-            ids = (printable(f"{name}/{file}") for file in files.pop(name))
-            listing.skipped += [
-                Skipped(image_id, "in a second set of classes", bad=False) for image_id in ids
-            ]
-            listing.layout.warnings.append(
-                f"{printable(name)!r} holds the other class folders again, so it is left out. If "
-                "it is a class, pass --set data.labels_from=folders."
-            )
-            break
-    splits_below = config.labels_from is None and all(
-        all(
-            "/" in file and split_named(file.partition("/")[0])
-            for file in folder_files
-            if is_image_name(file)
-        )
-        for folder_files in files.values()
-    )
-    splits_below &= any(
-        split_named(name) == "train" for subfolders in below.values() for name in subfolders
-    )
-    for name, found in files.items():
-        label = os.fsencode(name).decode(errors="surrogateescape")  # UTF-8, whatever the locale.
-        labels, start, count = (label,), f"{root / name}/", len(listing.entries)
-        images = {stem for f in found if is_image_name(f) for stem in (f, f.rpartition(".")[0])}
-        for file in found:
-            shown = printable(f"{name}/{file}")
-            if (
-                reason := _MASK
-                if f"{name}/{file}" in masks
-                else _why_not_a_photo(start, file, images)
-            ):
-                listing.skipped.append(Skipped(shown, reason, bad=False))
-            else:
-                file_split = split_named(file.partition("/")[0]) if splits_below else None
-                listing.entries.append(
-                    Entry(shown, Source(start + file), labels, file_split or split)
-                )
-        if len(listing.entries) > count or not images:
-            listing.classes.append(label)
-
-    listing.layout.reasons = [
-        "A folder for each class" + (", with split folders inside." if splits_below else ".")
-    ]
-    if masks:
-        listing.layout.warnings.append(
-            "Masks are left out: they have the names of photos beside or near them. If they are "
-            "photos too, pass --set data.keep_masks=true."
-        )
-    if not splits_below and config.labels_from is None:
-        listing.layout.warnings += _same_subfolders(root, below)
+    # A class that is empty, or in a format that is not read, must not vanish in silence.
+    classes = listing.labels
+    for path in files.empty_folders:
+        fields = patterns.match(path)
+        if fields and fields.label and fields.class_depth == path.count("/") - 1:
+            classes.add(fields.label)
+    for path in (*files.others, *files.documents):
+        label = (patterns.match(path) or _NO_FIELDS).label
+        if label and files.is_beside_its_photo(path):
+            listing.skipped.append(Skipped(printable(path), "a photo's companion file", bad=False))
+        elif label in classes and is_document(path):
+            listing.skipped.append(Skipped(printable(path), "a document", bad=False))
+        elif label in classes or (label and holds_pictures(path)):
+            add(path)  # The scan will say what it is.
+    listing.classes = sorted(classes)
+    listing.layout.reasons = [f"Labels by the pattern {' or '.join(texts)}."]
+    files.note_masks(listing)
     return listing
 
 
-def _same_subfolders(root: Path, below: dict[str, set[str]]) -> list[str]:
-    """Warn if every class has the same subfolders, which may then be the real classes."""
-    inner = [
-        {name for name in subfolders if not (is_store(name) or says_mask(name))}
-        for subfolders in below.values()
-    ]
-    if len(inner) < 2:
-        return []
-    shared = set.intersection(*inner)
-    if len(shared) < max(2, len(set.union(*inner)) / 2):
-        return []
-    return [
-        f"The classes ({some(map(printable, below))}) all hold the same folders "
-        f"({some(sorted(map(printable, shared)))}). If those are the classes, pass one top folder, "
-        f"as in --data {root / next(iter(below))}. If not, --set data.labels_from=folders says so."
-    ]
-
-
-def read_unlabelled(root: Path, split: str | None = None, without: Container[str] = ()) -> Listing:
-    """List every image below `root` without labels, in `split` or the one that its folder names."""
-    listing = Listing()
-    folders, files = children(root)
-    _add_unlabelled(listing, root, files, "", split or "train")
-    for name in (name for name in folders if name not in without):
-        folder_split = split or split_in_name(name) or "train"
-        _add_unlabelled(listing, root / name, walk(root / name), f"{name}/", folder_split)
-    listing.layout.reasons = ["Images without class folders."]
+def read_class_folders(files: Inventory, patterns: Sequence[str]) -> Listing:
+    """List the photos by the `class_patterns` of their tree."""
+    if not patterns:
+        return files.unlabelled()
+    listing = read_by_patterns(files, patterns, are_inferred=True)
+    listing.layout.reasons = [f"A folder for each class: {' and '.join(patterns)}."]
     return listing
 
 
-def label_in_name(path: str) -> str:
+def labels_by_folder(paths: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    """Label some images by their class folders, as if no other files were there."""
+    relative = {path: path.lstrip("/") for path in paths}
+    patterns = Patterns(class_patterns(Tree(relative.values())))
+    fields = {path: patterns.match(relative[path]) for path in paths}
+    labels = {path: found.label for path, found in fields.items() if found and found.label}
+    return {} if only_store({*labels.values()}) else {p: (name,) for p, name in labels.items()}
+
+
+def labelled_by_names(listing: Listing) -> Listing:
+    """Label each image with the part of its file's name before the number."""
+    labels = (_label_in_name(entry.id) for entry in listing.entries)
+    listing.entries = [
+        entry._replace(labels=(label,) if label else None)
+        for entry, label in zip(listing.entries, labels, strict=True)
+    ]
+    listing.remedy, listing.layout.reasons = "", ["The class starts each file's name."]
+    return listing
+
+
+def _label_in_name(path: str) -> str:
     """Return the part of a file's name before its number, such as `cat` in `cat.12.jpg`."""
-    stem = os.path.splitext(os.path.basename(path))[0]
-    return re.sub(r"[\W_]*\d+\)?$", "", stem)
+    return re.sub(r"[\W_]*\d+\)?$", "", posixpath.splitext(posixpath.basename(path))[0])
 
 
-def _refuse_splits_as_classes(root: Path, folders: list[str]) -> None:
-    """Refuse folders such as `seg_train/` and `seg_test/` that hold the same subfolders."""
-    if len(folders) > 1 and all(map(split_in_name, folders)):
-        below = [{name for name in children(root / top)[0] if name != top} for top in folders]
-        if set.intersection(*below) or all((root / top / top).is_dir() for top in folders):
-            raise NoClassFoldersError(
-                f"The folders in {root} ({some(folders)}) look like splits, not classes. Rename "
-                "or link them as train, val and test, or give one as --data and another as "
-                "--eval_data."
-            )
+def _class_homes(
+    folder: Folder, known_classes: Collection[str] = (), is_in_split: bool = False
+) -> list[Folder]:
+    """Find the folders whose subfolders are the classes: one, or one for each split."""
+    inner = list(folder.folders.values())
+    if splits := [child for child in inner if child.split]:
+        return [home for split in splits for home in _class_homes(split, known_classes, True)]
+    if len(inner) == 1 and inner[0].name not in known_classes:
+        only = inner[0]
+        # A split may well have one class, whose photos lie in folders.
+        only_wraps = _is_mostly_nested(only) and not is_in_split
+        if only_wraps or is_store(only.name) or only.name == folder.name:
+            return _class_homes(only, known_classes, is_in_split)
+    return [folder] if inner else []
 
 
-def _why_not_a_photo(folder: str, file: str, images: Container[str]) -> str:
-    """Say that a file is a document or a companion of one of `images`, or return ""."""
-    stem, _, suffix = file.rpartition(".")
-    if suffix.lower() in _SIDECAR_SUFFIXES and stem in images:
-        return "a photo's companion file"
-    if not is_document(file):
-        return ""
-    path = Path(folder + file)
-    is_readable = os.access(path, os.R_OK) and path.is_file()
-    return "a document" if is_readable and not may_be_image(read_head(path, 128)) else ""
+def _is_mostly_nested(folder: Folder) -> bool:
+    return 4 * folder.own_photos <= folder.photos
 
 
-def _add_unlabelled(
-    listing: Listing, folder: Path, files: Iterable[str], prefix: str, split: str
-) -> None:
-    """Add the images among `files` without labels, passing over a file such as LICENSE.txt."""
-    listing.entries += [
-        Entry(printable(prefix + file), Source(f"{folder}/{file}"), None, split)
-        for file in files
-        if is_image_name(file)
+def class_patterns(
+    tree: Tree, known_classes: Collection[str] = (), start: Folder | None = None
+) -> list[str]:
+    """Write the patterns that take a tree's first choice of folders for its classes."""
+    homes = [home.path for home in _class_homes(start or tree.top, known_classes)]
+    parent = start or tree.top
+    while len(parent.folders) == 1 and not any(child.split for child in parent.folders.values()):
+        (parent,) = parent.folders.values()
+    rests = {home.removeprefix(parent.path).partition("/")[2] for home in homes}
+    are_all_splits = all(child.split for child in parent.folders.values())
+    if are_all_splits and len(homes) == len(parent.folders) and len(rests) == 1:
+        return [f"{escaped(parent.path)}{{split}}/{escaped(rests.pop())}{_CLASS_FOLDER}"]
+    return [escaped(home) + _CLASS_FOLDER for home in homes]
+
+
+def _inner_classes(folder: Folder) -> set[str]:
+    """Find the folders inside a class folder that might be the real classes."""
+    homes = _class_homes(folder) if _is_mostly_nested(folder) else []
+    names = {name for home in homes for name in home.folders}
+    are_single_photos = len(names) > max(10, folder.photos / 2)
+    if len(names) < 2 or are_single_photos or only_store(names):
+        return set()
+    return set() if all(map(_MONTH_OR_YEAR.fullmatch, names)) else names
+
+
+def _doubted_classes(files: Inventory, homes: Sequence[Folder]) -> dict[str, str]:
+    """Say of each class folder that does not look like one, by its name, why not."""
+    code = Counter(
+        path[: slash.end()]
+        for path in (*files.documents, *files.others)
+        if path.lower().endswith(_CODE)
+        for slash in re.finditer("/", path)
+    )
+    doubts: dict[str, str] = {}
+    for folder in (folder for home in homes for folder in home.folders.values()):
+        shown = repr(printable(folder.path[:-1]))
+        if inner := sorted(map(printable, _inner_classes(folder))):
+            doubt = f"{shown} holds the folders {some(inner, 3)}, which may be the classes."
+        elif is_project_folder(folder.name) or code[folder.path] >= folder.photos:
+            doubt = f"{shown} may be a part of a project, and not a class."
+        else:
+            continue
+        doubts.setdefault(folder.name, doubt)
+    return doubts
+
+
+def folder_doubts(files: Inventory, known_classes: Collection[str]) -> list[str]:
+    """Say what speaks against taking the first choice of folders for the classes."""
+    tree = files.selected_tree
+    homes = _class_homes(tree.top, known_classes)
+    names = sorted({name for home in homes for name in home.folders} - set(known_classes))
+    shown = some(map(printable, names), 3)
+    splits = set(map(split_in_name, names))
+    if len(names) > 1 and only_store(names):
+        return [f"The folders {shown} seem to store the images, and not to be their classes."]
+    if None not in splits and len(splits) > 1:
+        return [f"The folders {shown} look like splits, and not like classes."]
+    doubted = _doubted_classes(files, homes)
+    doubts = [doubted[name] for name in names if name in doubted]
+    for parent, split in _lone_splits(tree, homes):
+        others = sorted(map(printable, parent.folders.keys() - {split.name}))
+        doubts.append(
+            f"{printable(split.path[:-1])!r} may be a split, or a class beside {some(others, 3)}."
+        )
+    return doubts
+
+
+def _lone_splits(tree: Tree, homes: Sequence[Folder]) -> Iterator[tuple[Folder, Folder]]:
+    """Yield, with its parent, each split folder above the classes whose siblings are no splits."""
+    for parent in tree.folders():
+        splits = [child for child in parent.folders.values() if child.split]
+        is_lone = len(splits) == 1 < len(parent.folders)
+        if is_lone and any(home.path.startswith(parent.path) for home in homes):
+            yield parent, splits[0]
+
+
+def path_offers(files: Inventory) -> Iterator[Proposal]:
+    """Propose the other ways in which the paths might give labels. None is taken unasked."""
+    tree = files.tree
+    homes, first_choice = _class_homes(tree.top), class_patterns(tree)
+    doubted = _doubted_classes(files, homes)
+    names = {name for home in homes for name in home.folders}
+    options: list[list[str]] = []
+    branching = [
+        folder
+        for folder in tree.folders()
+        if len(folder.folders) > 1 and not tree.split_of(folder.path) and folder is not tree.top
     ]
+    for folder in sorted(branching, key=lambda folder: -folder.photos)[:_MOST_OFFERS]:
+        options.append(class_patterns(tree, start=folder))
+    inner = [_inner_classes(folder) for folder in homes[0].folders.values()] if homes else []
+    if inner and all(inner):
+        # Folders whose names recur in every class are no objects.
+        endings = [*["{label}/{group}/**"] * (not set.intersection(*inner)), "*/{label}/**"]
+        options += [
+            [text.removesuffix(_CLASS_FOLDER) + end for text in first_choice] for end in endings
+        ]
+        options.append(["**/{label}/*"])
+    options += [[escaped(parent.path) + _CLASS_FOLDER] for parent, _ in _lone_splits(tree, homes)]
+    name_no_classes = len(names) < 2 or only_store(names) or all(map(split_in_name, names))
+    if name_no_classes and not any(inner):
+        stems = [posixpath.splitext(posixpath.basename(photo))[0] for photo in files.photos]
+        options += [[f"**/{name}.*"] for name in _field_patterns(stems)]
+        if not only_store(names):
+            folders = [photo.rpartition("/")[0].rpartition("/")[2] for photo in files.photos]
+            options += [[f"**/{name}/*"] for name in _field_patterns(folders)]
+        labels = [label for label in map(_label_in_name, stems) if label]
+        if 2 * len(labels) > len(stems) and _may_be_classes(labels):
+            yield Proposal({"data.labels_from": "file_names"}, is_offer=True)
+    if doubted and len(names - doubted.keys()) > 1:
+        settings = {"data.labels_from": "folders", "data.no_label": sorted(doubted)}
+        yield Proposal(settings, is_offer=True)
+    yield from (Proposal({"data.pattern": texts}, is_offer=True) for texts in options if texts)
+
+
+def _may_be_classes(values: Sequence[str]) -> bool:
+    distinct = set(values)
+    return 1 < len(distinct) <= len(values) / 2 and not all(map(split_named, distinct))
+
+
+def _field_patterns(names: Sequence[str]) -> list[str]:
+    """Write a pattern for each field that may be a label, in names such as `20_1_0`."""
+    patterns = []
+    for separator in "_-. ":
+        rows = [name.split(separator) for name in names]
+        width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
+        if not 1 < width <= _MOST_FIELDS or count < 0.9 * len(rows):
+            continue
+        columns = list(zip(*(row for row in rows if len(row) == width), strict=True))
+        blank = ["{split}" if all(map(split_named, set(column))) else "{_}" for column in columns]
+        # The fields with the fewest values come first.
+        for at in sorted(range(width), key=lambda at: len(set(columns[at]))):
+            if _may_be_classes(columns[at]):
+                patterns.append(separator.join([*blank[:at], "{label}", *blank[at + 1 :]]))
+    return patterns[: _MOST_OFFERS + 1]

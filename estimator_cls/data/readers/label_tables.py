@@ -1,359 +1,339 @@
-"""Finding the tables of labels in a folder, and choosing between them and its class folders."""
+"""Finding the tables that name a data set's images, and reading several of them as one."""
 
 import contextlib
-import itertools
+import functools
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from estimator_cls.config.data import DataConfig
-from estimator_cls.data.index import Skipped, split_named
 from estimator_cls.data.layout import some
 from estimator_cls.data.listing import Entry, Listing, printable
-from estimator_cls.data.readers.columns import MissingColumnError, UnclearColumnError
-from estimator_cls.data.readers.files import children, is_image_name, split_in_name, words
+from estimator_cls.data.readers.columns import Columns, MissingColumnError, find_columns, plain
+from estimator_cls.data.readers.files import (
+    is_meant_as_table,
+    split_in_name,
+    without_split_words,
+    words,
+)
+from estimator_cls.data.readers.folders import labels_by_folder
 from estimator_cls.data.readers.locating import Finder
-from estimator_cls.data.readers.table_files import ReadTable, parse_file, read_table
-from estimator_cls.errors import InputError, counted
+from estimator_cls.data.readers.manifest import list_table
+from estimator_cls.data.readers.reading import OpenQuestionError
+from estimator_cls.data.readers.table import Table
+from estimator_cls.data.readers.table_files import name_numbers, parse_file
+from estimator_cls.data.sources import read_head
+from estimator_cls.errors import InputError, did_you_mean
+from estimator_cls.support.outputs import reading_files
 from estimator_cls.support.urls import local
 
-__all__ = ["NOT_LISTED", "is_table_name", "read_lone_table", "read_tables"]
+__all__ = [
+    "TableFile",
+    "TableSet",
+    "file_of",
+    "find_tables",
+    "lone_tables",
+    "paths_in_table",
+]
 
-NOT_LISTED = "in no table"
-# A file of these kinds is meant as a table, so its faults are reported.
-_MANIFESTS = (".csv", ".tsv", ".jsonl", ".ndjson")
-_MAYBE_TABLES = (".txt", ".lst", ".json", ".xml", ".manifest", ".parquet")
-_NO_LABELS = re.compile(r"licen[cs]e|readme|credits|submission|predictions", re.IGNORECASE)
-# Facts of a photo that are not its class, though they may be the only other column.
-_METADATA = {
-    *("license", "licence", "author", "photographer", "credit", "source", "url", "camera", "date"),
-    *("width", "height", "size", "caption", "text", "description", "note", "notes", "comment"),
-}
-_TABLE_FOLDER = re.compile(r"meta|annot|label|list|split|sets|csv", re.IGNORECASE)
-# A folder with more has a file for each image.
-_MOST_TABLES = 40
-_SAMPLE_BYTES, _SAMPLE_ROWS = 2**13, 50
+_SAMPLE_BYTES, _SAMPLE_ROWS = 2**14, 50
+_TRAINVAL = "trainval"
 
 
-def is_table_name(name: str) -> bool:
-    """Tell whether a file may be a table of labels, going by its name."""
-    return name.lower().endswith((*_MANIFESTS, *_MAYBE_TABLES)) and not _NO_LABELS.search(name)
+class TableFile(NamedTuple):
+    """A parsed table, with the name by which `data.label_files` knows it."""
+
+    name: str
+    path: Path
+    table: Table
+    split: str | None
+    """The split in its name or its folder's. `trainval` is what no other table has."""
 
 
-def read_lone_table(path: Path, config: DataConfig) -> Listing:
-    """List the images of a table that was given by name."""
-    root = local(config.image_root).absolute() if config.image_root else path.parent
-    finder = Finder(root)
-    if not config.image_root and _TABLE_FOLDER.search(root.name) and not finder.images:
-        finder = Finder(root.parent)
-    listing = read_table(path, config, finder).listing
-    listing.layout.reasons = [f"A table of labels, {printable(path.name)}."]
-    if not listing.labels and config.manifest.label_column is None:
-        _label_by_folder(listing)
-    return listing
+class _Part(NamedTuple):
+    """One table's images."""
+
+    file: TableFile
+    listing: Listing
+    states_splits: bool
 
 
-def _candidates(folder: Path, depth: int = 0) -> Iterator[Path]:
-    """Yield what may be a table: at the top, in a subfolder, or deeper in a folder of tables."""
-    folders, files = children(folder)
-    stems = {name.rpartition(".")[0] for name in files if is_image_name(name)}
-    names = [name for name in files if is_table_name(name)]
-    names = [name for name in names if name.rpartition(".")[0] not in stems or _is_manifest(name)]
-    names = [name for name in names if not is_image_name(name.rpartition(".")[0])]
-    few = names if len(names) <= _MOST_TABLES else filter(_is_manifest, names)
-    yield from filter(Path.is_file, (folder / name for name in few))
-    if depth == 0 or (depth == 1 and _TABLE_FOLDER.search(folder.name)):
-        for name in folders:
-            yield from _candidates(folder / name, depth + 1)
+def file_of(entry: Entry) -> str:
+    """Return the path of an entry's file, spelt the same however it was found."""
+    return os.path.normpath(entry.source.path)
 
 
-def _is_manifest(name: str) -> bool:
-    return name.lower().endswith(_MANIFESTS)
+def _split_in(name: str) -> str | None:
+    return _TRAINVAL if _TRAINVAL in "".join(words(name)) else split_in_name(name)
 
 
-def _split_of(path: Path, root: Path) -> str | None:
-    """Find the split in a table's name or in its folder's. `trainval` stays as it is."""
-    if "trainval" in "".join(words(path.stem)):
-        return "trainval"
-    lists = (split_named(word.removesuffix("list")) for word in words(path.stem))
-    folders = path.relative_to(root).parts[:-1]
-    return split_in_name(path.stem) or next(
-        filter(None, [*lists, *map(split_named, folders)]), None
-    )
-
-
-def _names_images(path: Path, config: DataConfig, finder: Finder) -> bool:
-    """Tell whether most of a table's first rows name an image that is there."""
-    start_only = path.suffix.lower() in (".txt", ".lst")
-    rows = parse_file(path, config, _SAMPLE_BYTES if start_only else -1)[0].rows[:_SAMPLE_ROWS]
-    images = {
+def _names_images(table: Table, finder: Finder) -> bool:
+    """Tell whether most of a table's rows name an image that is there, going by a sample."""
+    rows = table.rows[:: max(len(table.rows) // _SAMPLE_ROWS, 1)]
+    named = [
         next((cell for cell in row.cells if isinstance(cell, str) and finder.knows(cell)), None)
         for row in rows
-    }
-    named = sum(any(isinstance(c, str) and finder.knows(c) for c in row.cells) for row in rows)
-    return 2 * named >= len(rows) and len(images - {None}) >= min(2, len(rows))
+    ]
+    return 2 * named.count(None) <= len(rows) and len({*named} - {None}) >= min(2, len(rows))
 
 
-def _read_one(
-    path: Path, config: DataConfig, finder: Finder, named: str | None, default: str
-) -> ReadTable:
-    """Read one of a folder's tables, whose name may give its split."""
-    split = (named or default).replace("trainval", "train")
-    try:
-        return read_table(path, config, finder, split)
-    except MissingColumnError as error:
-        # The settings are for the table of labels, and not for a split's list of images.
-        if not named or (named != "test" and len(parse_file(path, config)[0].header) > 1):
-            raise
-        unset: dict[str, str | None] = {error.key: None}
-        if error.key in ("label_column", "class_columns"):
-            unset["label_column"] = "none"
-        config = config.model_copy(update={"manifest": config.manifest.model_copy(update=unset)})
-        table = _read_one(path, config, finder, named, default)
-        table.listing.layout.notes.append(str(error))
-        return table
+def _mentions_images(path: Path, finder: Finder) -> bool:
+    """Tell whether a file that cannot be parsed has the names of some images in it."""
+    text = read_head(path, _SAMPLE_BYTES).replace(b"\0", b"").decode(errors="replace")
+    cells = {cell for mark in ("", r"\s") for cell in re.split(rf'[,;|\t\r\n"{mark}]', text)}
+    names = (cell for cell in cells if is_meant_as_table(path.name) or not cell.isdecimal())
+    return sum(finder.knows(name.strip()) for name in names if name.strip()) > 1
 
 
-def read_tables(
-    root: Path,
-    config: DataConfig,
-    by_folders: Callable[[], Listing | None],
-    *,
-    skip: Sequence[str] = (),
-    split: str = "train",
-) -> Listing | None:
-    """List a folder by its tables, or return None if it has none.
+def find_tables(
+    root: Path, names: Iterable[str], finder: Finder, config: DataConfig
+) -> tuple[list[TableFile], dict[str, InputError]]:
+    """Parse those of a folder's files that name its images.
 
-    `by_folders` lists it by its class folders, or gives None if its folders are no classes. That
-    listing is returned if the tables add nothing to it. Tables in `skip` folders are not read.
+    Returns:
+        The tables, and by its name the fault of each that seems to be one and cannot be read.
     """
-    paths = [p for p in _candidates(root) if p.relative_to(root).parts[0] not in skip]
-    if config.labels_from == "folders":
-        paths = [path for path in paths if path.parent == root and _is_manifest(path.name)]
-    if not paths:
-        return None
-    finder = Finder(local(config.image_root).absolute() if config.image_root else root)
     tables, faults = [], {}
-    for path in paths:
+    for name in names:
+        path = root / name
+        if not path.is_file():
+            continue
         try:
-            if _names_images(path, config, finder):
-                tables.append(_read_one(path, config, finder, _split_of(path, root), split))
+            sheets = parse_file(path, config)
         except InputError as error:
-            is_meant = _is_manifest(path.name) or isinstance(error, UnclearColumnError)
-            with contextlib.suppress(InputError):
-                is_meant = is_meant or _names_images(path, config, finder)
-            if is_meant:
-                faults[path] = error
-    if not (tables or faults or any(_is_manifest(path.name) for path in paths)):
-        return None
+            says_labels = is_meant_as_table(name) and "label" in path.name.lower()
+            if says_labels or _mentions_images(path, finder):
+                faults[printable(name)] = error
+            continue
+        for sheet, table in sheets.items():
+            if _names_images(table, finder):
+                in_folder = finder.files.tree.split_of(name) if finder.root == root else None
+                split = _split_in(sheet) or _split_in(path.stem) or in_folder
+                tables.append(TableFile(printable(name) + sheet, path, table, split))
+    reading_files("the data", (file.path for file in tables))
+    return tables, faults
 
-    folders = by_folders()
-    try:
-        listing, used = (
-            _combined(tables, faults, root, split, config) if tables or faults else (None, [])
-        )
-    except InputError as error:
-        if folders is None:
-            raise
-        # A list in a class folder is that class's own, such as its boxes.
-        if any(
-            path.parent.name not in folders.classes or _is_manifest(path.name)
-            for path in faults or paths
-        ):
-            folders.layout.warnings.append(
-                f"Labels come from the folders, as no table was used. {error}"
-            )
-        return folders
-    if listing is None:
-        manifests = [path for path in paths if _is_manifest(path.name) and path.parent == root]
-        # Its images are elsewhere, which the scan will say.
-        return folders or (read_lone_table(manifests[0], config) if manifests else None)
-    if not listing.labels:
-        _label_by_folder(listing, folders)
-    objection = _why_folders_win(listing, used, folders, config) if folders else None
-    if folders and objection is not None:
-        if objection:
-            folders.layout.warnings.append(
-                f"Labels come from the folders, as {objection}. To use that table, pass --data "
-                f"{used[0].path}."
-            )
-        return folders
-    _describe(listing, used, [candidate.path for candidate in tables] + list(faults), root, folders)
-    listed = {os.path.normpath(entry.source.path) for entry in listing.entries}
-    listing.skipped += [
-        Skipped(printable(image), NOT_LISTED, bad=False)
-        for image in (finder.images if finder.root == root else ())
-        if f"{root}/{image}" not in listed
+
+def lone_tables(path: Path, finder: Finder, config: DataConfig) -> list[TableFile]:
+    """Parse a file that was given by name. Of a workbook's sheets, take those that name images."""
+    sheets = parse_file(path, config)
+    files = [
+        TableFile(printable(path.name) + sheet, path, table, _split_in(sheet))
+        for sheet, table in sheets.items()
     ]
-    return listing
+    if len(files) == 1:
+        return files
+    return [file for file in files if _names_images(file.table, finder)] or files[:1]
 
 
-def _combined(
-    tables: list[ReadTable],
-    faults: dict[Path, InputError],
-    root: Path,
-    default: str,
-    config: DataConfig,
-) -> tuple[Listing, list[ReadTable]]:
-    """Join the tables that belong together. Return their listing, and the tables used."""
-    named = {candidate.path: _split_of(candidate.path, root) for candidate in tables}
-    labelled = [candidate for candidate in tables if candidate.listing.labels]
-    of_splits = [candidate for candidate in tables if named[candidate.path]]
-    # A table that failed may have been the one that matters.
-    for path, error in faults.items():
-        if not labelled or (_split_of(path, root) not in named.values() and _split_of(path, root)):
-            raise error
-    if not labelled or any(named[candidate.path] for candidate in labelled):
-        chosen = of_splits or tables
-    else:
-        chosen = labelled
-    chosen.sort(
-        key=lambda candidate: (named[candidate.path] == "trainval", -len(candidate.listing.labels))
-    )
-    used: list[ReadTable] = []
-    seen: dict[str, tuple[Entry, ReadTable]] = {}
-    for candidate in chosen:
-        entries = candidate.listing.entries
-        before = [(entry, *seen[entry.id]) for entry in entries if entry.id in seen]
-        if named[candidate.path] == "trainval" or all(
-            _adds_nothing(new, old) for new, old, _ in before
-        ):
-            candidate.listing.entries = [entry for entry in entries if entry.id not in seen]
-        elif any(new.split == old.split for new, old, _ in before) or not candidate.listing.labels:
-            pair = some(str(table.path.relative_to(root)) for table in (before[0][2], candidate))
-            raise InputError(
-                f"{root} holds several manifests that disagree: {pair}. Pass one, as in --data "
-                f"{before[0][2].path}."
-            )
-        if candidate.listing.entries or not entries:
-            used.append(candidate)
-            seen |= {entry.id: (entry, candidate) for entry in candidate.listing.entries}
-    listing = Listing.joined([candidate.listing for candidate in used])
-    if (
-        chosen is labelled
-        and not config.labels_from
-        and all(candidate.columns.split is None for candidate in used)
-    ):
-        # A table that has every image, and more columns, is not just one split's list.
+def paths_in_table(path: Path, config: DataConfig) -> list[str]:
+    """List the images' paths as a table has them, without looking for the files."""
+    paths = []
+    for table in parse_file(path, config).values():
+        with contextlib.suppress(InputError):
+            column = find_columns(table, config.manifest, lambda _: False).path
+            paths += [str(row.cells[column]).replace("\\", "/") for row in table.rows]
+    return list(filter(None, paths))
+
+
+class TableSet:
+    """The tables of one data set, which give each image its labels and its split together.
+
+    Args:
+        files: The tables.
+        finder: Finds the images that they name.
+        are_optional: Whether the images have class folders, so that a column such as `author`
+            need not be the labels for want of any other.
+    """
+
+    def __init__(self, files: Sequence[TableFile], finder: Finder, are_optional: bool) -> None:
+        self.files = files
+        self._finder = finder
+        self._are_optional = are_optional
+
+    def _chosen(self, config: DataConfig) -> list[TableFile]:
+        names = [file.name for file in self.files]
+        for name in config.label_files or ():
+            if name not in names:
+                raise InputError(
+                    f"data.label_files has {name!r}, which is no table that names the images."
+                    f"{did_you_mean(name, names)} The tables: {some(names) or 'none'}."
+                )
+        return [file for file in self.files if file.name in (config.label_files or names)]
+
+    def columns(self, config: DataConfig) -> dict[str, Columns]:
+        """Find each table's columns. Only tables that agree on the label column keep theirs."""
+        files = self._chosen(config)
+        found = self._stated_columns(files, config)
+        # A table of test images often has other columns, and lacks the labels.
+        tested = {file.name for file in files if file.split == "test"}
+        candidates = {name: each for name, each in found.items() if each.may_hold_classes}
+        if not (candidates or self._are_optional):
+            candidates = found
+        trained = {name: each for name, each in candidates.items() if name not in tested}
+        leading = trained or candidates
+        leading = {
+            name: each for name, each in leading.items() if each.are_labels_declared
+        } or leading
+
+        def heading(file: TableFile) -> str | None:
+            columns = found[file.name]
+            return None if columns.label is None else plain(file.table.header[columns.label])
+
+        headings = {heading(file) for file in files if file.name in leading}
+        has_flags = any(each.classes for each in leading.values())
+        for file in files:
+            columns = found[file.name]
+            follows = heading(file) in headings - {None} or (has_flags and columns.classes)
+            if not (file.name in leading or follows or columns.are_labels_declared):
+                found[file.name] = columns._replace(
+                    label=None, classes=[], may_hold_classes=False, question=None
+                )
+        return found
+
+    def _stated_columns(self, files: Sequence[TableFile], config: DataConfig) -> dict[str, Columns]:
+        """Apply the settings to the tables that have their columns. Some table must have each."""
+        found, lacking = {}, defaultdict(list)
+        for file in files:
+            manifest = config.manifest
+            while file.name not in found:
+                try:
+                    found[file.name] = find_columns(file.table, manifest, self._finder.knows)
+                except MissingColumnError as error:
+                    lacking[error.key].append(error)
+                    unset: dict[str, str | None] = {error.key: None}
+                    if error.key in ("label_column", "class_columns"):
+                        unset["label_column"] = "none"
+                    manifest = manifest.model_copy(update=unset)
+        for errors in lacking.values():
+            if len(errors) == len(files):
+                raise max(errors, key=lambda error: len(str(error)))  # It has the most columns.
+        return found
+
+    def read(self, config: DataConfig, uses_split_folders: bool) -> Listing:
+        """List the images. A table that gives no labels takes those of their folders."""
+        columns, files = self.columns(config), self._chosen(config)
+        if questions := [each.question for each in columns.values() if each.question]:
+            raise max(questions, key=lambda question: len(question.answers))
+        parts = [self._list(file, columns[file.name], config) for file in files]
+        labelled = [part for part in parts if part.listing.labels]
+        if not labelled:
+            labelled = [part for part in parts if part.states_splits] or parts
+            if config.manifest.label_column is None:
+                _label_by_folder([part.listing for part in labelled])
+        # One with fewer classes may repeat another, as COCO's people do.
+        labelled.sort(key=lambda part: -len(part.listing.labels))
+        _require_agreement(labelled, parts)
+
+        # A table that has every image is no list of one split, whatever its name.
+        images = {file_of(entry) for part in labelled for entry in part.listing.entries}
         lists = [
-            candidate
-            for candidate in of_splits
-            if candidate.columns.split is not None
-            or len(candidate.table.header) == 1
-            or len(candidate.table.rows) < len(listing.entries)
+            part
+            for part in parts
+            if part.states_splits
+            and not part.listing.labels
+            and (
+                columns[part.file.name].split is not None
+                or not images <= set(map(file_of, part.listing.entries))
+            )
         ]
-        lists.sort(key=lambda candidate: named[candidate.path] != "trainval")
-        listing = _with_splits(listing, lists, default)
-        used += lists
-    return listing, used
+        used = list({part.file.name: part for part in (*labelled, *lists)}.values())
+        splits = _stated_splits([part for part in used if part.states_splits], parts)
+        listing = Listing.joined([part.listing for part in used])
+        listing.entries = self._in_splits(used, images, splits, uses_split_folders)
+        names = [part.file.name for part in used]
+        kind = "A table of labels" if len(names) == 1 else "Tables of labels"
+        listing.layout.reasons = [f"{kind}: {some(names)}."]
+        if unused := [file.name for file in self.files if file.name not in names]:
+            listing.layout.notes.append(f"These name images too, and are not used: {some(unused)}.")
+        return listing
+
+    def _list(self, file: TableFile, columns: Columns, config: DataConfig) -> _Part:
+        folder = local(config.image_root).absolute() if config.image_root else file.path.parent
+        locator = functools.partial(self._finder.find_all, folder=folder)
+        split = "train" if file.split in (None, _TRAINVAL) else str(file.split)
+        listing = list_table(file.table, columns, config, locator, split)
+        name_numbers(listing, file.table, file.path, config)
+        listing.layout.columns = dict.fromkeys([file.name], *listing.layout.columns.values())
+        return _Part(file, listing, bool(file.split) or columns.split is not None)
+
+    def _in_splits(
+        self, parts: Sequence[_Part], images: set[str], splits: dict[str, str], by_folder: bool
+    ) -> list[Entry]:
+        """List each image once in each of its splits. One that lacks a split is for training.
+
+        But if some table lists the training images, one that no table gives a split is left out.
+        """
+        has_training_list = "train" in splits.values()
+        entries: dict[tuple[str, str], Entry] = {}
+        for part in parts:
+            for entry in part.listing.entries:
+                file, split = file_of(entry), entry.split
+                if file in images and not part.listing.labels and parts[0].listing.labels:
+                    continue  # The list gives it a split, and another table its labels.
+                if part.file.split == _TRAINVAL or not part.states_splits:
+                    if has_training_list and file not in splits:
+                        continue
+                    in_folder = self._finder.files.tree.split_of(entry.id) if by_folder else None
+                    split = splits.get(file) or in_folder or "train"
+                if not entries.setdefault((entry.id, split), entry._replace(split=split)).labels:
+                    entries[entry.id, split] = entry._replace(split=split)
+        return list(entries.values())
 
 
-def _adds_nothing(new: Entry, old: Entry) -> bool:
-    return new.split == old.split and {*(new.labels or ())} <= {*(old.labels or ())}
-
-
-def _with_splits(listing: Listing, lists: Sequence[ReadTable], default: str) -> Listing:
-    """Assign splits to a table's images, from the split `lists` or else from their folders."""
-    splits = {entry.id: entry.split for candidate in lists for entry in candidate.listing.entries}
-    if not splits:
-        tops = {entry.id: split_named(entry.id.partition("/")[0]) for entry in listing.entries}
-        if "train" in tops.values() and len({*tops.values()}) > 1:
-            splits = {name: split for name, split in tops.items() if split}
-    listing.entries = [
-        entry._replace(split=splits.get(entry.id, default)) for entry in listing.entries
-    ]
-    return listing
-
-
-def _label_by_folder(listing: Listing, folders: Listing | None = None) -> None:
-    """Label a table's bare paths from `folders`, or else by the first folder level that varies."""
-    if folders:
-        known = {entry.source.path: entry.labels for entry in folders.entries}
-        labels = [known.get(os.path.normpath(entry.source.path)) for entry in listing.entries]
-    else:
-        paths = [entry.id.split("/")[:-1] for entry in listing.entries]
-        paths = [[name for name in path if not split_in_name(name)] for path in paths]
-        depth = sum(
-            1 for _ in itertools.takewhile(lambda n: len({*n}) == 1, zip(*paths, strict=False))
-        )
-        labels = [tuple(path[depth : depth + 1]) or None for path in paths]
-    if len(set(labels) - {None}) > 1:
-        pairs = zip(listing.entries, labels, strict=True)
-        listing.entries = [entry._replace(labels=folder_labels) for entry, folder_labels in pairs]
+def _label_by_folder(listings: Sequence[Listing]) -> None:
+    labels = labels_by_folder([entry.id for listing in listings for entry in listing.entries])
+    for listing in listings if labels else ():
+        listing.entries = [entry._replace(labels=labels.get(entry.id)) for entry in listing.entries]
         listing.layout.notes.append("The table has no labels, so the images' folders give them.")
         listing.remedy = ""
 
 
-def _why_folders_win(
-    listing: Listing, used: Sequence[ReadTable], folders: Listing, config: DataConfig
-) -> str | None:
-    """Say why the class folders give the labels and the tables do not.
-
-    The reason is "" if both give the same labels, and None if the tables should be used.
-    """
-    table, columns = used[0].table, used[0].columns
-    name = printable(used[0].path.name)
-    by_file = {entry.source.path: entry for entry in folders.entries if entry.labels}
-    pairs = [(entry, by_file.get(os.path.normpath(entry.source.path))) for entry in listing.entries]
-    shared = [(entry, other) for entry, other in pairs if other and entry.labels]
-    links = {(entry.labels, other.labels) for entry, other in shared}
-    agree = (
-        len(links)
-        == len({table_labels for table_labels, _ in links})
-        == len({other for _, other in links})
-    )
-    adds = any(entry.split != other.split or entry.group or entry.box for entry, other in shared)
-    loose = {entry.source.path for entry in folders.entries if not entry.labels}
-    adds |= any(entry.labels and os.path.normpath(entry.source.path) in loose for entry, _ in pairs)
-    if config.labels_from == "folders":
-        return ""
-    if agree and len(links) > 1 and not adds and _are_alike(links):
-        return ""
-    if not {entry.split for entry in listing.entries} & {entry.split for entry in by_file.values()}:
-        return None
-    touched = {other.split for _, other in shared}
-    count = sum(entry.split in touched for entry in by_file.values()) or len(by_file)
-    if 2 * len(shared) <= count:
-        return f"{name} labels only {len(shared):,} of their {counted(count, 'image')}"
-    if not columns.named_labels and columns.label is not None:
-        column = table.header[columns.label]
-        if _METADATA & {*words(column)} or len(listing.labels) > max(len(shared) / 2, 2):
-            return f"{column!r} in {name} does not look like a class"
-    if agree and all(label.isdecimal() for label in listing.labels):
-        names = dict(links)
-        listing.entries = [
-            e._replace(labels=names.get(e.labels, e.labels)) for e in listing.entries
-        ]
-    return None
+def _which_tables(message: str, rivals: Sequence[_Part], parts: Sequence[_Part]) -> InputError:
+    """Ask which of some rival tables count. `train_v2.csv` and `test_v2.csv` count together."""
+    families = defaultdict(list)
+    for part in rivals:
+        families[without_split_words(part.file.name)].append(part.file.name)
+    rival_names = {part.file.name for part in rivals}
+    others = [part.file.name for part in parts if part.file.name not in rival_names]
+    answers = [{"data.label_files": [*family, *others]} for family in families.values()]
+    return OpenQuestionError(message, answers, "Correct one, or pass the other as --data.")
 
 
-def _are_alike(links: set[tuple[tuple[str, ...] | None, tuple[str, ...] | None]]) -> bool:
-    """Tell whether a table's labels are just its folders' names, or numbers for them."""
+def _require_agreement(labelled: Sequence[_Part], parts: Sequence[_Part]) -> None:
+    """Refuse tables that give one image different labels, unless it is in two splits."""
+    first: dict[str, tuple[Entry, _Part]] = {}
+    for part in labelled if len(labelled) > 1 else ():
+        for entry in filter(lambda entry: entry.labels, part.listing.entries):
+            known, teller = first.setdefault(entry.id, (entry, part))
+            in_two_splits = (
+                part.states_splits and teller.states_splits and entry.split != known.split
+            )
+            if not (in_two_splits or {*(entry.labels or ())} <= {*(known.labels or ())}):
+                raise _which_tables(
+                    f"The tables disagree: {entry.id} is {some(known.labels or ())} in "
+                    f"{teller.file.name}, and {some(entry.labels or ())} in {part.file.name}.",
+                    labelled,
+                    parts,
+                )
 
-    def letters(labels: tuple[str, ...] | None) -> str:
-        return re.sub(r"[\W\d_]+", "", "".join(labels or ()).casefold())
 
-    return all(letters(label) in letters(folder) for label, folder in links)
-
-
-def _describe(
-    listing: Listing,
-    used: Sequence[ReadTable],
-    found: Sequence[Path],
-    root: Path,
-    folders: Listing | None,
-) -> None:
-    def names(paths: Sequence[Path]) -> str:
-        return some(printable(path.relative_to(root).as_posix()) for path in paths)
-
-    layout, paths = listing.layout, [candidate.path for candidate in used]
-    kind = "A table that names" if len(paths) == 1 else "Tables that name"
-    layout.reasons = [f"{kind} the images: {names(paths)}."]
-    if unused := [path for path in found if path not in paths]:
-        layout.notes.append(f"These name images too, and were not used: {names(unused)}.")
-    if folders and not listing.labels <= folders.labels:
-        layout.warnings.append(
-            "Labels come from the table, and not from the folders. If those are the classes, pass "
-            "--set data.labels_from=folders."
-        )
+def _stated_splits(stating: Sequence[_Part], parts: Sequence[_Part]) -> dict[str, str]:
+    """Give each image's file the split that a table states. Refuse rival ways to split them."""
+    first: dict[str, tuple[str, str]] = {}
+    for part in sorted(stating, key=lambda part: part.file.split == _TRAINVAL):
+        family = without_split_words(part.file.name)
+        for entry in part.listing.entries:
+            split, teller = first.setdefault(file_of(entry), (entry.split, part.file.name))
+            differs = split != entry.split and part.file.split != _TRAINVAL
+            if differs and without_split_words(teller) != family:
+                raise _which_tables(
+                    f"The tables split the images in several ways: {entry.id} is in {split} by "
+                    f"{teller}, and in {entry.split} by {part.file.name}.",
+                    stating,
+                    parts,
+                )
+    return {file: split for file, (split, _) in first.items()}

@@ -1,6 +1,5 @@
 """Finding the file that a table's row names, however its path was written."""
 
-import contextlib
 import filecmp
 import functools
 import os
@@ -8,22 +7,25 @@ import posixpath
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 from urllib.parse import unquote
 
+from estimator_cls.config.data import DataConfig
 from estimator_cls.data.index import Source
 from estimator_cls.data.layout import some
 from estimator_cls.data.listing import printable
-from estimator_cls.data.readers.files import IMAGE_SUFFIXES, is_image_name, split_in_name, walk
-from estimator_cls.data.readers.masks import says_mask
-from estimator_cls.errors import InputError
+from estimator_cls.data.readers.files import IMAGE_SUFFIXES, is_image_name, split_in_name
+from estimator_cls.data.readers.inventory import Inventory
+from estimator_cls.data.readers.masks import is_mask_folder
 
 __all__ = ["Finder", "Located", "locate"]
 
 # A URL, or an absolute path, which may come from another machine.
 _FOREIGN = re.compile(r"[A-Za-z][\w+.-]*:/+|/")
+# The zeros before a number that is a whole name, which a spreadsheet drops.
+_PADDING = re.compile(r"(?<![^/])0+(?=\d+$)")
 _SAMPLE = 50
 # More files of one name than this are not compared.
 _MOST_COPIES = 3
@@ -55,9 +57,13 @@ def locate(written: str, root: str) -> Located:
     return Located(printable(shown), Source(os.path.join(root, name)))
 
 
+def _without_suffix(path: str) -> str:
+    return path.rpartition(".")[0] if is_image_name(path) else path
+
+
 def _endings(path: str) -> Iterator[str]:
-    """Yield ever shorter endings of a path: `a/b/c.jpg` gives `a/b/c`, `b/c` and `c`."""
-    path = unicodedata.normalize("NFC", path.rpartition(".")[0] if is_image_name(path) else path)
+    """Yield ever shorter endings of a path: `a/b/01.jpg` gives `a/b/1`, `b/1` and `1`."""
+    path = _PADDING.sub("", unicodedata.normalize("NFC", _without_suffix(path)))
     while path:
         yield path
         path = path.partition("/")[2]
@@ -80,25 +86,37 @@ def _hints_in(path: str) -> set[str]:
     return {"", *folders, *filter(None, map(split_in_name, folders))}
 
 
+def _as_written(files: list[str], path: str, table_folders: Sequence[str]) -> list[str]:
+    """Prefer the files that have a path's very place, then its very name, and are no masks."""
+    place, name = "/".join([*table_folders, path]), posixpath.basename(path)
+    there = [file for file in files if place in (file, _without_suffix(file))]
+    named = [f for f in files if name in map(posixpath.basename, (f, _without_suffix(f)))]
+    photos = [file for file in named or files if not is_mask_folder(posixpath.dirname(file))]
+    return there or photos or named or files
+
+
 class Finder:
     """Finds an image below a folder from the end of its path. It lists the folder on first use."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, list_files: Callable[[], Inventory]) -> None:
         self.root = root
+        self._list_files = functools.cache(list_files)
         self._by_hint: dict[str, dict[str, list[str]]] = {}
 
-    @functools.cached_property
-    def images(self) -> list[str]:
-        """The paths of the images, from the root."""
-        images: list[str] = []
-        with contextlib.suppress(InputError):  # A table may lie beside folders that are locked.
-            images.extend(filter(is_image_name, walk(self.root)))
-        return images
+    @classmethod
+    def below(cls, root: Path, config: DataConfig) -> Self:
+        """Make a finder for a folder that may hold much else, some of it locked."""
+        return cls(root, lambda: Inventory(root, config, skips_locked=True))
+
+    @property
+    def files(self) -> Inventory:
+        """The files below the root."""
+        return self._list_files()
 
     @functools.cached_property
     def _by_ending(self) -> dict[str, list[str]]:
         found = defaultdict(list)
-        for image in self.images:
+        for image in self.files.selected:
             for ending in _endings(image):
                 found[ending].append(image)
         return found
@@ -121,10 +139,12 @@ class Finder:
             files = (locate(name, str(base)).source.path for name in sample)
             return 2 * sum(map(os.path.isfile, files)) >= len(sample)
 
-        if not holds_most(folder):
+        # An id without a suffix may fit a mask too, or lack the zeros of only some files.
+        are_ids = not any(posixpath.splitext(name)[1] for name in sample)
+        if are_ids or not holds_most(folder):
             if 2 * sum(map(self.knows, sample)) >= len(sample):
                 return self._search(names, hints, folder)
-            folder = next(filter(holds_most, folder.parents), folder)
+            folder = next(filter(holds_most, (folder, *folder.parents)), folder)
         located = [locate(name, str(folder)) for name in names]
         if folder == self.root or not folder.is_relative_to(self.root):
             return located
@@ -156,30 +176,30 @@ class Finder:
                     # Only the folders above the root may be gone: `cat/1` is not `dog/1`.
                     fitting = [file for file in fitting if file.count("/") == ending.count("/")]
                 else:
-                    fitting = self._narrowed(ending, [*table_folders, *hints], name)
+                    fitting = self._narrowed(ending, [*table_folders, *hints])
+                if 1 < len(fitting) <= _SAMPLE:
+                    fitting = _as_written(fitting, paths[name], table_folders)
                 if fitting:
                     return self._one_of(fitting, name)
             return locate(name, str(folder))
 
         return [find(name, hint) for name, hint in zip(names, hints, strict=True)]
 
-    def _narrowed(self, ending: str, hints: Sequence[str], name: str) -> list[str]:
-        """Narrow down the files with an ending: prefer photos to masks, and hinted folders."""
+    def _narrowed(self, ending: str, hints: Sequence[str]) -> list[str]:
+        """Narrow down the files with an ending: prefer those in hinted folders."""
         fitting = self._by_ending[ending]
         if len(fitting) == 1:
             return fitting
         groups = self._by_hint.get(ending)
         if groups is None:
             groups = self._by_hint[ending] = {}
-            photos = [file for file in fitting if not says_mask(posixpath.dirname(file))]
-            for file in photos or fitting:
+            for file in fitting:
                 for hint in _hints_in(file):
                     groups.setdefault(hint, []).append(file)
         fitting = min((groups[hint] for hint in ("", *hints) if hint in groups), key=len)
         if len(fitting) <= _SAMPLE:
             for hint in hints:
                 fitting = [file for file in fitting if hint in _hints_in(file)] or fitting
-            fitting = [f for f in fitting if f.endswith(posixpath.splitext(name)[1])] or fitting
         return fitting
 
     def _one_of(self, files: Sequence[str], name: str) -> Located:

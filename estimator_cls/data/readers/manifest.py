@@ -15,6 +15,7 @@ from estimator_cls.data.listing import Box, Entry, Listing, printable
 from estimator_cls.data.readers.columns import Columns, is_minus_one, plain, truth
 from estimator_cls.data.readers.label_lists import split_cells
 from estimator_cls.data.readers.locating import Located
+from estimator_cls.data.readers.reading import OpenQuestionError
 from estimator_cls.data.readers.table import Cell, Row, Table
 from estimator_cls.errors import InputError, counted
 
@@ -29,9 +30,6 @@ _SPLIT_FLAGS = {
     "isvalid": ("val", "train"),
     **dict.fromkeys(("istrain", "istrainingimage"), ("train", "test")),
 }
-_GROUP_NAME = re.compile(
-    r"patient|lesion|subject|study|case|slide|video|specimen|person|session|serial|scene|.id$"
-)
 _Labels = tuple[str, ...] | None
 
 
@@ -39,6 +37,8 @@ def list_table(
     table: Table, columns: Columns, config: DataConfig, locator: Locator, split: str = "train"
 ) -> Listing:
     """List the images that a table names, in `split` if it has no split column."""
+    if columns.question:
+        raise columns.question
     if config.boxes and not columns.box:
         raise InputError(
             f"{table.name} has no box columns, but data.boxes is true. "
@@ -48,6 +48,14 @@ def list_table(
     listing.ordered = bool(listing.classes)
     listing.optional_classes = not config.manifest.class_columns
     labels = _labels(table, columns, config, listing.layout)
+    label_columns = columns.classes if columns.label is None else [columns.label]
+    blank_rows = []
+    for at, row in enumerate(table.rows):
+        is_blank = all(row.cells[column] == "" for column in label_columns)
+        if row.is_skipped_task or (is_blank and config.manifest.blank == "skip"):
+            labels[at] = None
+        elif is_blank:
+            blank_rows.append(at)
     whole_images = not columns.box or config.boxes is False
     boxes = [None] * len(table.rows) if whole_images else _boxes(table, columns, config)
     listing.multi_label = any(
@@ -103,9 +111,15 @@ def list_table(
     listing.forget_unlabelled_splits()
     if not any(labels):
         listing.remedy = "Give it a label column, or name one in data.manifest.label_column."
-    listing.layout.columns[Path(table.name).name] = roles = _roles(table, columns)
-    if columns.group is None and config.manifest.group_column is None:
-        listing.layout.warnings += _group_warnings(table, roles.get("unused", []), paths, labels)
+    labelled = {entry.id for entry in listing.entries if entry.labels != ()}
+    listing.blank_ids = {located[at].id for at in blank_rows if at in located} - labelled
+    listing.layout.columns[Path(table.name).name] = _roles(table, columns)
+    listing.layout.notes += table.notes
+    if columns.group is not None and config.manifest.group_column is None:
+        listing.layout.notes.append(
+            f"Images that share their {table.header[columns.group]!r} stay on one side of a split. "
+            "data.manifest.group_column=none turns that off."
+        )
     return listing
 
 
@@ -127,32 +141,6 @@ def _roles(table: Table, columns: Columns) -> dict[str, list[str]]:
     return {role: headings for role, headings in names.items() if headings}
 
 
-def _group_warnings(
-    table: Table, unused: Sequence[str], paths: Sequence[str], labels: Sequence[_Labels]
-) -> list[str]:
-    """Warn of the first unused column that seems to say which images show the same thing."""
-    rows = list({path: at for at, path in enumerate(paths)}.values())
-    classes = len({labels[at] for at in rows})
-    positions = {name: at for at, name in enumerate(table.header)}
-    for name in unused:
-        column = {at: table.rows[at].cells[positions[name]] for at in rows}
-        cells = {at: cell for at, cell in column.items() if cell}
-        sizes = Counter(cells.values())
-        if not 1 < len(sizes) < len(cells):
-            continue
-        of_one_class = len({(cell, labels[at]) for at, cell in cells.items()}) == len(sizes)
-        # A number that two images share by chance, such as an age, spans classes somewhere.
-        telling = of_one_class and sum(size > 1 for size in sizes.values()) >= max(5, 2 * classes)
-        another_label = of_one_class and len(sizes) <= classes
-        if telling or (_GROUP_NAME.search(plain(name)) and not another_label):
-            return [
-                f"Several images share each {name!r}. If they show the same thing, scores are "
-                "flattered unless they stay on one side of the split: pass --set "
-                f"'data.manifest.group_column={name}', or `none` if they do not."
-            ]
-    return []
-
-
 def _text(table: Table, row: Row, column: int | None) -> str:
     cell = "" if column is None else row.cells[column]
     if column is not None and not isinstance(cell, str):
@@ -169,15 +157,10 @@ def _labels(table: Table, columns: Columns, config: DataConfig, layout: Layout) 
     try:
         lists: dict[Cell, _Labels] = dict(split_cells(set(cells), column, config, layout))
     except InputError as error:
-        raise InputError(f"{table.name}: {error}") from None
-    if marks := set(filter(is_minus_one, lists)):
-        if uncertain in ("skip", "negative") or len(marks) == len(lists):
-            lists |= dict.fromkeys(marks, () if uncertain == "negative" else None)
-        elif not uncertain:
-            layout.warnings.append(
-                f"{column!r} is -1 in some rows, which is read as a class. If it means that there "
-                "is no label, pass --set data.manifest.uncertain=skip."
-            )
+        raise error.reworded(lambda text: f"{table.name}: {text}") from None
+    marks = set(filter(is_minus_one, lists))
+    if uncertain in ("skip", "negative") or len(marks) == len(lists):
+        lists |= dict.fromkeys(marks, () if uncertain == "negative" else None)
     labels = [lists[cell] for cell in cells]
     confidence = columns.confidence
     if confidence is not None:
@@ -185,7 +168,7 @@ def _labels(table: Table, columns: Columns, config: DataConfig, layout: Layout) 
         if absent := [at for at, cell in stated if cell and truth(cell) is False]:
             for at in absent:
                 labels[at] = ()
-            layout.warnings.append(
+            layout.notes.append(
                 f"{table.header[confidence]!r} is 0 in {counted(len(absent), 'row')}, whose labels "
                 "count as absent. To keep them, pass --set data.manifest.confidence_column=none."
             )
@@ -195,10 +178,11 @@ def _labels(table: Table, columns: Columns, config: DataConfig, layout: Layout) 
 def _flagged(table: Table, row: Row, classes: Sequence[int], uncertain: str | None) -> _Labels:
     if doubtful := {at for at in classes if is_minus_one(row.cells[at])}:
         if uncertain is None:
-            raise table.error(
-                row,
-                f"{table.header[min(doubtful)]!r} is -1, which may mean uncertain or absent. Say "
-                "what it counts as with --set data.manifest.uncertain=negative, positive or skip.",
+            key, column = "data.manifest.uncertain", table.header[min(doubtful)]
+            raise OpenQuestionError(
+                str(table.error(row, f"{column!r} is -1, which may mean uncertain or absent.")),
+                [{key: meaning} for meaning in ("negative", "positive", "skip")],
+                f"Say what it counts as with --set {key}=negative, positive or skip.",
             )
         if uncertain == "skip":
             return None

@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from estimator_cls.config.data import DataConfig
-from estimator_cls.data.index import Source, split_named
+from estimator_cls.data.index import Skipped, Source
 from estimator_cls.data.layout import some
-from estimator_cls.data.listing import Listing, printable
+from estimator_cls.data.listing import IN_NO_SPLIT, Listing, printable
 from estimator_cls.data.memo import build_once, stamp_of
 from estimator_cls.data.readers.columns import find_columns
-from estimator_cls.data.readers.files import split_in_name
+from estimator_cls.data.readers.files import splits_of_files
 from estimator_cls.data.readers.locating import Located
 from estimator_cls.data.readers.manifest import list_table
 from estimator_cls.data.readers.structured import table_of
 from estimator_cls.data.readers.table import Table
-from estimator_cls.data.sources import digest_of
+from estimator_cls.data.sources import digest_of, read_head
 from estimator_cls.errors import InputError, counted, one_line
 from estimator_cls.support import cache
 from estimator_cls.support.outputs import reading_files
@@ -27,17 +27,12 @@ from estimator_cls.support.outputs import reading_files
 if TYPE_CHECKING:
     import pyarrow
 
-__all__ = ["holds_images", "is_columnar_name", "parse_columnar", "read_columnar"]
+__all__ = ["holds_images", "parse_columnar", "read_columnar"]
 
 _log = logging.getLogger(__name__)
 _FORMAT_VERSION = 1
 _ROWS_AT_ONCE = 64
 _BUFFER_BYTES = 2**20
-
-
-def is_columnar_name(name: str) -> bool:
-    """Tell whether a file is named like Parquet or Arrow."""
-    return name.lower().endswith((".parquet", ".arrow"))
 
 
 @contextlib.contextmanager
@@ -51,7 +46,10 @@ def _opened(path: Path) -> Iterator[tuple["pyarrow.Schema", Iterator["pyarrow.Re
         raise InputError(f"{path} needs the parquet extra: {remedy}") from None
     try:
         with path.open("rb") as file:
-            if path.suffix.lower() == ".arrow":
+            if read_head(path, 6) == b"ARROW1":  # Feather, which is Arrow with an index.
+                feather = pyarrow.ipc.open_file(file)
+                yield feather.schema, map(feather.get_batch, range(feather.num_record_batches))
+            elif path.suffix.lower() != ".parquet":
                 stream = pyarrow.ipc.open_stream(file)
                 yield stream.schema, iter(stream)
             else:
@@ -143,7 +141,11 @@ def _unpack(path: Path, config: DataConfig, folder: Path) -> None:
     (folder / "rows.json").write_text(json.dumps(index, default=str))
 
 
-def _read_file(path: Path, name: str, config: DataConfig, cache_dir: Path | None) -> Listing:
+def _read_file(
+    path: Path, name: str, split: str | None, config: DataConfig, cache_dir: Path | None
+) -> Listing:
+    if split is None:
+        return Listing(skipped=[Skipped(name, IN_NO_SPLIT, bad=False)])
     key = ascii((_FORMAT_VERSION, str(path.resolve()), stamp_of(path), config.manifest.path_column))
     folder = cache.entry(cache_dir, "columnar", digest_of(key.encode()))
     build_once(cache_dir, folder, functools.partial(_unpack, path, config))
@@ -162,8 +164,6 @@ def _read_file(path: Path, name: str, config: DataConfig, cache_dir: Path | None
         settings = settings.with_fallbacks(label_column=next(iter(names)))
     columns = find_columns(table, settings, sources.__contains__)
     table.class_names = [] if columns.label is None else names.get(table.header[columns.label], [])
-    *folders, file = name.split("/")
-    split = next(filter(None, map(split_named, folders)), None) or split_in_name(file) or "train"
     return list_table(
         table,
         columns,
@@ -178,16 +178,10 @@ def read_columnar(
 ) -> Listing:
     """List the images in `files`, which lie below `root`."""
     reading_files("the data", files)
-    subsets = {
-        file.parent.parent if split_named(file.parent.name) else file.parent for file in files
-    }
-    if len(subsets) > 1:
-        raise InputError(
-            f"{root} holds several data sets: {some(sorted(subset.name for subset in subsets))}. "
-            f"Pass one, as in --data {min(subsets)}."
-        )
-    names = [printable(file.relative_to(root).as_posix()) for file in files]
-    parts = [_read_file(f, name, config, cache_dir) for f, name in zip(files, names, strict=True)]
+    parts = [
+        _read_file(file, printable(file.relative_to(root).as_posix()), split, config, cache_dir)
+        for file, split in splits_of_files(files, root).items()
+    ]
     listing = Listing.joined(parts)
     kind = files[0].suffix[1:].capitalize()
     listing.layout.reasons = [f"{counted(len(files), f'{kind} file')}, with the images inside."]

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from estimator_cls.config.data import DataConfig
-from estimator_cls.data.index import Skipped, Source, split_named
+from estimator_cls.data.index import Skipped, Source
 from estimator_cls.data.layout import some
-from estimator_cls.data.listing import Box, Entry, Listing, printable
-from estimator_cls.data.readers.files import split_in_name
+from estimator_cls.data.listing import IN_NO_SPLIT, Box, Entry, Listing, printable
+from estimator_cls.data.readers.files import splits_of_files
 from estimator_cls.data.readers.locating import locate
 from estimator_cls.data.readers.record_labels import Pending, name_labels
 from estimator_cls.data.readers.shard import Record, read_shard
@@ -17,17 +17,9 @@ from estimator_cls.data.tfrecord.metadata import read_metadata, read_tfds_names
 from estimator_cls.errors import counted
 from estimator_cls.support.urls import local, without_secrets
 
-__all__ = ["is_records_name", "read_records"]
+__all__ = ["read_records"]
 
-_NAME = re.compile(
-    r"(\.(tfrecords?|tfrec|records?)(-\d+-of-\d+)?|-\d+-of-\d+)(\.(gz|gzip|zlib))?$", re.IGNORECASE
-)
 _SHARD_NUMBER = re.compile(r"(.*)-\d+-of-(\d+)")
-
-
-def is_records_name(name: str) -> bool:
-    """Tell whether a file is named like TFRecords, as `a.tfrecord` or `a-0-of-8` is."""
-    return bool(_NAME.search(name))
 
 
 def read_records(
@@ -41,12 +33,13 @@ def read_records(
     image_root = str(local(config.image_root or root).absolute())
     pending: list[Pending] = []
     keys: list[str] = []
-    for path in files:
+    for path, split in splits_of_files(files, root).items():
+        name = printable(path.relative_to(root).as_posix())
+        if split is None:
+            listing.skipped.append(Skipped(name, IN_NO_SPLIT, bad=False))
+            continue
         shard = read_shard(path, config.records, cache_dir)
         keys = keys or shard.keys
-        split = split_named(path.parent.name) if path.parent != root else None
-        split = split or split_in_name(path.name) or "train"
-        name = printable(path.relative_to(root).as_posix())
         for number, record in enumerate(shard.records):
             place = f"{name}#{number}"
             if record.fault or not (record.offset or record.filename):
@@ -67,7 +60,7 @@ def read_records(
         ]
 
     declared = metadata.class_names if metadata else config.class_names
-    if not (declared or config.labels_from):
+    if not declared:
         declared = read_tfds_names(root, config.records)
         if declared:
             listing.optional_classes = True

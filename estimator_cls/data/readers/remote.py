@@ -6,7 +6,6 @@ This is the one module of `data` that knows of buckets. The readers see only loc
 import os
 import posixpath
 import re
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from estimator_cls.config.data import DataConfig
 from estimator_cls.data.index import Source
 from estimator_cls.data.listing import Listing, printable
 from estimator_cls.data.readers.archive import is_archive
-from estimator_cls.data.readers.label_tables import read_lone_table
+from estimator_cls.data.readers.label_tables import paths_in_table
 from estimator_cls.data.sampling import spread
 from estimator_cls.errors import InputError
 from estimator_cls.storage.staging import fetch, fetch_files
@@ -80,10 +79,7 @@ def fetch_listed(table: Path, config: DataConfig, cache_dir: Path | None) -> Non
     home = origin_of(table.parent)
     if config.image_root or not home:
         return
-    with tempfile.TemporaryDirectory() as empty:
-        entries = read_lone_table(table, config.with_fallbacks(image_root=empty)).entries
-    paths = (entry.source.path.removeprefix(f"{empty}/") for entry in entries)
-    names = [name for name in dict.fromkeys(paths) if "://" not in name]
+    names = [name for name in dict.fromkeys(paths_in_table(table, config)) if "://" not in name]
     if not names:
         return
     for base in filter(origin_of, table.parents):

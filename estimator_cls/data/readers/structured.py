@@ -63,7 +63,20 @@ def parse_json(text: str, name: str, boxes: bool) -> Table:
         if isinstance(whole.get("images"), list) and whole.keys() & {"annotations", "categories"}:
             return _coco(whole, name, boxes)
         return table_of(name, [(1, fields) for fields in _entries(whole)])
-    return table_of(name, objects)
+    return _label_studio(objects, name)
+
+
+def _label_studio(tasks: list[tuple[int, _Object]], name: str) -> Table:
+    """Make a table of objects. If they are Label Studio's tasks, drop the skipped annotations."""
+    annotated = []
+    for _, task in tasks:
+        if "data" in task and isinstance(task.get("annotations"), list):
+            kept = (each for each in task["annotations"] if isinstance(each, dict))
+            task["annotations"] = [each for each in kept if not each.get("was_cancelled")]
+        annotated.append("data" not in task or task.get("annotations") != [])
+    table = table_of(name, [(position, task) for position, (_, task) in enumerate(tasks)])
+    table.rows = [Row(tasks[row.line][0], row.cells, not annotated[row.line]) for row in table.rows]
+    return table
 
 
 def _objects(text: str, name: str) -> Iterator[tuple[int, _Object]]:
@@ -121,6 +134,8 @@ def _annotated(fields: _Object, objects: list[tuple[str, list[Any]]], boxes: boo
 
 def _coco(whole: _Object, name: str, boxes: bool) -> Table:
     try:
+        if "categories" not in whole:  # Such as the captions.
+            return table_of(name, [(1, {"path": image["file_name"]}) for image in whole["images"]])
         names = {category["id"]: str(category["name"]) for category in whole["categories"]}
         objects = defaultdict(list)
         for annotation in whole.get("annotations", ()):

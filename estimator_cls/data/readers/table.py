@@ -14,17 +14,16 @@ from estimator_cls.data.readers.files import IMAGE_SUFFIXES, is_image_name
 from estimator_cls.errors import InputError
 from estimator_cls.support.urls import without_secrets
 
-__all__ = ["Cell", "Row", "Table", "decode_text", "parse_delimited"]
+__all__ = ["Cell", "Row", "Table", "decode_text", "parse_delimited", "table_of_rows"]
 
 Cell = str | tuple[str, ...]
 
 _DELIMITERS = ",;\t|"
-_SAMPLE_ROWS = 50
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
+_SAMPLE_ROWS, _SAMPLE_CHARACTERS = 50, 2**16
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF8, "utf-8"),
+    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
+    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
 )
 _UP_TO_IMAGE = re.compile(
     rf"(.*?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))(?:\s+(.*))?", re.IGNORECASE
@@ -38,6 +37,8 @@ class Row(NamedTuple):
     line: int
     cells: list[Any]
     """Each is a `Cell`. A tuple is a list of values."""
+    is_skipped_task: bool = False
+    """Whether a labelling tool says that nobody has labelled the image."""
 
 
 @dataclass
@@ -51,6 +52,7 @@ class Table:
     """Whether the file names its columns."""
     class_names: list[str] = field(default_factory=list)
     """The classes in their order, if the file declares them."""
+    notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         # Any cell may end up in an id, a class name or a message, so none keeps a URL's secret.
@@ -66,34 +68,20 @@ class Table:
         return InputError(f"{self.name}, line {row.line}: {message}")
 
 
-def decode_text(raw: bytes, name: str, encoding: str | None) -> tuple[str, list[str]]:
-    """Decode a table's bytes to text with plain line ends, and warn if that was a guess."""
-    encoding = encoding or next((codec for bom, codec in _BOMS if raw.startswith(bom)), None)
-    even, odd = raw[:400:2].count(0), raw[1:400:2].count(0)
-    if encoding is None and abs(even - odd) > len(raw[:400]) / 5:
-        encoding = "utf-16-be" if even > odd else "utf-16-le"
-    warnings = []
+def decode_text(raw: bytes, name: str, encoding: str | None) -> str:
+    """Decode a table's bytes to text with plain line ends. A byte-order mark names the encoding."""
+    encoding = next((codec for mark, codec in _BYTE_ORDER_MARKS if raw.startswith(mark)), encoding)
     try:
-        try:
-            text = raw.decode(encoding or "utf-8")
-        except UnicodeDecodeError:
-            if encoding or raw.startswith(codecs.BOM_UTF8):
-                raise
-            text = raw.decode("latin-1" if b"\0" in raw else "cp1252")
-            warnings = [
-                f"{name} is not UTF-8. Reading it as Windows-1252 (data.manifest.encoding)."
-            ]
-    except (UnicodeError, LookupError) as error:
-        raise InputError(
-            f"{name} cannot be read as text: {error}. "
-            "Save it as UTF-8, or set data.manifest.encoding."
-        ) from error
+        text = raw.decode(encoding or "utf-8")
+    except UnicodeError:
+        text = "\0"
     if "\0" in text:
         raise InputError(
-            f"{name} is not a text file, an archive, TFRecords or an image. "
-            "If it is a spreadsheet, save it as CSV."
+            f"{name} is not {encoding or 'UTF-8'} text. Save it as UTF-8, or name its encoding, as "
+            "in --set data.manifest.encoding=cp1252. That is for Western Windows; Cyrillic has "
+            "cp1251, Central Europe cp1250, Chinese gbk, Japanese cp932, and Korean cp949."
         )
-    return re.sub(r"\r\n?", "\n", text.replace("\ufeff", "").rstrip("\x1a")), warnings
+    return re.sub(r"\r\n?", "\n", text.replace("\ufeff", "").rstrip("\x1a"))
 
 
 def _rows(text: str, delimiter: str, *, strict: bool = False) -> Iterator[Row]:
@@ -116,34 +104,27 @@ def _filled(row: Row) -> int:
     return sum(map(bool, row.cells))
 
 
-def _find_header(rows: list[Row], names_paths: Callable[[str], bool]) -> tuple[int | None, int]:
-    """Find the header's position (None if there is none), and how sure that is, from 0 to 2."""
+def _find_header(rows: list[Row], names_paths: Callable[[str], bool]) -> tuple[int | None, bool]:
+    """Find the header's position (None if there is none), and whether it names the paths."""
     data = next((at for at, row in enumerate(rows) if any(map(is_image_name, row.cells))), None)
     above = range(len(rows) if data is None else data)
     named = [at for at in above if any(map(names_paths, rows[at].cells))]
     if named:
         best = max(reversed(named), key=lambda at: _filled(rows[at]))
-        return (best if data is not None else named[0]), 2
+        return (best if data is not None else named[0]), True
     wide = [at for at in above if _filled(rows[at]) > 1]
-    if data is None:
-        return (wide[0] if wide else None), 0
-    return (wide[-1] if wide else None), 1
+    return (wide[0 if data is None else -1] if wide else None), False
 
 
-def _choose_delimiter(text: str, names_paths: Callable[[str], bool]) -> str:
-    if declared := re.match(r'"?sep=([,;\t|])"?\n', text):
-        return declared[1]
-
-    def merit(delimiter: str) -> tuple[int, bool, int]:
-        try:
-            rows = list(itertools.islice(_rows(text, delimiter), _SAMPLE_ROWS))
-        except csv.Error:
-            rows = []
-        header, sureness = _find_header(rows, names_paths)
-        widths = [len(row.cells) for row in rows[header or 0 :]] or [0]
-        return (sureness if max(widths) > 1 else -1), min(widths) > 1, widths[0]
-
-    return max(_DELIMITERS, key=merit)
+def _choose_delimiter(text: str) -> str:
+    """Have `csv.Sniffer` find the delimiter, in the first lines that lie below any title."""
+    # It counts the marks in each line, so those inside quotes and brackets must go.
+    sample = re.sub(r'"[^"]*"|\[[^]\n]*\]|["\']', "", text[:_SAMPLE_CHARACTERS])
+    lines = [line for line in sample.split("\n") if line.strip()][:_SAMPLE_ROWS]
+    for start in range(len(lines)):
+        with contextlib.suppress(csv.Error):
+            return csv.Sniffer().sniff("\n".join(lines[start:]), _DELIMITERS).delimiter
+    return ","
 
 
 def _all_rows(text: str, delimiter: str, name: str) -> list[Row]:
@@ -162,7 +143,7 @@ def _all_rows(text: str, delimiter: str, name: str) -> list[Row]:
 
 
 def _spaced_cells(line: str) -> list[str]:
-    """Split a line of a list with spaces, in which a path or a label may have spaces too."""
+    """Split a line of a list with spaces, in which a path or a label may have single spaces too."""
     first, *rest = line.split(maxsplit=1)
     if rest and first.isdecimal() and "/" in rest[0]:  # A number comes before the path.
         return [first, *_spaced_cells(rest[0])]
@@ -170,7 +151,18 @@ def _spaced_cells(line: str) -> list[str]:
         first, rest = image[1], [image[2]] if image[2] else []
     elif rest and not (_NUMBERS.fullmatch(rest[0]) or re.search(r"\d$", first)):
         return [line]
-    return [first, *(rest[0].split() if rest and _NUMBERS.fullmatch(rest[0]) else rest)]
+    if not rest:
+        return [first]
+    return [first, *re.split(r"\s+" if _NUMBERS.fullmatch(rest[0]) else r"\s{2,}", rest[0])]
+
+
+def _with_numbers_apart(rows: list[Row]) -> list[Row]:
+    """Split at every space after the path, if that gives each row a number in the same place."""
+    split = [Row(row.line, [row.cells[0], *" ".join(row.cells[1:]).split()]) for row in rows]
+    columns = list(zip(*(row.cells[1:] for row in split[1:] or split), strict=False))
+    is_even = len({len(row.cells) for row in split}) == 1
+    has_numbers = any(all(map(_NUMBERS.fullmatch, column)) for column in columns)
+    return split if is_even and has_numbers and is_image_name(rows[-1].cells[0]) else rows
 
 
 def _are_ids_and_words(lines: list[str]) -> bool:
@@ -196,7 +188,7 @@ def _spaced_rows(text: str, delimiter: str, names_paths: Callable[[str], bool]) 
     )
     if 2 * sum(spaced) <= len(starts):
         return []
-    rows = [Row(at, _spaced_cells(line)) for at, line in lines]
+    rows = _with_numbers_apart([Row(at, _spaced_cells(line)) for at, line in lines])
     for at, (number, line) in enumerate(lines[:2]):
         names, width = line.split(), len(rows[-1].cells)
         if any(map(is_image_name, names)) or any(map(_NUMBERS.fullmatch, names)):
@@ -211,11 +203,18 @@ def parse_delimited(text: str, name: str, names_paths: Callable[[str], bool]) ->
 
     `names_paths` recognises a path column's name, which tells the header from a title above it.
     """
-    delimiter = _choose_delimiter(text, names_paths)
+    delimiter = _choose_delimiter(text)
     spaced = _spaced_rows(text, delimiter, names_paths)
     rows = spaced or _all_rows(re.sub(r'^"?sep=[,;\t|]"?(?=\n)', "", text), delimiter, name)
-    at, sureness = _find_header(rows[:_SAMPLE_ROWS], names_paths)
-    if at is None or (sureness < 2 and (spaced or _looks_like_data(rows[at:][:_SAMPLE_ROWS]))):
+    return table_of_rows(rows, name, names_paths, are_spaced=bool(spaced))
+
+
+def table_of_rows(
+    rows: list[Row], name: str, names_paths: Callable[[str], bool], *, are_spaced: bool = False
+) -> Table:
+    """Make a table of a file's or a sheet's rows, of which the first may be a title or a header."""
+    at, is_named = _find_header(rows[:_SAMPLE_ROWS], names_paths)
+    if at is None or (not is_named and (are_spaced or _looks_like_data(rows[at:][:_SAMPLE_ROWS]))):
         header, rows = [], list(itertools.dropwhile(lambda row: _is_title(row, rows), rows))
     else:
         header, rows = rows[at].cells, rows[at + 1 :]
@@ -223,7 +222,7 @@ def parse_delimited(text: str, name: str, names_paths: Callable[[str], bool]) ->
     rows = [row for row in rows if row.cells != header and not _is_comment(row)]
     named = bool(header)
     if not header and rows:
-        _join_last_labels(rows, bool(spaced))
+        _join_last_labels(rows, are_spaced)
         header = [f"column {number + 1}" for number in range(len(rows[0].cells))]
     while header and not header[-1]:
         header = header[:-1]
@@ -234,7 +233,7 @@ def parse_delimited(text: str, name: str, names_paths: Callable[[str], bool]) ->
             raise table.error(
                 row,
                 f"there are {len(row.cells)} cells, but {len(header)} columns. "
-                f"Put quotation marks around a cell that holds {delimiter!r}.",
+                "Name every column, and put quotation marks around a cell that holds a delimiter.",
             )
         row.cells[len(header) :] = [""] * (len(header) - len(row.cells))
     return table

@@ -1,87 +1,98 @@
-"""Reading one file as a table of labels, with the files beside it that complete it."""
+"""Parsing one file as tables, with the files beside it that complete them."""
 
 import contextlib
-import functools
+import warnings
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
 from estimator_cls.config.data import DataConfig
 from estimator_cls.data.layout import some
 from estimator_cls.data.listing import Listing
-from estimator_cls.data.readers.columns import Columns, find_columns, names_paths
-from estimator_cls.data.readers.files import children, words
-from estimator_cls.data.readers.locating import Finder
-from estimator_cls.data.readers.manifest import list_table
-from estimator_cls.data.readers.parquet import is_columnar_name, parse_columnar
+from estimator_cls.data.readers.columns import names_paths
+from estimator_cls.data.readers.files import children, is_columnar_name, words
+from estimator_cls.data.readers.parquet import parse_columnar
 from estimator_cls.data.readers.structured import looks_like_json, parse_json, parse_xml
-from estimator_cls.data.readers.table import Table, decode_text, parse_delimited
-from estimator_cls.errors import InputError
-from estimator_cls.support.outputs import reading_files
-from estimator_cls.support.urls import local
+from estimator_cls.data.readers.table import Row, Table, decode_text, parse_delimited, table_of_rows
+from estimator_cls.errors import InputError, one_line
 
-__all__ = ["ReadTable", "parse_file", "read_table"]
+__all__ = ["name_numbers", "parse_file"]
 
 _LARGEST_BYTES = 2**30
 _NAME_FILES = ("classes.txt", "labels.txt", "synsets.txt", "classnames.txt", "class_names.txt")
 
 
-class ReadTable(NamedTuple):
-    """A table's file, its columns and its images."""
+def parse_file(path: Path, config: DataConfig) -> dict[str, Table]:
+    """Parse a file in any of the tables' formats.
 
-    path: Path
-    table: Table
-    columns: Columns
-    listing: Listing
+    Returns:
+        Its table under "" or, for a workbook with several, each under `#` and its sheet's name.
+    """
 
+    def is_path_column(name: str) -> bool:
+        return names_paths(name, config.manifest)
 
-def parse_file(path: Path, config: DataConfig, most_bytes: int = -1) -> tuple[Table, list[str]]:
-    """Parse a file in any of the tables' formats, or just its start. Also return any warnings."""
-    warnings: list[str] = []
     if is_columnar_name(path.name):
-        table = parse_columnar(path)
+        tables = {"": parse_columnar(path)}
     elif path.stat().st_size > _LARGEST_BYTES:
         raise InputError(
             f"{path} is over 1 GiB, and is no archive or TFRecords. If it is a manifest, drop the "
             "columns that are not needed, or write the data as TFRecords."
         )
+    elif path.suffix.lower() == ".xlsx":
+        tables = _parse_workbook(path, is_path_column)
     else:
-        with path.open("rb") as file:
-            raw = file.read(most_bytes)
-        text, warnings = decode_text(raw, str(path), config.manifest.encoding)
+        text = decode_text(path.read_bytes(), str(path), config.manifest.encoding)
         if looks_like_json(text) or path.name.lower().endswith(("jsonl", "json")):
             table = parse_json(text, str(path), bool(config.boxes))
         elif path.suffix.lower() == ".xml":
             table = parse_xml(text, str(path), bool(config.boxes))
         else:
-            table = parse_delimited(text, str(path), lambda n: names_paths(n, config.manifest))
-    if not table.rows:
+            table = parse_delimited(text, str(path), is_path_column)
+        if _is_list(table, path):
+            _join_by_id(table, path, config)
+        tables = {"": table}
+    if not any(table.rows for table in tables.values()):
         raise InputError(f"{path} lists no images. Give it one row for each.")
-    return table, warnings
+    return {sheet: table for sheet, table in tables.items() if table.rows}
 
 
-def read_table(path: Path, config: DataConfig, finder: Finder, split: str = "train") -> ReadTable:
-    """List the images that a file names, in `split` if it has no split column."""
-    reading_files("the data", [path])
-    table, warnings = parse_file(path, config)
-    is_list = not table.named and path.suffix.lower() in (".txt", ".lst")
-    joined = _join_by_id(table, path, config) if is_list else []
-    columns = find_columns(table, config.manifest, finder.knows)
-    folder = local(config.image_root).absolute() if config.image_root else path.parent
-    listing = list_table(
-        table, columns, config, functools.partial(finder.find_all, folder=folder), split
-    )
-    listing.layout.warnings += warnings
-    if joined:
-        listing.layout.notes.append(f"{some(joined)} add to {path.name} by the id in each line.")
-    if is_list and not config.class_names:
-        _name_numbers(listing, path.parent, config)
-    return ReadTable(path, table, columns, listing)
+def _parse_workbook(path: Path, is_path_column: Callable[[str], bool]) -> dict[str, Table]:
+    import openpyxl  # Slow to import.
+
+    sheets = {}
+    try:
+        with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+            for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
+                sheet.reset_dimensions()  # Some programs state them wrongly.
+                rows = (
+                    Row(line, ["" if value is None else str(value).strip() for value in values])
+                    for line, values in enumerate(sheet.iter_rows(values_only=True), 1)
+                )
+                if filled := [row for row in rows if any(row.cells)]:
+                    sheets[f"#{sheet.title}"] = filled
+    except OSError:
+        raise
+    except Exception as error:  # The zip and XML parsers raise a dozen types on a damaged file.
+        raise InputError(
+            f"{path} is damaged, or has a password ({one_line(error, 100)}). Save it again as "
+            ".xlsx or CSV."
+        ) from error
+    if len(sheets) == 1:
+        sheets = {"": sheets.popitem()[1]}
+    return {
+        sheet: table_of_rows(rows, f"{path}{sheet}", is_path_column)
+        for sheet, rows in sheets.items()
+    }
+
+
+def _is_list(table: Table, path: Path) -> bool:
+    return not table.named and path.suffix.lower() in (".txt", ".lst")
 
 
 def _lines(path: Path, config: DataConfig) -> list[str]:
     with contextlib.suppress(InputError, OSError):
         if path.is_file() and path.stat().st_size <= _LARGEST_BYTES:
-            text, _ = decode_text(path.read_bytes(), str(path), config.manifest.encoding)
+            text = decode_text(path.read_bytes(), str(path), config.manifest.encoding)
             return [line.strip() for line in text.split("\n") if line.strip()]
     return []
 
@@ -91,11 +102,11 @@ def _by_id(lines: list[str]) -> dict[str, str]:
     return {pair[0]: pair[1] for pair in pairs if len(pair) == 2 and pair[0].isdecimal()}
 
 
-def _join_by_id(table: Table, path: Path, config: DataConfig) -> list[str]:
+def _join_by_id(table: Table, path: Path, config: DataConfig) -> None:
     """Add to a list of ids and paths the labels and splits that other lists give those ids."""
     ids = {row.cells[0] for row in table.rows}
     if len(table.header) != 2 or len(ids) < len(table.rows) or not "".join(ids).isdecimal():
-        return []
+        return
     joined = {}
     for name in children(path.parent)[1]:
         roles = {"split": "is_train", "labels": "label"}
@@ -107,16 +118,17 @@ def _join_by_id(table: Table, path: Path, config: DataConfig) -> list[str]:
                 for row in table.rows:
                     row.cells.append(values[row.cells[0]])
     table.header += joined
-    return list(joined.values())
+    if joined:
+        table.notes.append(f"{some(joined.values())} add to {path.name} by the id in each line.")
 
 
-def _name_numbers(listing: Listing, folder: Path, config: DataConfig) -> None:
-    """Name labels that are numbers from a file such as classes.txt, if it has them all."""
+def name_numbers(listing: Listing, table: Table, path: Path, config: DataConfig) -> None:
+    """Name a list's labels that are numbers from a file such as classes.txt, if it has them all."""
     numbers = listing.labels
-    if not (numbers and "".join(numbers).isdecimal()):
+    if config.class_names or not (_is_list(table, path) and "".join(numbers).isdecimal()):
         return
     for file in _NAME_FILES:
-        lines = _lines(folder / file, config)
+        lines = _lines(path.with_name(file), config)
         names = _by_id(lines)
         if len(names) < len(lines):
             # Numbers that reach the length of the list count from 1.

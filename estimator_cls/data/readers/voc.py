@@ -34,7 +34,8 @@ def is_voc(root: Path) -> bool:
 
 
 def _by_stem(folder: Path) -> dict[str, str]:
-    names = sorted(walk(folder), key=lambda name: is_image_name(name) or name.endswith(".xml"))
+    files = (name for name in walk(folder) if not name.endswith("/"))
+    names = sorted(files, key=lambda name: is_image_name(name) or name.endswith(".xml"))
     return {os.path.splitext(name)[0]: name for name in names}
 
 

@@ -1,0 +1,376 @@
+"""Reading a folder: every reader proposes a reading, which must account for what is there."""
+
+import contextlib
+import functools
+import itertools
+import posixpath
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from estimator_cls.config.data import DataConfig
+from estimator_cls.config.loading import Settings
+from estimator_cls.data.index import Skipped
+from estimator_cls.data.layout import some
+from estimator_cls.data.listing import NOT_LISTED, Listing, printable
+from estimator_cls.data.readers import folders
+from estimator_cls.data.readers.files import is_meant_as_table
+from estimator_cls.data.readers.finishing import UNLABELLED, apply_pattern, finished
+from estimator_cls.data.readers.inventory import Inventory
+from estimator_cls.data.readers.label_tables import TableSet, file_of, find_tables, lone_tables
+from estimator_cls.data.readers.locating import Finder
+from estimator_cls.data.readers.packages import Packages
+from estimator_cls.data.readers.pattern import Patterns
+from estimator_cls.data.readers.reading import Proposal, Reading, can_train, readings_of
+from estimator_cls.data.readers.unread_labels import unread_files, unread_labels
+from estimator_cls.errors import InputError, counted
+from estimator_cls.support.urls import local
+
+__all__ = ["FolderReader"]
+
+_MOST_NAMED_TABLES, _MOST_OFFERED_TABLES = 12, 4
+_COLUMN = "data.manifest.label_column"
+_Links = set[tuple[tuple[str, ...], tuple[str, ...]]]
+
+
+class FolderReader:
+    """The readings of one folder.
+
+    `read` follows settings that leave nothing open. `readings` proposes such settings, so each
+    reading that is shown has been read just as its command would read it.
+    """
+
+    def __init__(
+        self, root: Path, config: DataConfig, cache_dir: Path | None, known_classes: Collection[str]
+    ) -> None:
+        self.files = Inventory(root, config)
+        self._config = config
+        self._known_classes = known_classes
+        self._packages = Packages(self.files, config, cache_dir)
+        self._class_patterns = folders.class_patterns(self.files.selected_tree, known_classes)
+
+    def read(self, config: DataConfig) -> Listing:
+        """List the folder in the way that `config` states."""
+        if Patterns(config.pattern).names_labels and not config.label_files:
+            listing = folders.read_by_patterns(self.files, config.pattern or ())
+            return finished(listing, config, self._known_classes)
+        if config.labels_from == "folders":
+            listing = folders.read_class_folders(self.files, self._class_patterns)
+        elif config.labels_from == "file_names":
+            listing = self._read_file_names(config)
+        elif config.label_files and self._packages.has(config.label_files):
+            listing = self._packages.read(config.label_files, config)
+        else:
+            listing = self._read_tables(config)
+        return finished(apply_pattern(listing, config), config, self._known_classes)
+
+    def readings(self) -> list[Reading]:
+        """Read the folder in each way that fits it, and say what each leaves unexplained."""
+        config = self._config
+        if config.labels_from or config.label_files or Patterns(config.pattern).names_labels:
+            return readings_of(Proposal({}), self.read, config)
+        readings, fault = self._proposed()
+        sound = [reading for reading in readings if not (reading.doubts or reading.is_offer)]
+        if len(sound) == 1 and (can_train(sound[0]) or self._known_classes):
+            return sound
+        offers = self._offers()
+        if fault and not readings:
+            raise fault
+        for reading in sound if offers else ():
+            if not can_train(reading):
+                reading.doubts.append(f"{some(reading.listing.labels)} would be the only class.")
+        if not readings:
+            for offer in offers:
+                offer.doubts += unread_labels(self.files)
+        unlikely = [r for r in readings if self._folder_doubts and r.listing is self._by_folders]
+        likely = [reading for reading in readings if reading not in unlikely]
+        return [*likely, *offers, *unlikely] or self._without_labels()
+
+    def _proposed(self) -> tuple[list[Reading], InputError | None]:
+        """Read by the class folders, the tables and each package. Also return a table's fault."""
+        by_folders: list[Reading] = []
+        if self._by_folders.labels:
+            by_folders = [Reading(self._by_folders, [*self._folder_doubts])]
+            by_folders[0].doubts += unread_labels(self.files, beside_class_folders=True)
+        faults = list(self._found_tables[1].values())
+        try:
+            by_tables = self._table_readings(by_folders)
+        except InputError as error:
+            by_tables, faults = [], [*faults, error]
+        sources = {
+            name: self._read_as({"data.label_files": [name]}) for name in self._packages.names
+        }
+        if by_tables:
+            sources[some((file.name for file in self._tables.files), 3)] = by_tables
+
+        readings = [*by_folders, *itertools.chain(*sources.values())]
+        for reading in readings:
+            for name, own_readings in sources.items():
+                if reading not in own_readings:
+                    reading.doubts.append(f"There are labels in {name}.")
+            reading.doubts += [*map(str, faults), *self._strays(reading.listing)]
+        return readings, next(iter(faults), None)
+
+    def _read_as(self, settings: Settings) -> list[Reading]:
+        return readings_of(Proposal(settings), self.read, self._config)
+
+    @functools.cached_property
+    def _by_folders(self) -> Listing:
+        listing = self.read(self._config.model_copy(update={"labels_from": "folders"}))
+        # The patterns give the same reading even after other folders have come.
+        listing.layout.settings = (
+            {"data.labels_from": "folders"}
+            if self._config.pattern
+            else {"data.pattern": self._class_patterns}
+        )
+        return listing
+
+    @functools.cached_property
+    def _folder_doubts(self) -> list[str]:
+        return folders.folder_doubts(self.files, self._known_classes)
+
+    @functools.cached_property
+    def _finder(self) -> Finder:
+        if not self._config.image_root:
+            return Finder(self.files.root, lambda: self.files)
+        return Finder.below(local(self._config.image_root).absolute(), self._config)
+
+    @functools.cached_property
+    def _found_tables(self) -> tuple[TableSet, dict[str, InputError]]:
+        names = [*self._packages.tables, *self.files.tables]
+        names = [name for name in names if not self._packages.includes(name)]
+        stated = self._config.label_files or ()
+        names += [name for name in stated if name not in names and name in self.files.documents]
+        files, faults = find_tables(self.files.root, names, self._finder, self._config)
+        has_class_folders = len(self._class_patterns) > 0 and not self._folder_doubts
+        return TableSet(files, self._finder, has_class_folders), faults
+
+    @property
+    def _tables(self) -> TableSet:
+        return self._found_tables[0]
+
+    def _table_readings(self, by_folders: list[Reading]) -> list[Reading]:
+        """Read by the tables, unless they add nothing to the class folders."""
+        names = [file.name for file in self._tables.files]
+        if not names:
+            return []
+        columns = self._tables.columns(self._config).values()
+        has_classes = any(each.may_hold_classes for each in columns)
+        has_splits = any(file.split for file in self._tables.files) or any(
+            each.split is not None or each.group is not None for each in columns
+        )
+        if by_folders and not (has_classes or has_splits):
+            return []
+        is_few = len(names) <= _MOST_NAMED_TABLES
+        settings: Settings = (
+            {"data.label_files": names} if is_few else {"data.labels_from": "tables"}
+        )
+        readings = [each for each in self._read_as(settings) if each.listing.labels]
+        for reading in readings if by_folders else ():
+            answers = reading.listing.layout.settings.items()
+            is_answered = any(
+                settings.get(key) != value for key, value in answers if key != _COLUMN
+            )
+            if self._agrees(self._links(reading.listing)) and not is_answered:
+                # The table's other columns are then mere facts.
+                reading.doubts = [] if has_classes else [*self._folder_doubts]
+                adds = self._facts(reading.listing) != self._facts(by_folders[0].listing)
+                if not adds and has_classes:
+                    by_folders[0].doubts = []
+                return [reading] * adds
+        is_stated = self._config.manifest.label_column or self._config.manifest.class_columns
+        is_declared = any(each.are_labels_declared for each in columns)
+        for reading in () if is_stated else readings:
+            reading.doubts += self._unexplained_folders(reading.listing, is_declared)
+        return readings
+
+    def _links(self, listing: Listing) -> _Links:
+        """Pair the labels that a table gives its images with those that their folders give."""
+        in_folders = {file_of(entry): entry.labels for entry in self._by_folders.entries}
+        pairs = ((entry.labels, in_folders.get(file_of(entry))) for entry in listing.entries)
+        return {(own, other) for own, other in pairs if own and other}
+
+    def _agrees(self, links: _Links) -> bool:
+        """Tell whether a table has the folders' classes, perhaps under other names."""
+        covers_all = len(links) == len(self._by_folders.labels)
+        return _is_one_to_one(links) and (covers_all or _repeats_folders(links))
+
+    def _facts(self, listing: Listing) -> set[object]:
+        present = set(map(file_of, self._by_folders.entries))
+        return {
+            (file_of(entry), entry.labels, entry.split, entry.group, entry.box)
+            for entry in listing.entries
+            if entry.labels and file_of(entry) in present
+        }
+
+    def _unexplained_folders(self, listing: Listing, is_declared: bool) -> list[str]:
+        """Object to a table whose own images lie in folders that may be their classes."""
+        entries = [entry for entry in listing.entries if entry.labels]
+        in_folder = folders.labels_by_folder([entry.id for entry in entries])
+        names = sorted({name for (name,) in in_folder.values()})
+        pairs = [(entry, in_folder[entry.id]) for entry in entries if entry.id in in_folder]
+        if len(names) > 1:
+            # The folders may stand for the table's own classes, or for its splits.
+            if _is_one_to_one({(entry.labels or (), folder) for entry, folder in pairs}):
+                return []
+            if _is_one_to_one({((entry.split,), folder) for entry, folder in pairs}):
+                return []
+        elif self._links(listing) and len(self._by_folders.labels) > 1 and not self._folder_doubts:
+            names = sorted(self._by_folders.labels)
+        else:
+            return []
+        # Hugging Face's convention is that `metadata.csv` beats the folders.
+        is_metadata = all(file.path.stem == "metadata" for file in self._tables.files)
+        are_numbered = all(re.search(r"\d", name) for name in names)
+        if is_declared and (is_metadata or are_numbered) and listing.labels.isdisjoint(names):
+            return []
+        return [f"The folders {some(names, 3)} may be the classes, and the table gives others."]
+
+    def _read_tables(self, config: DataConfig) -> Listing:
+        tables, faults = self._found_tables
+        for name, fault in faults.items():
+            if name in (config.label_files or [name]):
+                raise fault
+        if not (tables.files or config.label_files):
+            raise InputError(f"No table in {self.files.root} names its images. Pass it as --data.")
+        is_own = self._finder.root == self.files.root
+        listing = tables.read(config, uses_split_folders=is_own)
+        if is_own:
+            self._complete_from_folders(listing)
+            self._note_unlisted(listing)
+        return listing
+
+    def _read_file_names(self, config: DataConfig) -> Listing:
+        """Take the labels from the files' names, and the splits from any lists."""
+        listing = self.files.unlabelled()
+        if any(file.split for file in self._tables.files):
+            unlabelled = config.manifest.model_copy(update={"label_column": "none"})
+            listing = self._tables.read(config.model_copy(update={"manifest": unlabelled}), True)
+            self._note_unlisted(listing)
+        return folders.labelled_by_names(listing)
+
+    def _complete_from_folders(self, listing: Listing) -> None:
+        """Add the class folders that a table leaves aside, such as the training split's."""
+        links = self._links(listing)
+        if self._folder_doubts or (links and not self._agrees(links)):
+            return
+        in_folders = {file_of(e): e for e in self._by_folders.entries if e.labels}
+        labelled = {file_of(entry): entry.split for entry in listing.entries if entry.labels}
+        adds_splits = any(
+            split != in_folders[file].split
+            for file, split in labelled.items()
+            if file in in_folders
+        )
+        covered = set(labelled.values()) if adds_splits or not links else set()
+        if _repeats_folders(links):
+            by_table, by_folder = dict(links), {}
+            listing.classes = [by_table.get((name,), (name,))[0] for name in listing.classes]
+        else:
+            by_table, by_folder = {}, {other: own for own, other in links}
+        # A list without labels still gives its images their split.
+        splits = {file_of(entry): entry.split for entry in listing.entries}
+        added = {
+            file: entry._replace(
+                labels=by_folder.get(entry.labels or (), entry.labels),
+                split=splits.get(file, entry.split),
+            )
+            for file, entry in in_folders.items()
+            if file not in labelled and splits.get(file, entry.split) not in covered
+        }
+        listing.entries = [
+            entry._replace(labels=entry.labels and by_table.get(entry.labels, entry.labels))
+            for entry in listing.entries
+            if file_of(entry) not in added
+        ]
+        listing.entries += added.values()
+        listing.layout.reasons += ["Class folders label the other images."] * bool(added)
+
+    def _note_unlisted(self, listing: Listing) -> None:
+        listed, root = set(map(file_of, listing.entries)), posixpath.normpath(self.files.root)
+        listing.skipped += [
+            Skipped(printable(photo), NOT_LISTED, bad=False)
+            for photo in self.files.selected
+            if f"{root}/{photo}" not in listed
+        ]
+        self.files.note_masks(listing)
+
+    def _strays(self, listing: Listing) -> list[str]:
+        """Object to a reading that leaves most of the photos unexplained.
+
+        A photo may lack a label beside labelled ones, in a held-out split, or in `unlabelled/`.
+        """
+        root = posixpath.normpath(self.files.root)
+        labelled = [entry for entry in listing.entries if entry.labels is not None]
+        held_out = (entry for entry in listing.entries if entry.split != "train")
+        explained = {posixpath.dirname(file_of(entry)) for entry in (*labelled, *held_out)}
+        strays = [
+            folder
+            for folder in self.files.selected_tree.folders()
+            if folder.own_photos
+            and posixpath.normpath(f"{root}/{folder.path}") not in explained
+            and self.files.tree.split_of(folder.path) in (None, "train")
+            and not any(map(UNLABELLED.fullmatch, folder.path.split("/")))
+        ]
+        count = sum(folder.own_photos for folder in strays)
+        if count <= len(labelled):
+            return []
+        place = (
+            printable(max(strays, key=lambda folder: folder.own_photos).path) or "the top folder"
+        )
+        return [f"One reading gives {counted(count, 'image')} no label, such as those in {place}."]
+
+    def _offers(self) -> list[Reading]:
+        """Read the folder in the ways that only the user can know to be right."""
+        proposals = [] if self._config.pattern else list(folders.path_offers(self.files))
+        tables = sorted(self._tables.files, key=lambda file: -len(file.table.rows))
+        for file in tables[:_MOST_OFFERED_TABLES] if len(tables) > 1 else ():
+            proposals.append(Proposal({"data.label_files": [file.name]}, is_offer=True))
+        offers = []
+        for proposal in proposals:
+            with contextlib.suppress(InputError):
+                offers += readings_of(proposal, self.read, self._config)
+        offers.sort(key=lambda offer: -sum(bool(entry.labels) for entry in offer.listing.entries))
+        return [
+            Reading(offer.listing, is_offer=True)
+            for offer in offers
+            if can_train(offer)
+            and any(e.labels and e.split == "train" for e in offer.listing.entries)
+        ]
+
+    def _without_labels(self) -> list[Reading]:
+        """List a folder that gives no labels, with the likeliest reason as its remedy."""
+        reasons = unread_labels(self.files)
+        tops = [name for name in self.files.tables if "/" not in name and is_meant_as_table(name)]
+        if tops and not (reasons or self._tables.files):
+            # Its images are elsewhere, which the scan will say.
+            files = lone_tables(self.files.root / tops[0], self._finder, self._config)
+            tables = TableSet(files, self._finder, are_optional=False)
+            return readings_of(
+                Proposal({}),
+                lambda config: finished(tables.read(config, False), config, self._known_classes),
+                self._config,
+            )
+        listing = self.files.unlabelled()
+        listing.skipped += unread_files(self.files)
+        listing.remedy = " ".join(reasons)
+        if listing.entries and not reasons:
+            listing.remedy = (
+                "There are no class folders, and no table with a label column. Put each image in a "
+                "folder named after its class, pass a table of labels as --data, or name the label "
+                "in the images' paths with --pattern."
+            )
+        return [Reading(listing)]
+
+
+def _is_one_to_one(links: _Links) -> bool:
+    """Tell whether two ways of labelling some images differ only in their words."""
+    return 0 < len(links) == len(dict(links)) == len({other for _, other in links})
+
+
+def _repeats_folders(links: _Links) -> bool:
+    """Tell whether a table's labels are just its folders' names, or numbers for them."""
+
+    def letters(labels: tuple[str, ...]) -> str:
+        return re.sub(r"[\W\d_]+", "", "".join(labels).casefold())
+
+    return all(letters(label) in letters(folder) for label, folder in links)
