@@ -78,6 +78,7 @@ def test_a_table_beats_storage_folders_wherever_it_lies(put, load, top, name, te
         "filename,label\n1.png,a\n2.png,b\n3.png,a\n4.png,b",
         "path,x,y\noak/1.png,a,b\noak/2.png,b,c\nelm/3.png,a,d",
         "path,label\noak/1.png,a\noak/2.png,b",
+        "file,site,grade\n1.png,oak,a\n2.png,oak,b\n3.png,elm,a\n4.png,elm,b",
     ],
 )
 def test_a_table_and_class_folders_that_differ_are_both_offered(put, choices, text):
@@ -98,7 +99,7 @@ def test_a_table_and_class_folders_that_differ_are_both_offered(put, choices, te
         ("notes.txt", "Caf\xe9, 1 2 3".encode("cp1252")),
         ("m.csv", "path,author\noak/1.png,a\noak/2.png,b\nelm/3.png,a\nelm/4.png,b"),
         ("m.csv", "path,blurb\noak/1.png,a\noak/2.png,b\nelm/3.png,c\nelm/4.png,d"),
-        ("m.csv", "file,tree,stars\n1.png,oak,1\n2.png,oak,2\n3.png,elm,1\n4.png,elm,2"),
+        ("m.csv", "file,class,stars\n1.png,oak,1\n2.png,oak,2\n3.png,elm,1\n4.png,elm,2"),
     ],
 )
 def test_a_table_that_gives_no_other_classes_changes_nothing(put, load, name, text):

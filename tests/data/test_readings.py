@@ -1,5 +1,6 @@
 """The rule that a reading must account for the data, and the ways to choose one."""
 
+import contextlib
 import json
 import os
 import pty
@@ -18,10 +19,14 @@ from PIL import Image, ImageDraw, ImageFilter
 from estimator_cls import api
 from estimator_cls.config import Config, DataConfig
 from estimator_cls.data import load_data
+from estimator_cls.data.data_record import data_changes, write_data_record
 from estimator_cls.data.readers.pattern import Patterns, escaped
 from estimator_cls.data.readers.reading import UnclearDataError
 from estimator_cls.data.streaming import list_images
 from estimator_cls.errors import InputError
+from estimator_cls.runs.folder import RunFolder
+from estimator_cls.runs.manifest import labels_text
+from estimator_cls.training.data_source import load_index
 from tests.data.kinds import encode, picture
 from tests.data.test_published import NAMES, hub_file, lines
 from tests.data.views import ids_by_split, labels, load_chosen, reasons, refusal, sizes
@@ -380,3 +385,70 @@ def test_any_tree_gives_its_labels_or_stops(tmp_path):
             assert truth in offered, (seed, flaws)
             outcomes["stopped"] += 1
     assert outcomes["read"] > 2 * outcomes["stopped"] > 20, outcomes
+
+
+def started_run(folder, index):
+    run = RunFolder(folder)
+    (run.checkpoints.folder / "1").mkdir(parents=True)
+    (run.checkpoints.folder / "1/state.json").write_text("{}")
+    run.labels_file.write_text(labels_text(index.class_names))
+    index.write_skipped(run.skipped_file)
+    write_data_record(run.examples_file, index)
+    return run
+
+
+def config_for(root, **settings):
+    project = {"cache_dir": root.parent / "cache"}
+    return Config(data=DataConfig(path=root, **settings), project=project)
+
+
+@pytest.mark.parametrize("by_table", [False, True])
+def test_a_resume_keeps_its_reading_whatever_has_come_since(put, root, tmp_path, by_table):
+    names = [f"set/{'images' if by_table else 'ab'[n % 2]}/{n}.png" for n in range(10)]
+    put(*names)
+    if by_table:
+        put("t.csv", content=lines("path,label", *(f"{p},{n % 2}" for n, p in enumerate(names))))
+    run = started_run(tmp_path / "run", index := load_index(config_for(root)))
+    put("docs/1.png")
+    put("u.csv", content=lines("path,label", *(f"{p},{n // 5}" for n, p in enumerate(names))))
+    with pytest.raises(UnclearDataError):
+        load_index(config_for(root))
+    resumed = load_index(config_for(root), run)
+    assert (resumed.splits, resumed.readings) == (index.splits, index.readings)
+
+
+def test_a_stored_reading_gives_way_to_data_that_is_laid_out_anew(put, root, tmp_path):
+    put(*(f"old/set/{'ab'[n % 2]}/{n}.png" for n in range(10)))
+    run = started_run(tmp_path / "run", load_index(config_for(root / "old")))
+    (root / "old/set").rename(root / "new")
+    assert not data_changes(run.examples_file, load_index(config_for(root / "new"), run))
+
+
+# How an earlier release read each folder, in today's words.
+EARLIER_READINGS = {
+    "a table beat the folders": {"label_files": ["ratings.csv"]},
+    "masks were photos": {"labels_from": "folders", "keep_masks": True},
+    "no_label was a class": {"labels_from": "folders", "no_label": []},
+    "a wrapper's neighbour was a class": {"pattern": "{label}/**"},
+}
+
+
+@pytest.mark.parametrize("settings", EARLIER_READINGS.values(), ids=EARLIER_READINGS)
+def test_an_earlier_releases_run_resumes_with_its_own_reading(put, root, tmp_path, settings):
+    names = [f"set/{('a', 'b', 'no_label')[n % 3]}/{n}.jpg" for n in range(18)]
+    put(*names)
+    put(*(name.replace("jpg", "png") for name in names), content=soft_mask())
+    put("ratings.csv", content=lines("file,rating", *(f"{n}.jpg,{n % 2}" for n in range(18))))
+    put(*[f"more/{n}.png" for n in range(100, 104)] if "pattern" in settings else ["top.png"])
+    index = load_index(config_for(root, **settings))
+    run = started_run(tmp_path / "run", index)
+    record = json.loads(run.examples_file.read_text())
+    run.examples_file.write_text(json.dumps({"format_version": 1, "ids": record["ids"]}))
+
+    resumed = load_index(config_for(root), run)
+    assert resumed.class_names == index.class_names
+    assert not data_changes(run.examples_file, resumed)
+
+    put("set/a/0.jpg")  # Other pixels.
+    with contextlib.suppress(UnclearDataError):
+        assert data_changes(run.examples_file, load_index(config_for(root), run))

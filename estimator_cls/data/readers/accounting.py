@@ -5,7 +5,7 @@ import functools
 import itertools
 import posixpath
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from estimator_cls.config.data import DataConfig
@@ -14,6 +14,7 @@ from estimator_cls.data.index import Skipped
 from estimator_cls.data.layout import some
 from estimator_cls.data.listing import NOT_LISTED, Listing, printable
 from estimator_cls.data.readers import folders
+from estimator_cls.data.readers.agreement import Agreement
 from estimator_cls.data.readers.files import is_meant_as_table
 from estimator_cls.data.readers.finishing import UNLABELLED, apply_pattern, finished
 from estimator_cls.data.readers.inventory import Inventory
@@ -21,7 +22,7 @@ from estimator_cls.data.readers.label_tables import TableSet, file_of, find_tabl
 from estimator_cls.data.readers.locating import Finder
 from estimator_cls.data.readers.packages import Packages
 from estimator_cls.data.readers.pattern import Patterns
-from estimator_cls.data.readers.reading import Proposal, Reading, can_train, readings_of
+from estimator_cls.data.readers.reading import Reading, can_train, readings_of
 from estimator_cls.data.readers.unread_labels import unread_files, unread_labels
 from estimator_cls.errors import InputError, counted
 from estimator_cls.support.urls import local
@@ -29,8 +30,6 @@ from estimator_cls.support.urls import local
 __all__ = ["FolderReader"]
 
 _MOST_NAMED_TABLES, _MOST_OFFERED_TABLES = 12, 4
-_COLUMN = "data.manifest.label_column"
-_Links = set[tuple[tuple[str, ...], tuple[str, ...]]]
 
 
 class FolderReader:
@@ -68,51 +67,48 @@ class FolderReader:
         """Read the folder in each way that fits it, and say what each leaves unexplained."""
         config = self._config
         if config.labels_from or config.label_files or Patterns(config.pattern).names_labels:
-            return readings_of(Proposal({}), self.read, config)
-        readings, fault = self._proposed()
-        sound = [reading for reading in readings if not (reading.doubts or reading.is_offer)]
+            return self._read_as({})
+        readings = self._proposed()
+        sound = [reading for reading in readings if not reading.doubts]
         if len(sound) == 1 and (can_train(sound[0]) or self._known_classes):
             return sound
         offers = self._offers()
-        if fault and not readings:
-            raise fault
         for reading in sound if offers else ():
             if not can_train(reading):
                 reading.doubts.append(f"{some(reading.listing.labels)} would be the only class.")
-        if not readings:
-            for offer in offers:
-                offer.doubts += unread_labels(self.files)
+        for offer in () if readings else offers:
+            offer.doubts += unread_labels(self.files)
         unlikely = [r for r in readings if self._folder_doubts and r.listing is self._by_folders]
         likely = [reading for reading in readings if reading not in unlikely]
         return [*likely, *offers, *unlikely] or self._without_labels()
 
-    def _proposed(self) -> tuple[list[Reading], InputError | None]:
-        """Read by the class folders, the tables and each package. Also return a table's fault."""
-        by_folders: list[Reading] = []
+    def _proposed(self) -> list[Reading]:
+        """Read by the tables, each package and the class folders. Each must explain the others."""
+        by_folders = None
         if self._by_folders.labels:
-            by_folders = [Reading(self._by_folders, [*self._folder_doubts])]
-            by_folders[0].doubts += unread_labels(self.files, beside_class_folders=True)
-        faults = list(self._found_tables[1].values())
-        try:
-            by_tables = self._table_readings(by_folders)
-        except InputError as error:
-            by_tables, faults = [], [*faults, error]
-        sources = {
+            unread = unread_labels(self.files, beside_class_folders=True)
+            by_folders = Reading(self._by_folders, [*self._folder_doubts, *unread])
+        by_source = {
             name: self._read_as({"data.label_files": [name]}) for name in self._packages.names
         }
-        if by_tables:
-            sources[some((file.name for file in self._tables.files), 3)] = by_tables
+        faults = list(self._found_tables[1].values())
+        try:
+            if by_tables := self._table_readings(by_folders):
+                by_source[some((file.name for file in self._tables.files), 3)] = by_tables
+        except InputError as error:
+            faults.append(error)
 
-        readings = [*by_folders, *itertools.chain(*sources.values())]
+        readings = [*itertools.chain(*by_source.values()), *filter(None, [by_folders])]
+        if faults and not readings:
+            raise faults[0]
         for reading in readings:
-            for name, own_readings in sources.items():
-                if reading not in own_readings:
-                    reading.doubts.append(f"There are labels in {name}.")
+            unexplained = (name for name, its in by_source.items() if reading not in its)
+            reading.doubts += [f"There are labels in {name}." for name in unexplained]
             reading.doubts += [*map(str, faults), *self._strays(reading.listing)]
-        return readings, next(iter(faults), None)
+        return readings
 
     def _read_as(self, settings: Settings) -> list[Reading]:
-        return readings_of(Proposal(settings), self.read, self._config)
+        return readings_of(settings, self.read, self._config)
 
     @functools.cached_property
     def _by_folders(self) -> Listing:
@@ -149,82 +145,41 @@ class FolderReader:
     def _tables(self) -> TableSet:
         return self._found_tables[0]
 
-    def _table_readings(self, by_folders: list[Reading]) -> list[Reading]:
+    def _table_readings(self, by_folders: Reading | None) -> list[Reading]:
         """Read by the tables, unless they add nothing to the class folders."""
-        names = [file.name for file in self._tables.files]
-        if not names:
-            return []
+        files, manifest = self._tables.files, self._config.manifest
         columns = self._tables.columns(self._config).values()
         has_classes = any(each.may_hold_classes for each in columns)
-        has_splits = any(file.split for file in self._tables.files) or any(
+        has_splits = any(file.split for file in files) or any(
             each.split is not None or each.group is not None for each in columns
         )
-        if by_folders and not (has_classes or has_splits):
+        if not files or (by_folders and not (has_classes or has_splits)):
             return []
-        is_few = len(names) <= _MOST_NAMED_TABLES
-        settings: Settings = (
-            {"data.label_files": names} if is_few else {"data.labels_from": "tables"}
-        )
+        settings: Settings = {"data.label_files": [file.name for file in files]}
+        if len(files) > _MOST_NAMED_TABLES:
+            settings = {"data.labels_from": "tables"}
         readings = [each for each in self._read_as(settings) if each.listing.labels]
-        for reading in readings if by_folders else ():
-            answers = reading.listing.layout.settings.items()
-            is_answered = any(
-                settings.get(key) != value for key, value in answers if key != _COLUMN
-            )
-            if self._agrees(self._links(reading.listing)) and not is_answered:
-                # The table's other columns are then mere facts.
-                reading.doubts = [] if has_classes else [*self._folder_doubts]
-                adds = self._facts(reading.listing) != self._facts(by_folders[0].listing)
-                if not adds and has_classes:
-                    by_folders[0].doubts = []
-                return [reading] * adds
-        is_stated = self._config.manifest.label_column or self._config.manifest.class_columns
         is_declared = any(each.are_labels_declared for each in columns)
-        for reading in () if is_stated else readings:
-            reading.doubts += self._unexplained_folders(reading.listing, is_declared)
+        for reading in readings:
+            agreement = Agreement(reading.listing, self._by_folders)
+            if agreement.repeats_folders and len(readings) == 1:
+                # Only a table that declares its labels can vouch for doubtful folders.
+                reading.doubts += [] if is_declared else self._folder_doubts
+                if agreement.adds_nothing and by_folders and not by_folders.doubts:
+                    return []
+            elif not (manifest.label_column or manifest.class_columns):
+                rivals = agreement.rival_classes(are_folders_trusted=not self._folder_doubts)
+                if rivals and not (is_declared and self._seem_to_store(rivals, reading.listing)):
+                    doubt = f"The folders {some(rivals, 3)} may be the classes, unlike the table's."
+                    reading.doubts.append(doubt)
         return readings
 
-    def _links(self, listing: Listing) -> _Links:
-        """Pair the labels that a table gives its images with those that their folders give."""
-        in_folders = {file_of(entry): entry.labels for entry in self._by_folders.entries}
-        pairs = ((entry.labels, in_folders.get(file_of(entry))) for entry in listing.entries)
-        return {(own, other) for own, other in pairs if own and other}
-
-    def _agrees(self, links: _Links) -> bool:
-        """Tell whether a table has the folders' classes, perhaps under other names."""
-        covers_all = len(links) == len(self._by_folders.labels)
-        return _is_one_to_one(links) and (covers_all or _repeats_folders(links))
-
-    def _facts(self, listing: Listing) -> set[object]:
-        present = set(map(file_of, self._by_folders.entries))
-        return {
-            (file_of(entry), entry.labels, entry.split, entry.group, entry.box)
-            for entry in listing.entries
-            if entry.labels and file_of(entry) in present
-        }
-
-    def _unexplained_folders(self, listing: Listing, is_declared: bool) -> list[str]:
-        """Object to a table whose own images lie in folders that may be their classes."""
-        entries = [entry for entry in listing.entries if entry.labels]
-        in_folder = folders.labels_by_folder([entry.id for entry in entries])
-        names = sorted({name for (name,) in in_folder.values()})
-        pairs = [(entry, in_folder[entry.id]) for entry in entries if entry.id in in_folder]
-        if len(names) > 1:
-            # The folders may stand for the table's own classes, or for its splits.
-            if _is_one_to_one({(entry.labels or (), folder) for entry, folder in pairs}):
-                return []
-            if _is_one_to_one({((entry.split,), folder) for entry, folder in pairs}):
-                return []
-        elif self._links(listing) and len(self._by_folders.labels) > 1 and not self._folder_doubts:
-            names = sorted(self._by_folders.labels)
-        else:
-            return []
+    def _seem_to_store(self, folder_names: Sequence[str], by_table: Listing) -> bool:
+        """Tell whether folders give way to a column called `label`, as `lot7` and `lot8` do."""
         # Hugging Face's convention is that `metadata.csv` beats the folders.
         is_metadata = all(file.path.stem == "metadata" for file in self._tables.files)
-        are_numbered = all(re.search(r"\d", name) for name in names)
-        if is_declared and (is_metadata or are_numbered) and listing.labels.isdisjoint(names):
-            return []
-        return [f"The folders {some(names, 3)} may be the classes, and the table gives others."]
+        are_numbered = all(re.search(r"\d", name) for name in folder_names)
+        return (is_metadata or are_numbered) and by_table.labels.isdisjoint(folder_names)
 
     def _read_tables(self, config: DataConfig) -> Listing:
         tables, faults = self._found_tables
@@ -236,7 +191,8 @@ class FolderReader:
         is_own = self._finder.root == self.files.root
         listing = tables.read(config, uses_split_folders=is_own)
         if is_own:
-            self._complete_from_folders(listing)
+            if not self._folder_doubts:
+                Agreement(listing, self._by_folders).complete_table()
             self._note_unlisted(listing)
         return listing
 
@@ -248,42 +204,6 @@ class FolderReader:
             listing = self._tables.read(config.model_copy(update={"manifest": unlabelled}), True)
             self._note_unlisted(listing)
         return folders.labelled_by_names(listing)
-
-    def _complete_from_folders(self, listing: Listing) -> None:
-        """Add the class folders that a table leaves aside, such as the training split's."""
-        links = self._links(listing)
-        if self._folder_doubts or (links and not self._agrees(links)):
-            return
-        in_folders = {file_of(e): e for e in self._by_folders.entries if e.labels}
-        labelled = {file_of(entry): entry.split for entry in listing.entries if entry.labels}
-        adds_splits = any(
-            split != in_folders[file].split
-            for file, split in labelled.items()
-            if file in in_folders
-        )
-        covered = set(labelled.values()) if adds_splits or not links else set()
-        if _repeats_folders(links):
-            by_table, by_folder = dict(links), {}
-            listing.classes = [by_table.get((name,), (name,))[0] for name in listing.classes]
-        else:
-            by_table, by_folder = {}, {other: own for own, other in links}
-        # A list without labels still gives its images their split.
-        splits = {file_of(entry): entry.split for entry in listing.entries}
-        added = {
-            file: entry._replace(
-                labels=by_folder.get(entry.labels or (), entry.labels),
-                split=splits.get(file, entry.split),
-            )
-            for file, entry in in_folders.items()
-            if file not in labelled and splits.get(file, entry.split) not in covered
-        }
-        listing.entries = [
-            entry._replace(labels=entry.labels and by_table.get(entry.labels, entry.labels))
-            for entry in listing.entries
-            if file_of(entry) not in added
-        ]
-        listing.entries += added.values()
-        listing.layout.reasons += ["Class folders label the other images."] * bool(added)
 
     def _note_unlisted(self, listing: Listing) -> None:
         listed, root = set(map(file_of, listing.entries)), posixpath.normpath(self.files.root)
@@ -323,12 +243,12 @@ class FolderReader:
         """Read the folder in the ways that only the user can know to be right."""
         proposals = [] if self._config.pattern else list(folders.path_offers(self.files))
         tables = sorted(self._tables.files, key=lambda file: -len(file.table.rows))
-        for file in tables[:_MOST_OFFERED_TABLES] if len(tables) > 1 else ():
-            proposals.append(Proposal({"data.label_files": [file.name]}, is_offer=True))
+        if len(tables) > 1:
+            proposals += [{"data.label_files": [f.name]} for f in tables[:_MOST_OFFERED_TABLES]]
         offers = []
-        for proposal in proposals:
+        for settings in proposals:
             with contextlib.suppress(InputError):
-                offers += readings_of(proposal, self.read, self._config)
+                offers += self._read_as(settings)
         offers.sort(key=lambda offer: -sum(bool(entry.labels) for entry in offer.listing.entries))
         return [
             Reading(offer.listing, is_offer=True)
@@ -346,7 +266,7 @@ class FolderReader:
             files = lone_tables(self.files.root / tops[0], self._finder, self._config)
             tables = TableSet(files, self._finder, are_optional=False)
             return readings_of(
-                Proposal({}),
+                {},
                 lambda config: finished(tables.read(config, False), config, self._known_classes),
                 self._config,
             )
@@ -360,17 +280,3 @@ class FolderReader:
                 "in the images' paths with --pattern."
             )
         return [Reading(listing)]
-
-
-def _is_one_to_one(links: _Links) -> bool:
-    """Tell whether two ways of labelling some images differ only in their words."""
-    return 0 < len(links) == len(dict(links)) == len({other for _, other in links})
-
-
-def _repeats_folders(links: _Links) -> bool:
-    """Tell whether a table's labels are just its folders' names, or numbers for them."""
-
-    def letters(labels: tuple[str, ...]) -> str:
-        return re.sub(r"[\W\d_]+", "", "".join(labels).casefold())
-
-    return all(letters(label) in letters(folder) for label, folder in links)

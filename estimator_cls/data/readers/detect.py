@@ -27,7 +27,6 @@ from estimator_cls.data.readers.label_tables import TableSet, lone_tables
 from estimator_cls.data.readers.locating import Finder
 from estimator_cls.data.readers.parquet import holds_images, read_columnar
 from estimator_cls.data.readers.reading import (
-    Proposal,
     Reading,
     UnclearDataError,
     choose,
@@ -157,7 +156,7 @@ def _answered(read: Callable[[DataConfig], Listing], request: _Request) -> list[
     def read_whole(config: DataConfig) -> Listing:
         return finished(apply_pattern(read(config), config), config, request.known_classes)
 
-    return readings_of(Proposal({}), read_whole, request.config)
+    return readings_of({}, read_whole, request.config)
 
 
 def _archive_above(path: Path) -> Path | None:

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
+from estimator_cls.config.loading import Settings
 from estimator_cls.data.index import Skipped, split_named
 from estimator_cls.data.layout import some
 from estimator_cls.data.listing import Listing, printable
@@ -17,7 +18,6 @@ from estimator_cls.data.readers.files import (
 )
 from estimator_cls.data.readers.inventory import Inventory
 from estimator_cls.data.readers.pattern import OUTSIDE_PATTERN, Fields, Patterns, escaped
-from estimator_cls.data.readers.reading import Proposal
 from estimator_cls.data.readers.tree import Folder, Tree
 from estimator_cls.data.unread_formats import holds_pictures
 
@@ -213,7 +213,7 @@ def _lone_splits(tree: Tree, homes: Sequence[Folder]) -> Iterator[tuple[Folder, 
             yield parent, splits[0]
 
 
-def path_offers(files: Inventory) -> Iterator[Proposal]:
+def path_offers(files: Inventory) -> Iterator[Settings]:
     """Propose the other ways in which the paths might give labels. None is taken unasked."""
     tree = files.tree
     homes, first_choice = _class_homes(tree.top), class_patterns(tree)
@@ -245,11 +245,10 @@ def path_offers(files: Inventory) -> Iterator[Proposal]:
             options += [[f"**/{name}/*"] for name in _field_patterns(folders)]
         labels = [label for label in map(_label_in_name, stems) if label]
         if 2 * len(labels) > len(stems) and _may_be_classes(labels):
-            yield Proposal({"data.labels_from": "file_names"}, is_offer=True)
+            yield {"data.labels_from": "file_names"}
     if doubted and len(names - doubted.keys()) > 1:
-        settings = {"data.labels_from": "folders", "data.no_label": sorted(doubted)}
-        yield Proposal(settings, is_offer=True)
-    yield from (Proposal({"data.pattern": texts}, is_offer=True) for texts in options if texts)
+        yield {"data.labels_from": "folders", "data.no_label": sorted(doubted)}
+    yield from ({"data.pattern": texts} for texts in options if texts)
 
 
 def _may_be_classes(values: Sequence[str]) -> bool:

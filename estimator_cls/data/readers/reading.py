@@ -5,7 +5,6 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from estimator_cls.config import Config, DataConfig, load_config
 from estimator_cls.config.loading import Settings
@@ -15,7 +14,6 @@ from estimator_cls.errors import Choice, ChoiceError, InputError, counted
 
 __all__ = [
     "OpenQuestionError",
-    "Proposal",
     "Reading",
     "UnclearDataError",
     "can_train",
@@ -43,22 +41,15 @@ class OpenQuestionError(InputError):
         return str(self).removesuffix(self._remedy).strip()
 
 
-class Proposal(NamedTuple):
-    """Settings under which the data may be read, and what that would leave unexplained."""
-
-    settings: Settings
-    doubts: Sequence[str] = ()
-    is_offer: bool = False
-    """Whether it is a mere possibility, which is shown to the user and never taken unasked."""
-
-
 @dataclass(eq=False)
 class Reading:
-    """The listing that a proposal gives. Its `layout.settings` give it again."""
+    """A listing of the data, which its `layout.settings` give again."""
 
     listing: Listing
     doubts: list[str] = field(default_factory=list)
+    """What it leaves unexplained."""
     is_offer: bool = False
+    """Whether it is a mere possibility, which is shown to the user and never taken unasked."""
 
 
 class UnclearDataError(ChoiceError):
@@ -80,25 +71,24 @@ def with_settings(config: DataConfig, settings: Settings) -> DataConfig:
 
 
 def readings_of(
-    proposal: Proposal, read: Callable[[DataConfig], Listing], config: DataConfig
+    settings: Settings, read: Callable[[DataConfig], Listing], config: DataConfig
 ) -> list[Reading]:
-    """Read the data as proposed. A question gives one reading for each answer that reads."""
+    """Read the data under some settings. A question gives a reading for each answer that reads."""
     try:
-        listing = read(with_settings(config, proposal.settings))
+        listing = read(with_settings(config, settings))
     except OpenQuestionError as error:
         readings = []
         for answer in error.answers[:_MOST_ANSWERS]:
-            settings, doubts = proposal.settings | answer, [*proposal.doubts, error.question]
-            if settings != proposal.settings:
+            if settings | answer != settings:
                 with contextlib.suppress(InputError):
-                    readings += readings_of(
-                        Proposal(settings, doubts, proposal.is_offer), read, config
-                    )
+                    readings += readings_of(settings | answer, read, config)
         if not any(map(can_train, readings)):
             raise
+        for reading in readings:
+            reading.doubts.insert(0, error.question)
         return readings
-    listing.layout.settings = proposal.settings
-    return [Reading(listing, list(proposal.doubts), proposal.is_offer)]
+    listing.layout.settings = settings
+    return [Reading(listing)]
 
 
 def choose(readings: Sequence[Reading], name: object, known_classes: Collection[str]) -> Listing:
