@@ -101,7 +101,7 @@ def graph_kinds():
         "jpeg exif out of range": with_segment(jpeg, 0xE1, exif(9)),
         "png": encode(rgb),
         "png 1-bit": encode(rgb.convert("1")),
-        "png 1-bit clear": encode(rgb.convert("1"), transparency=0),
+        "png 1-bit clear": encode(rgb.convert("1"), transparency=255),
         "png grey": encode(rgb.convert("L")),
         "png grey alpha": encode(rgba.convert("LA")),
         "png 4-bit palette": small_png,

@@ -48,7 +48,7 @@ def write_lights(root):
         pixels = 80 + 60 * lit + random.normal(0, 25, 3) + random.normal(0, 9, (16, 16, 3))
         Image.fromarray(pixels.clip(0, 255).astype("uint8")).save(root / f"{number}.png")
         labels = ";".join(name for name, on in zip(("=r", "g", "b"), lit, strict=True) if on)
-        lines.append(f"{number}.png,{labels},{'val' if number % 3 == 0 else 'train'}")
+        lines.append(f"{number}.png,{labels or '[]'},{'val' if number % 3 == 0 else 'train'}")
     (root / "labels.csv").write_text("\n".join(lines))
     return root / "labels.csv"
 
