@@ -49,6 +49,47 @@ def test_a_clone_is_read_by_its_table_and_not_by_its_top_folders(put, load, choi
     assert [*choices()] == [("doc", "src")]
 
 
+@pytest.mark.parametrize("cell", ["p{n}", "data/scans/p{n}/"])
+def test_a_table_may_label_whole_folders(put, load, choices, cell):
+    put(*(f"scans/p{n}/{view}.png" for n in range(6) for view in "ab"))
+    rows = (f"{cell.format(n=n)},{'xy'[n % 2]}" for n in range(6))
+    put("patients.csv", content=lines("patient,diagnosis", *rows))
+    index = choices()["x", "y"]
+    assert labels(index)["scans/p1/b.png"] == ("y",)
+    assert len({example.group for example in index.select("all")}) == 6
+
+
+def test_numbered_folders_may_be_batches_of_named_files(put, choices):
+    put(*(f"line{n}/{name}_{n}{k}.png" for n in range(3) for name in ("ok", "ng") for k in "12"))
+    assert {("ng", "ok"), ("line0", "line1", "line2")} <= choices().keys()
+
+
+def test_lists_count_their_classes_together_or_not_at_all(put, load):
+    put(*(f"{n}.png" for n in range(12)))
+    put("classes.txt", content="cat\ndog\nfox")
+    put("val.txt", content=lines(*(f"{n}.png {1 + n % 2}" for n in range(6, 12))))
+    put("train.txt", content=lines(*(f"{n}.png {1 + n % 3}" for n in range(6))))
+    assert labels(load())["6.png"] == labels(load())["0.png"] == ("cat",)
+    put("train.txt", content=lines(*(f"{n}.png {1 + n % 2}" for n in range(6))))
+    assert load().class_names == ("1", "2")
+
+
+def test_a_column_that_may_not_be_the_labels_is_a_question(put, choices):
+    put(*(f"{n}.png" for n in range(6)))
+    rows = (f"{n}.png,{'ab'[n % 2]},{'ab'[n < 3]}" for n in range(6))
+    put("t.csv", content=lines("path,label,corrected_label", *rows))
+    assert ("a", "b") in choices()
+    put("t.csv", content=lines("path,photographer", *(f"{n}.png,{'ab'[n % 2]}" for n in range(6))))
+    assert [*choices()] == [("a", "b")]
+
+
+def test_a_size_that_is_also_an_id_hides_no_table(put, load):
+    put(*(f"test/{n:05}.png" for n in range(4)))
+    rows = (f'"2"\t"{"ab"[n % 2]}"\t"test/{n:05}.png"' for n in range(4))
+    put("t.tsv", content=lines('"Width"\t"ClassId"\t"Path"', *rows))
+    assert load().class_names == ("a", "b")
+
+
 def test_a_class_called_mask_stays(put, load):
     put(*(f"{name}/{n}.png" for name in ("real", "photo", "mask") for n in range(3)))
     assert (index := load()).class_names == ("mask", "photo", "real") and not index.skipped

@@ -15,6 +15,7 @@ from estimator_cls.data.layout import some
 from estimator_cls.data.listing import NOT_LISTED, Listing, printable
 from estimator_cls.data.readers import folders
 from estimator_cls.data.readers.agreement import Agreement
+from estimator_cls.data.readers.columns import is_metadata
 from estimator_cls.data.readers.files import is_meant_as_table
 from estimator_cls.data.readers.finishing import UNLABELLED, apply_pattern, finished
 from estimator_cls.data.readers.inventory import Inventory
@@ -30,6 +31,12 @@ from estimator_cls.support.urls import local
 __all__ = ["FolderReader"]
 
 _MOST_NAMED_TABLES, _MOST_OFFERED_TABLES = 12, 4
+
+
+def _can_be_split(listing: Listing) -> bool:
+    """Tell whether the groups, if any, leave some class an image to validate on."""
+    groups = {entry.group for entry in listing.entries if entry.group}
+    return not groups or len(groups) > len(listing.labels)
 
 
 class FolderReader:
@@ -160,7 +167,14 @@ class FolderReader:
             settings = {"data.labels_from": "tables"}
         readings = [each for each in self._read_as(settings) if each.listing.labels]
         is_declared = any(each.are_labels_declared for each in columns)
+        facts = [
+            file.table.header[each.label]
+            for file, each in zip(files, columns, strict=True)
+            if each.label is not None and not each.are_labels_declared
+        ]
         for reading in readings:
+            if facts and all(map(is_metadata, facts)):
+                reading.doubts.append(f"The column {facts[0]!r} may not hold the classes.")
             agreement = Agreement(reading.listing, self._by_folders)
             if agreement.repeats_folders and len(readings) == 1:
                 # Only a table that declares its labels can vouch for doubtful folders.
@@ -177,9 +191,9 @@ class FolderReader:
     def _seem_to_store(self, folder_names: Sequence[str], by_table: Listing) -> bool:
         """Tell whether folders give way to a column called `label`, as `lot7` and `lot8` do."""
         # Hugging Face's convention is that `metadata.csv` beats the folders.
-        is_metadata = all(file.path.stem == "metadata" for file in self._tables.files)
+        is_convention = all(file.path.stem == "metadata" for file in self._tables.files)
         are_numbered = all(re.search(r"\d", name) for name in folder_names)
-        return (is_metadata or are_numbered) and by_table.labels.isdisjoint(folder_names)
+        return (is_convention or are_numbered) and by_table.labels.isdisjoint(folder_names)
 
     def _read_tables(self, config: DataConfig) -> Listing:
         tables, faults = self._found_tables
@@ -254,6 +268,7 @@ class FolderReader:
             Reading(offer.listing, is_offer=True)
             for offer in offers
             if can_train(offer)
+            and _can_be_split(offer.listing)
             and any(e.labels and e.split == "train" for e in offer.listing.entries)
         ]
 

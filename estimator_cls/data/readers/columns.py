@@ -20,6 +20,7 @@ __all__ = [
     "Columns",
     "MissingColumnError",
     "find_columns",
+    "is_metadata",
     "is_minus_one",
     "last_key",
     "names_paths",
@@ -102,6 +103,11 @@ def plain(name: str) -> str:
 def last_key(name: str) -> str:
     """Give the last key of a nested value's name, such as `value.choices`, as `plain` does."""
     return "" if name.startswith(_UNCONFIRMED) else plain(name.rpartition(".")[2])
+
+
+def is_metadata(name: str) -> bool:
+    """Tell whether a column's name is that of a fact about a photo, such as its author."""
+    return not _METADATA.isdisjoint(words(name))
 
 
 def is_minus_one(cell: Cell) -> bool:
@@ -211,9 +217,8 @@ class _Finder:
     def looks_like_classes(self, at: int) -> bool:
         """Tell whether a column has a few values that recur, and is no fact such as an author."""
         cells = [cell for cell in self._cells(at) if cell]
-        is_metadata = not _METADATA.isdisjoint(words(self._table.header[at]))
         parts = {part for cell in set(cells) for part in re.split("[;|]", str(cell))}
-        return not is_metadata and 1 < len(parts) <= max(2, len(cells) / 2)
+        return not is_metadata(self._table.header[at]) and 1 < len(parts) <= max(2, len(cells) / 2)
 
     def _divide_alike(self, one: int, other: int) -> bool:
         """Tell whether two columns say the same in other words, as a class's name and number do."""
@@ -315,6 +320,16 @@ class _Finder:
         if not declared:
             return self._guess_labels()
         first = declared[0]
+        # A column such as `corrected_label` gives the same classes to other images.
+        rivals = [
+            at
+            for at, name in self._free.items()
+            if self._free[first] in name != self._free[first]
+            and self._values(at) <= self._values(first)
+            and any(a and a != b for a, b in zip(self._cells(at), self._cells(first), strict=True))
+        ]
+        if rivals:
+            return self._ask([first, *rivals], [])
         if self._free[first] in ("label", "labels") or len(self._distinct(declared)) == 1:
             twins = [at for at in declared if self._free[at] == self._free[first]]
             return _Labels(self._claim(twins), [], are_declared=True)

@@ -194,6 +194,8 @@ def folder_doubts(files: Inventory, known_classes: Collection[str]) -> list[str]
         return [f"The folders {shown} seem to store the images, and not to be their classes."]
     if None not in splits and len(splits) > 1:
         return [f"The folders {shown} look like splits, and not like classes."]
+    if _are_numbered(names) and _names_cut_across_folders(files.selected):
+        return [f"The folders {shown} may be batches, with the classes in the files' names."]
     doubted = _doubted_classes(files, homes)
     doubts = [doubted[name] for name in names if name in doubted]
     for parent, split in _lone_splits(tree, homes):
@@ -202,6 +204,19 @@ def folder_doubts(files: Inventory, known_classes: Collection[str]) -> list[str]
             f"{printable(split.path[:-1])!r} may be a split, or a class beside {some(others, 3)}."
         )
     return doubts
+
+
+def _are_numbered(names: Collection[str]) -> bool:
+    """Tell whether some folders' names are one word with a number, as `line1` and `line2` are."""
+    stems = {re.sub(r"\d+", "0", name) for name in names}
+    return len(names) > len(stems) == 1 and any(map(str.isalpha, stems.pop()))
+
+
+def _names_cut_across_folders(photos: Sequence[str]) -> bool:
+    """Tell whether the files' names start with a few words, which their folders do not follow."""
+    labels = [_label_in_name(photo) for photo in photos]
+    pairs = set(zip(map(posixpath.dirname, photos), labels, strict=True))
+    return all(labels) and _may_be_classes(labels) and len(pairs) >= 2 * len(dict(pairs))
 
 
 def _lone_splits(tree: Tree, homes: Sequence[Folder]) -> Iterator[tuple[Folder, Folder]]:
@@ -237,7 +252,7 @@ def path_offers(files: Inventory) -> Iterator[Settings]:
         options.append(["**/{label}/*"])
     options += [[escaped(parent.path) + _CLASS_FOLDER] for parent, _ in _lone_splits(tree, homes)]
     name_no_classes = len(names) < 2 or only_store(names) or all(map(split_in_name, names))
-    if name_no_classes and not any(inner):
+    if (name_no_classes or _are_numbered(names)) and not any(inner):
         stems = [posixpath.splitext(posixpath.basename(photo))[0] for photo in files.photos]
         options += [[f"**/{name}.*"] for name in _field_patterns(stems)]
         if not only_store(names):

@@ -1,6 +1,7 @@
 """Finding the tables that name a data set's images, and reading several of them as one."""
 
 import contextlib
+import dataclasses
 import functools
 import os
 import re
@@ -73,11 +74,30 @@ def _split_in(name: str) -> str | None:
 def _names_images(table: Table, finder: Finder) -> bool:
     """Tell whether most of a table's rows name an image that is there, going by a sample."""
     rows = table.rows[:: max(len(table.rows) // _SAMPLE_ROWS, 1)]
-    named = [
-        next((cell for cell in row.cells if isinstance(cell, str) and finder.knows(cell)), None)
-        for row in rows
-    ]
-    return 2 * named.count(None) <= len(rows) and len({*named} - {None}) >= min(2, len(rows))
+    for column in zip(*(row.cells for row in rows), strict=True):
+        named = [cell for cell in column if isinstance(cell, str) and finder.knows(cell)]
+        if 2 * len(named) >= len(rows) and len({*named}) >= min(2, len(rows)):
+            return True
+    return not rows
+
+
+def _with_a_row_for_each_image(table: Table, finder: Finder) -> Table | None:
+    """Expand a table that labels whole folders, such as patients'. Return None for any other."""
+    columns = list(zip(*(row.cells for row in table.rows), strict=True))
+    if not any(1 < len({*column}) <= len(column) / 2 for column in columns):
+        return None
+    for at, column in enumerate(columns):
+        sample = column[:: max(len(column) // _SAMPLE_ROWS, 1)]
+        is_key = len({*column}) == len(column)
+        if is_key and 2 * sum(bool(finder.in_folder(str(cell))) for cell in sample) > len(sample):
+            rows = [
+                row._replace(cells=[photo, *row.cells])
+                for row in table.rows
+                for photo in finder.in_folder(str(row.cells[at]))
+            ]
+            header = ["path", *table.header[:at], "group", *table.header[at + 1 :]]
+            return dataclasses.replace(table, header=header, rows=rows)
+    return None
 
 
 def _mentions_images(path: Path, finder: Finder) -> bool:
@@ -108,8 +128,9 @@ def find_tables(
             if says_labels or _mentions_images(path, finder):
                 faults[printable(name)] = error
             continue
-        for sheet, table in sheets.items():
-            if _names_images(table, finder):
+        for sheet, given in sheets.items():
+            is_by_image = _names_images(given, finder)
+            if table := given if is_by_image else _with_a_row_for_each_image(given, finder):
                 in_folder = finder.files.tree.split_of(name) if finder.root == root else None
                 split = _split_in(sheet) or _split_in(path.stem) or in_folder
                 tables.append(TableFile(printable(name) + sheet, path, table, split))
@@ -219,6 +240,9 @@ class TableSet:
         if questions := [each.question for each in columns.values() if each.question]:
             raise max(questions, key=lambda question: len(question.answers))
         parts = [self._list(file, columns[file.name], config) for file in files]
+        numbers = {label for part in parts for label in part.listing.labels}
+        for part in parts:
+            name_numbers(part.listing, numbers, part.file.table, part.file.path, config)
         labelled = [part for part in parts if part.listing.labels]
         if not labelled:
             labelled = [part for part in parts if part.states_splits] or parts
@@ -256,7 +280,6 @@ class TableSet:
         locator = functools.partial(self._finder.find_all, folder=folder)
         split = "train" if file.split in (None, _TRAINVAL) else str(file.split)
         listing = list_table(file.table, columns, config, locator, split)
-        name_numbers(listing, file.table, file.path, config)
         listing.layout.columns = dict.fromkeys([file.name], *listing.layout.columns.values())
         return _Part(file, listing, bool(file.split) or columns.split is not None)
 

@@ -121,6 +121,23 @@ class Finder:
                 found[ending].append(image)
         return found
 
+    @functools.cached_property
+    def _by_folder(self) -> dict[str, dict[str, list[str]]]:
+        """By a folder's name and then its path, the images in it or further down."""
+        found: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+        for image in self.files.selected:
+            folders = image.split("/")[:-1]
+            for depth, name in enumerate(folders, 1):
+                found[name]["/".join(["", *folders[:depth]])].append(image)
+        return found
+
+    def in_folder(self, written: str) -> list[str]:
+        """List the images in the folder that a cell names. There are none if several fit."""
+        path = "/" + written.replace("\\", "/").strip("/")
+        named = self._by_folder.get(path.rpartition("/")[2], {})
+        fitting = [each for each in named if each.endswith(path) or path.endswith(each)]
+        return named[fitting[0]] if len(fitting) == 1 else []
+
     def knows(self, written: str) -> bool:
         """Tell whether some image has the name that a cell ends in."""
         return any(ending in self._by_ending for ending in _endings(_as_path(written)))

@@ -120,7 +120,7 @@ def _choose_delimiter(text: str) -> str:
     """Have `csv.Sniffer` find the delimiter, in the first lines that lie below any title."""
     # It counts the marks in each line, so those inside quotes and brackets must go.
     sample = re.sub(r'"[^"]*"|\[[^]\n]*\]|["\']', "", text[:_SAMPLE_CHARACTERS])
-    lines = [line for line in sample.split("\n") if line.strip()][:_SAMPLE_ROWS]
+    lines = [line for line in sample.split("\n") if line.strip(" ")][:_SAMPLE_ROWS]
     for start in range(len(lines)):
         with contextlib.suppress(csv.Error):
             return csv.Sniffer().sniff("\n".join(lines[start:]), _DELIMITERS).delimiter

@@ -122,10 +122,12 @@ def _join_by_id(table: Table, path: Path, config: DataConfig) -> None:
         table.notes.append(f"{some(joined.values())} add to {path.name} by the id in each line.")
 
 
-def name_numbers(listing: Listing, table: Table, path: Path, config: DataConfig) -> None:
-    """Name a list's labels that are numbers from a file such as classes.txt, if it has them all."""
-    numbers = listing.labels
-    if config.class_names or not (_is_list(table, path) and "".join(numbers).isdecimal()):
+def name_numbers(
+    listing: Listing, numbers: set[str], table: Table, path: Path, config: DataConfig
+) -> None:
+    """Name a list's labels from a file such as classes.txt, if it has every list's `numbers`."""
+    is_numbered = listing.labels and "".join(numbers).isdecimal()
+    if config.class_names or not (_is_list(table, path) and is_numbered):
         return
     for file in _NAME_FILES:
         lines = _lines(path.with_name(file), config)
@@ -133,6 +135,12 @@ def name_numbers(listing: Listing, table: Table, path: Path, config: DataConfig)
         if len(names) < len(lines):
             # Numbers that reach the length of the list count from 1.
             start = str(len(lines)) in numbers
+            if not start and "0" not in numbers and max(map(int, numbers)) < len(lines):
+                listing.layout.notes.append(
+                    f"The labels stay numbers, as {file} may count from 0 or from 1. To name them, "
+                    "put each name's number before it."
+                )
+                return
             names = {str(number): line for number, line in enumerate(lines, start)}
         if numbers <= names.keys() and len({*names.values()}) == len(names) < len(listing.entries):
             listing.entries = [
