@@ -41,7 +41,8 @@ WEBDATASET = UnreadFormat(
     "WebDataset",
     (".cls",),
     "In Python, pass the shards on: api.train(datasets.load_dataset('webdataset', "
-    "data_dir=FOLDER), settings={'data.manifest.label_column': 'cls'}).",
+    "data_files={'train': 'FOLDER/train/*.tar', 'test': 'FOLDER/test/*.tar'}), "
+    "settings={'data.manifest.label_column': 'cls'}).",
 )
 _FORMATS = (
     DICOM,

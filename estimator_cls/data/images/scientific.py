@@ -42,6 +42,8 @@ _MOST_MEASURED = 2**18
 
 # Its remarks on odd metadata name no file, and the scan reports whatever matters.
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)
+# libpng warns of each interlaced file, and reads it right.
+logging.getLogger("imagecodecs").setLevel(logging.ERROR)
 
 
 class Traits(NamedTuple):
