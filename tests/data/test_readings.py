@@ -1,6 +1,7 @@
 """The rule that a reading must account for the data, and the ways to choose one."""
 
 import contextlib
+import itertools
 import json
 import os
 import pty
@@ -20,6 +21,7 @@ from estimator_cls import api
 from estimator_cls.config import Config, DataConfig
 from estimator_cls.data import load_data
 from estimator_cls.data.data_record import data_changes, write_data_record
+from estimator_cls.data.readers.detect import read_listing
 from estimator_cls.data.readers.pattern import Patterns, escaped
 from estimator_cls.data.readers.reading import UnclearDataError
 from estimator_cls.data.streaming import list_images
@@ -88,6 +90,29 @@ def test_a_size_that_is_also_an_id_hides_no_table(put, load):
     rows = (f'"2"\t"{"ab"[n % 2]}"\t"test/{n:05}.png"' for n in range(4))
     put("t.tsv", content=lines('"Width"\t"ClassId"\t"Path"', *rows))
     assert load().class_names == ("a", "b")
+
+
+def test_the_work_of_a_reading_grows_with_the_files_and_no_faster(put, root, tmp_path):
+    def python_steps(count):
+        put(*(f"{n % 3}/{n}.png" for n in range(count)), content="never opened")
+        put("t.csv", content=lines("id,label", *(f"{n},kind {n % 4}" for n in range(count))))
+        put("test.txt", content=lines(*(f"{n}.png" for n in range(0, count, 5))))
+        steps = itertools.count()
+
+        def trace(*_):
+            next(steps)
+            return trace
+
+        sys.settrace(trace)
+        try:
+            read_listing(root, DataConfig(), tmp_path / "cache")
+        finally:
+            sys.settrace(None)
+        return next(steps)
+
+    python_steps(20)  # It imports and compiles what the others use.
+    first, second = np.diff([python_steps(count) for count in (400, 800, 1600)])
+    assert second < 2.2 * first
 
 
 def test_a_class_called_mask_stays(put, load):

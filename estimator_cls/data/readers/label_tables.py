@@ -293,9 +293,10 @@ class TableSet:
         has_training_list = "train" in splits.values()
         entries: dict[tuple[str, str], Entry] = {}
         for part in parts:
+            gives_only_splits = not part.listing.labels and parts[0].listing.labels
             for entry in part.listing.entries:
                 file, split = file_of(entry), entry.split
-                if file in images and not part.listing.labels and parts[0].listing.labels:
+                if gives_only_splits and file in images:
                     continue  # The list gives it a split, and another table its labels.
                 if part.file.split == _TRAINVAL or not part.states_splits:
                     if has_training_list and file not in splits:
