@@ -2,7 +2,10 @@
 
 from estimator_cls.backbones.families.applications import KerasApplication
 from estimator_cls.backbones.families.dinov2 import DinoV2
-from estimator_cls.backbones.families.resnet import TimmResNet
+from estimator_cls.backbones.families.convnext import ConvNeXt
+from estimator_cls.backbones.families.efficientnet import EfficientNet
+from estimator_cls.backbones.families.plain_vit import PlainViT
+from estimator_cls.backbones.families.resnet import TimmResNet, TransformersResNet
 from estimator_cls.backbones.families.small_cnn import SmallCnn
 from estimator_cls.backbones.families.vit import ViT
 from estimator_cls.backbones.network import Network
@@ -11,7 +14,7 @@ from estimator_cls.errors import InputError
 __all__ = ["FAMILIES", "NETWORKS", "Network", "cannot_simulate", "has_convolutions"]
 
 # A new family is a file in families/, and an entry here.
-FAMILIES: tuple[type[Network], ...] = (SmallCnn, DinoV2, ViT, TimmResNet, KerasApplication)
+FAMILIES: tuple[type[Network], ...] = (SmallCnn, DinoV2, ViT, PlainViT, ConvNeXt, EfficientNet, TimmResNet, TransformersResNet, KerasApplication,)
 NETWORKS = {network.name: network for family in FAMILIES for network in family.listed()}
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from estimator_cls.errors import InputError, RunError
+from estimator_cls.errors import InputError, RunError, one_line
 
 __all__ = ["describe_preset", "download_failed", "preset_architecture", "weights_folder"]
 
@@ -23,10 +23,11 @@ _RESAMPLING = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "area
 
 def download_failed(preset: str, error: Exception) -> RunError:
     """Word a failed download for the user, with the ways around it."""
-    reason = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
+    # The hub gives its reason, such as a licence to accept, below a line with the status.
+    reason = one_line(error, 600) or type(error).__name__
     return RunError(
         f"Could not get {preset} ({reason}). Check the name and the connection, and set HF_TOKEN "
-        "if it is private. Without a connection, download it elsewhere and give its folder as "
+        "if it is private or gated. Without a connection, download it elsewhere and give its folder as "
         "model.weights, or start from random weights with --set model.pretrained=false."
     )
 
@@ -115,10 +116,12 @@ def _from_transformers(stated: dict[str, Any]) -> dict[str, Any]:
     resized = _side(stated["size"])
     size = _side(stated["crop_size"]) if stated.get("do_center_crop") else resized
     normalised = stated.get("do_normalize", True)
+    deviation = stated["image_std"] if normalised else 1
     return {
         "image_size": size,
         "mean": _triple(stated["image_mean"] if normalised else 0),
-        "std": _triple(stated["image_std"] if normalised else 1),
+        # EfficientNet's processor divides by the deviation twice.
+        "std": _triple(np.power(deviation, 2 if stated.get("include_top") else 1).tolist()),
         "crop_fraction": min(stated.get("crop_pct") or size / resized, 1.0),
         "resize_method": _RESAMPLING.get(stated.get("resample", 2), "bilinear"),
     }
@@ -139,7 +142,8 @@ def preset_architecture(preset: str) -> dict[str, Any]:
     """Read a preset's `config.json`, less the names of the classes that it was trained on."""
     _config_file(preset)
     config = _json(preset, "config.json")
-    return {key: value for key, value in config.items() if key not in ("id2label", "label2id")}
+    class_lists = ("id2label", "label2id", "label_names", "label_descriptions")
+    return {key: value for key, value in config.items() if key not in class_lists}
 
 
 def describe_preset(preset: str) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Any
 import pydantic
 
 from estimator_cls.backbones.catalogue import FAMILIES, NETWORKS
+from estimator_cls.backbones.checkpoint import CheckpointNetwork
 from estimator_cls.backbones.families.users_models import FileModel, PluginModel
 from estimator_cls.backbones.hub import describe_preset, preset_architecture
 from estimator_cls.backbones.network import Network, Triple
@@ -44,15 +45,22 @@ def _family_of(architecture: Mapping[str, Any]) -> type[PresetNetwork]:
     return PresetNetwork
 
 
-def _preset_record(fields: Mapping[str, Any]) -> PresetNetwork:
+def _preset_record(fields: Mapping[str, Any], by_keras_hub: bool) -> PresetNetwork:
     """Make a preset's record in the family that recognises its architecture."""
+    for each in () if by_keras_hub else FAMILIES:
+        if issubclass(each, CheckpointNetwork) and each.takes(fields["architecture"]):
+            described = each.with_layout(fields["architecture"], fields["source"], fields["revision"])
+            fields = {**fields, "architecture": described}
     family = _family_of(fields["architecture"])
     traits = family.traits(fields["architecture"], fields["image_size"])
     return pydantic.TypeAdapter(family).validate_python({**fields, **traits})
 
 
-def find_network(name: str, weights: Path | None = None) -> Network:
-    """Look up or describe a network. A preset's folder as `weights` takes the hub's place."""
+def find_network(name: str, weights: Path | None = None, by_keras_hub: bool = False) -> Network:
+    """Look up or describe a network. A preset's folder as `weights` takes the hub's place.
+
+    `by_keras_hub` leaves aside the families that we build ourselves.
+    """
     name = network_name(name)
     if name.endswith(".keras"):
         return FileModel.describe(name)
@@ -62,10 +70,10 @@ def find_network(name: str, weights: Path | None = None) -> Network:
     listed = NETWORKS.get(name)
     if listed is None:
         source = folder or name
-        return _preset_record({"name": name, "source": source, **describe_preset(source)})
+        return _preset_record({"name": name, "source": source, **describe_preset(source)}, by_keras_hub)
     if folder and isinstance(listed, PresetNetwork):
         local = {"source": folder, "revision": None, "architecture": preset_architecture(folder)}
-        return _preset_record(dataclasses.asdict(listed) | local)
+        return _preset_record(dataclasses.asdict(listed) | local, by_keras_hub)
     return listed
 
 
@@ -87,13 +95,13 @@ def _named_network(name: str, weights: Path | None, run: RunFolder | None) -> Ne
     saved = _FORMAT.read(run.network_file, remedy) if run else None
     if saved and saved.name == name:
         return saved
-    network = find_network(name, weights)
-    if run and network.prefix_tokens != 1:
+    if run and not saved and name not in NETWORKS:
         earlier = run.read_config()
-        # It kept no record, and knew one prefix token.
+        # It kept no record, loaded every preset with keras-hub, and knew one prefix token.
         if earlier.model.network == name and upgrade.is_of_first_release(earlier):
+            network = find_network(name, weights, by_keras_hub=True)
             return dataclasses.replace(network, prefix_tokens=1)
-    return network
+    return find_network(name, weights)
 
 
 def _from_zero_to_one(values: Triple) -> Triple:

@@ -20,14 +20,16 @@ Triple = tuple[float, float, float]
 
 @dataclass(frozen=True)
 class Tap:
-    """A place in the chain of blocks whose tokens the head may read."""
+    """A place in the chain of blocks whose tokens, or whose map, the head may read."""
 
     # How many of the layers that `build_blocks` returns have run by then.
     depth: int
-    # The length of each token.
+    # The length of each token, or the channels of the map.
     width: int
     # False if the network has just normalised the tokens itself.
     needs_normalising: bool = True
+    # Set if another number of tokens come before the patches than elsewhere in the network.
+    prefix_tokens: int | None = None
 
 
 @dataclass(frozen=True)
@@ -125,9 +127,9 @@ class Network:
         return len(self.taps)
 
     @property
-    def width(self) -> int:
-        """The length of each token, in a network that has taps."""
-        return self.taps[-1].width
+    def widths(self) -> tuple[int, ...]:
+        """The width of each tap."""
+        return tuple(tap.width for tap in self.taps)
 
     @property
     def cheap_side(self) -> int | None:

@@ -76,7 +76,7 @@ class PresetNetwork(Network):
                 )
         except (ValueError, TypeError, LookupError, tf.errors.OpError) as error:
             remedy = (
-                "Choose another --network; its ResNets, for one, come from timm, as resnet50 does."
+                "`estimator-cls networks` lists the families that load."
                 if "no converter" in str(error)
                 else f"Try its own --image_size in place of {size[0]}x{size[1]}, or another "
                 "--network."

@@ -7,17 +7,33 @@ from typing import Any, ClassVar, NamedTuple
 from estimator_cls.backbones.network import Tap
 from estimator_cls.backbones.preset import PresetNetwork
 
-__all__ = ["VisionTransformer"]
+__all__ = ["Dimensions", "VisionTransformer"]
 
 
-class _Dimensions(NamedTuple):
+class Dimensions(NamedTuple):
+    """The size of a plain vision transformer."""
+
     blocks: int
     width: int
     patch_size: int
     prefix_tokens: int
 
+    def traits(self, side: int) -> dict[str, Any]:
+        """Give the fields of its record. The cost counts the matrix products, to three figures."""
+        blocks, width, patch_size, prefix_tokens = self
+        patches = (side // patch_size) ** 2
+        tokens = patches + prefix_tokens
+        embedding = patches * 3 * patch_size**2 * width
+        block = tokens * (12 * width**2 + 2 * tokens * width)
+        return {
+            "transformer": True,
+            "patch_size": patch_size,
+            "prefix_tokens": prefix_tokens,
+            "gflops": float(f"{2 * (embedding + blocks * block) / 1e9:.3g}"),
+        }
 
-def _dimensions(architecture: Mapping[str, Any]) -> _Dimensions | None:
+
+def _dimensions(architecture: Mapping[str, Any]) -> Dimensions | None:
     """Read a transformers or a Keras `config.json`. Return None if it lacks a dimension."""
     stated = architecture.get("config", architecture)
     blocks = stated.get("num_hidden_layers") or stated.get("num_layers")
@@ -27,17 +43,7 @@ def _dimensions(architecture: Mapping[str, Any]) -> _Dimensions | None:
         return None
     prefix_tokens = int(stated.get("use_class_token", True)) + stated.get("num_register_tokens", 0)
     patch_side = patch_size if isinstance(patch_size, int) else patch_size[0]
-    return _Dimensions(blocks, width, patch_side, prefix_tokens)
-
-
-def _gflops(dimensions: _Dimensions, side: int) -> float:
-    """Count the matrix products of one forward pass, to three figures."""
-    blocks, width, patch_size, prefix_tokens = dimensions
-    patches = (side // patch_size) ** 2
-    tokens = patches + prefix_tokens
-    embedding = patches * 3 * patch_size**2 * width
-    block = tokens * (12 * width**2 + 2 * tokens * width)
-    return float(f"{2 * (embedding + blocks * block) / 1e9:.3g}")
+    return Dimensions(blocks, width, patch_side, prefix_tokens)
 
 
 @dataclass(frozen=True)
@@ -60,12 +66,7 @@ class VisionTransformer(PresetNetwork):
         """Work out the patch size, the prefix tokens and the cost."""
         dimensions = _dimensions(architecture)
         assert dimensions
-        return {
-            "transformer": True,
-            "patch_size": dimensions.patch_size,
-            "prefix_tokens": dimensions.prefix_tokens,
-            "gflops": _gflops(dimensions, image_size),
-        }
+        return dimensions.traits(image_size)
 
     @property
     def taps(self) -> tuple[Tap, ...]:

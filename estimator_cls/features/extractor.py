@@ -95,11 +95,10 @@ class Extractor:
 
         For a few images in `precision`, it takes its features from this one's cache and graph.
         """
-        spec, width = self.classifier.spec, self.classifier.network.width
+        spec = self.classifier.spec
         assert spec.readout
         part = Classifier(dataclasses.replace(spec, readout=readout), blocks=self.classifier.blocks)
-        columns = np.arange(spec.readout.vectors * width).reshape(-1, width)
-        wider = _Wider(self, precision, columns[readout.within(spec.readout)].ravel())
+        wider = _Wider(self, precision, readout.columns_in(spec.readout, spec.network.widths))
         return Extractor(part, self.config, wider)
 
     def rows(self, examples: Sequence[Example], wanted: Pass, title: str, via: int = 0) -> Rows:

@@ -85,7 +85,7 @@ class Classifier:
     def _build_head(self, num_classes: int, dropout: float) -> LinearHead:
         settings, readout, last = self.spec.settings, self.spec.readout, self._shapes[-1]
         if readout:
-            self._head_shape: tuple[int, ...] = (readout.vectors * last[-1],)
+            self._head_shape: tuple[int, ...] = (readout.floats(self.network.widths),)
             return ReadoutHead(self._head_shape, num_classes, dropout, last[-1])
         features = self.readable(tf.zeros((1, *last)), self.full_depth)
         if settings.head == "wildcat":
@@ -95,13 +95,24 @@ class Classifier:
         return LinearHead(self._head_shape, num_classes, dropout)
 
     def readable(self, output: tf.Tensor, depth: int) -> tf.Tensor:
-        """Prepare the output of the block at a depth for pooling. Only tokens need any work."""
+        """Prepare the output of the block at a depth for pooling. A tapped map becomes tokens."""
+        tap = next((tap for tap in self.network.taps if tap.depth == depth), None)
+        prefix_tokens = self.network.prefix_tokens
+        if tap and tap.prefix_tokens is not None:
+            prefix_tokens = tap.prefix_tokens
+        if len(output.shape) == 4 and tap in self.taps:
+            _, height, width, channels = output.shape
+            output, prefix_tokens = tf.reshape(output, [-1, height * width, channels]), 0
         if len(output.shape) != 3:
             return output
-        tokens = class_token_and_patches(output, self.network.prefix_tokens)
-        if any(tap.depth == depth and tap.needs_normalising for tap in self.taps):
-            return normalised(tokens)
-        return tokens
+        tokens = class_token_and_patches(output, prefix_tokens)
+        return normalised(tokens) if tap and tap in self.taps and tap.needs_normalising else tokens
+
+    def grid_at(self, depth: int) -> tuple[int, int]:
+        """The rows and columns of the patches, or of the map, that the block at a depth gives."""
+        shape, patch = self._shapes[depth], self.network.patch_size or 1
+        height, width = self.spec.image_size
+        return (shape[0], shape[1]) if len(shape) == 3 else (height // patch, width // patch)
 
     def output_shape(self, depth: int) -> tuple[int, ...]:
         """The shape of what the block at a depth gives for one image."""
@@ -111,10 +122,11 @@ class Classifier:
         """The shape of one image's activations at a depth."""
         if depth == self.full_depth:
             return self._head_shape
-        taps_below = sum(tap.depth < depth for tap in self.taps)
-        if not taps_below:
+        widths = [tap.width for tap in self.taps]
+        width_below = sum(tap.width for tap in self.taps if tap.depth < depth)
+        if not width_below:
             return self._shapes[depth]
-        carried = taps_below * self._head_shape[0] // len(self.taps)
+        carried = width_below * self._head_shape[0] // sum(widths)
         return (math.prod(self._shapes[depth]) + carried,)
 
     def bytes_at(self, depth: int) -> int:
@@ -151,7 +163,8 @@ class Classifier:
         for depth in (tap.depth for tap in self.taps):
             if start <= depth < stop or depth == stop == self.full_depth:
                 x, start = self._through_blocks(x, start, depth, learning_from), depth
-                pooled.insert(0, pool_tokens(self.readable(x, depth), readout.pooling))
+                tokens, grid = self.readable(x, depth), self.grid_at(depth)
+                pooled.insert(0, pool_tokens(tokens, readout.pooling, grid))
         if stop < self.full_depth:
             x = self._through_blocks(x, start, stop, learning_from)
             flat = [-1, math.prod(self._shapes[stop])]

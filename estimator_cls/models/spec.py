@@ -49,15 +49,18 @@ class Readout:
     blocks: tuple[int, ...]
     pooling: str
 
-    @property
-    def vectors(self) -> int:
-        """How many vectors of the network's width it makes."""
-        return len(self.blocks) * VECTORS[self.pooling]
+    def floats(self, widths: Sequence[int]) -> int:
+        """Count its features, in a network whose taps have these widths."""
+        return VECTORS[self.pooling] * sum(widths[block - 1] for block in self.blocks)
 
-    def within(self, wider: "Readout") -> list[int]:
-        """The positions of its vectors among those of a read-out that has them all."""
-        starts = (wider.blocks[::-1].index(b) * VECTORS[wider.pooling] for b in self.blocks[::-1])
-        return [start + at for start in starts for at in range(VECTORS[self.pooling])]
+    def start_of(self, block: int, widths: Sequence[int]) -> int:
+        """Find the first of a block's features."""
+        return Readout(tuple(b for b in self.blocks if b > block), self.pooling).floats(widths)
+
+    def columns_in(self, wider: "Readout", widths: Sequence[int]) -> np.ndarray:
+        """Find its features among those of a read-out that has them all."""
+        counts = {block: VECTORS[self.pooling] * widths[block - 1] for block in self.blocks[::-1]}
+        return np.concatenate([wider.start_of(b, widths) + np.arange(n) for b, n in counts.items()])
 
 
 @dataclass(frozen=True, kw_only=True)

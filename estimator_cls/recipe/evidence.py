@@ -82,7 +82,7 @@ def labels_of(examples: Sequence[Example], classes: int, task: Task, data: DataC
 
 
 def candidates(
-    block_count: int, model: ModelConfig, images: int = 1, classes: int = 1, width: int = 1
+    widths: Sequence[int], model: ModelConfig, images: int = 1, classes: int = 1
 ) -> list[Readout]:
     """List the read-outs to try, the plainest first. Any part that `model` states is kept.
 
@@ -90,7 +90,7 @@ def candidates(
     """
 
     def blocks(*twelfths: int) -> tuple[int, ...]:
-        numbers = {math.ceil(block_count * share / 12) for share in twelfths}
+        numbers = {math.ceil(len(widths) * share / 12) for share in twelfths}
         return model.pooled_blocks or tuple(sorted(numbers))
 
     last, upper, every = blocks(12), blocks(8, 10, 12), blocks(3, 6, 8, 10, 12)
@@ -98,8 +98,8 @@ def candidates(
     listed += [(every, pooling) for pooling in ("deviation", "extremes", "grid")]
     listed += [(blocks(4, 6, 8), pooling) for pooling in ("deviation", "grid")]
     plain, *others = dict.fromkeys(Readout(taps, model.pooling or kind) for taps, kind in listed)
-    most = min(_LARGEST_CACHE // images, _LARGEST_KERNEL // classes) // width
-    return [plain, *(readout for readout in others if readout.vectors <= most)]
+    most = min(_LARGEST_CACHE // images, _LARGEST_KERNEL // classes)
+    return [plain, *(readout for readout in others if readout.floats(widths) <= most)]
 
 
 def widest(readouts: Sequence[Readout]) -> Readout:
@@ -109,15 +109,15 @@ def widest(readouts: Sequence[Readout]) -> Readout:
 
 
 def _fits(
-    vectors: np.ndarray, readouts: Sequence[Readout], labels: Labels, penalty: float | None
+    pooled: np.ndarray, widths: Sequence[int], readouts: Sequence[Readout], labels: Labels, penalty: float | None
 ) -> dict[Readout, RidgeFit]:
-    """Fit each read-out on `vectors`, which are the widest one's as [images, vectors, width]."""
+    """Fit each read-out on the `pooled` features of the widest one."""
     whole = widest(readouts)
 
     @functools.cache
     def products(block: int, first: int, last: int) -> np.ndarray:
-        start = Readout((block,), "mean").within(whole)[0]
-        features = vectors[:, start + first : start + last].reshape(len(vectors), -1)
+        start, width = whole.start_of(block, widths), widths[block - 1]
+        features = pooled[:, start + first * width : start + last * width]
         centre, scale = standardisation(features)
         features = (features - centre) * scale
         return features @ features.T
@@ -129,8 +129,8 @@ def _fits(
 
     labels = dataclasses.replace(labels, targets=labels.targets[:, labels.targets.any(axis=0)])
     # Held out alone, one of several shots of an object would favour the read-out that memorises.
-    embeddings = vectors[:, Readout(whole.blocks[-1:], "mean").within(whole)]
-    groups = near_groups(embeddings.reshape(len(vectors), -1), labels.targets, labels.groups)
+    embeddings = pooled[:, Readout(whole.blocks[-1:], "mean").columns_in(whole, widths)]
+    groups = near_groups(embeddings, labels.targets, labels.groups)
     labels = dataclasses.replace(labels, groups=groups)
     ridges = ((readout, Ridge(kernel(readout), labels)) for readout in readouts)
     return {readout: ridge.fit(penalty) if penalty else ridge.best() for readout, ridge in ridges}
@@ -152,7 +152,8 @@ def _best(fits: Mapping[Readout, RidgeFit]) -> Readout:
 
 
 def compare_readouts(
-    vectors: np.ndarray,
+    pooled: np.ndarray,
+    widths: Sequence[int],
     readouts: Sequence[Readout],
     labels: Labels,
     size: tuple[int, int],
@@ -163,14 +164,15 @@ def compare_readouts(
     """Compare the `readouts` by the loss of held-out answers. The first wins unless it is beaten.
 
     Args:
-        vectors: The sample's features under the widest of them, as [images, vectors, width].
+        pooled: The sample's features under the widest of them.
+        widths: The width of each of the network's taps.
         readouts: What `candidates` gave.
         labels: The sample's labels.
         size: The input size at which the features were computed.
         penalty: The user's ridge penalty, if any. Otherwise each read-out gets its best.
         may_tune: Whether fine-tuning may follow.
     """
-    fits, plain = _fits(vectors, readouts, labels, penalty), readouts[0]
+    fits, plain = _fits(pooled, widths, readouts, labels, penalty), readouts[0]
     chosen = _best(fits) if _beats(fits[_best(fits)], fits[plain]) else plain
     pays, why_tuning = False, "no lower blocks were measured, to tell whether it pays"
     cut = {readout: fit for readout, fit in fits.items() if readout.blocks[-1] < plain.blocks[-1]}

@@ -32,8 +32,8 @@ def choose_readout(draft: Draft, network: Network, will_measure: bool) -> None:
         return
     if not network.taps or model.head != "linear":
         raise InputError(
-            "model.pooled_blocks, model.pooling and train.ridge_penalty need a DINOv2 or a ViT "
-            "with the linear head. Drop them, or choose --network dinov2_small."
+            "model.pooled_blocks, model.pooling and train.ridge_penalty need the linear head, on a "
+            "network whose blocks it can read. Drop them, or choose --network dinov2_small."
         )
     blocks = model.pooled_blocks or (network.block_count,)
     if blocks[-1] > network.block_count:
@@ -44,7 +44,7 @@ def choose_readout(draft: Draft, network: Network, will_measure: bool) -> None:
     if not will_measure:
         draft.choose("model.pooled_blocks", blocks)
     images = draft.data.train_count
-    floats = images * Readout(blocks, model.pooling or "mean").vectors * network.width
+    floats = images * Readout(blocks, model.pooling or "mean").floats(network.widths)
     solvable = images <= _MOST_SOLVED_IMAGES and floats <= _MOST_SOLVED_FLOATS
     if train.ridge_penalty and not solvable:
         raise InputError(

@@ -66,18 +66,18 @@ def load_classifier(recipe: Recipe, model: ModelSpec) -> Classifier:
 def _measure_at(recipe: Recipe, index: DataIndex, size: tuple[int, int]) -> Measured:
     config, train, classes = recipe.config, index.splits["train"], len(index.class_names)
     network, sample = recipe.model.network, sample_of(train)
-    readouts = candidates(network.block_count, config.model, len(train), classes, network.width)
+    readouts = candidates(network.widths, config.model, len(train), classes)
     image = dataclasses.replace(recipe.model.image, height=size[0], width=size[1])
     model = dataclasses.replace(recipe.model, image=image, readout=widest(readouts))
     wide, precision = Extractor(load_classifier(recipe, model), config), recipe.stages[-1].precision
 
     wanted = Pass(wide.classifier.full_depth, 0, precision)
     rows = wide.rows(sample, wanted, f"Training features at {size[0]} px")
-    vectors = rows[np.arange(len(sample))].reshape(len(sample), -1, network.width)
+    pooled = rows[np.arange(len(sample))]
     labels = labels_of(sample, classes, index.task, config.data)
     may_tune = recipe.tunes and config.train.tune is not False
     evidence = compare_readouts(
-        vectors, readouts, labels, size, penalty=config.train.ridge_penalty, may_tune=may_tune
+        pooled, network.widths, readouts, labels, size, penalty=config.train.ridge_penalty, may_tune=may_tune
     )
     # Unlike CPUs may round their way to different choices.
     chiefs = current_group().from_chief(dataclasses.asdict(evidence))

@@ -63,8 +63,7 @@ def _with_widest_readout(model: ModelSpec, images: int) -> ModelSpec:
     network = model.network
     if images > SAMPLED_IMAGES:
         return model
-    size = images, len(model.class_names), network.width
-    readouts = candidates(network.block_count, ModelConfig(), *size)
+    readouts = candidates(network.widths, ModelConfig(), images, len(model.class_names))
     return dataclasses.replace(model, readout=widest(readouts))
 
 
@@ -80,9 +79,8 @@ def _cached_features(
     columns, readout = [np.arange(width)], classifier.spec.readout
     if readout:
         pooled = Readout(readout.blocks, "mean" if readout.pooling == "mean" else "deviation")
-        vectors = columns[0].reshape(readout.vectors, -1)
         parts = dict.fromkeys([Readout(readout.blocks[-1:], "mean"), pooled])
-        columns = [vectors[part.within(readout)].ravel() for part in parts]
+        columns = [part.columns_in(readout, classifier.network.widths) for part in parts]
     # A WILDCAT head's features are whole maps, of which few fit in memory.
     step = max(2**24 // classifier.bytes_at(classifier.full_depth), 1)
 

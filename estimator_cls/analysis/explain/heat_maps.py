@@ -14,6 +14,8 @@ __all__ = ["logits_and_maps"]
 
 # Among hundreds of classes, some would beat the right one in every cell by chance.
 _RIVALS = 4
+# The most cells along a side of a map that joins several blocks.
+_FINEST = 28
 
 
 def _chosen(logits: tf.Tensor, wanted: int | None) -> tf.Tensor:
@@ -73,19 +75,28 @@ def _by_readout(
     task: Task,
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """Share each pooled feature's term of the logits among the patches that made it."""
-    head, x, start, blocks = classifier.head, images, 0, list[tf.Tensor]()
+    head, x, start = classifier.head, images, 0
+    blocks: list[tuple[tf.Tensor, tuple[int, int]]] = []
     for tap in classifier.taps:
         x, start = classifier.feature_map(x, start, tap.depth), tap.depth
-        blocks.insert(0, classifier.readable(x, tap.depth))
-    logits = head(tf.concat([pool_tokens(tokens, readout.pooling) for tokens in blocks], axis=1))
-    layout = (len(blocks), VECTORS[readout.pooling], x.shape[2])
-    kernels = tf.reshape(head.kernel * head.scale[:, None], [*layout, head.num_classes])
-    centres, by_patch = tf.reshape(head.centre, layout), 0.0
-    for at, tokens in enumerate(blocks):
-        for vector, terms in enumerate(patch_terms(tokens, readout.pooling, centres[at])):
-            by_patch += tf.tensordot(terms, kernels[at, vector], axes=1)
+        blocks.insert(0, (classifier.readable(x, tap.depth), classifier.grid_at(tap.depth)))
+    pooled = [pool_tokens(tokens, readout.pooling, grid) for tokens, grid in blocks]
+    logits, sizes = head(tf.concat(pooled, axis=1)), [part.shape[1] for part in pooled]
+    kernels = tf.split(head.kernel * head.scale[:, None], sizes)
+    # A convolutional network's maps grow finer toward its input.
+    finest = max((grid for _, grid in blocks if max(grid) <= _FINEST), default=blocks[0][1])
+    class_maps = 0.0
+    for (tokens, grid), kernel, centre in zip(
+        blocks, kernels, tf.split(head.centre, sizes), strict=True
+    ):
+        by_vector = VECTORS[readout.pooling], tokens.shape[2]
+        terms = patch_terms(tokens, readout.pooling, grid, tf.reshape(centre, by_vector))
+        kernel = tf.reshape(kernel, [*by_vector, head.num_classes])
+        by_patch = sum(tf.tensordot(each, kernel[at], axes=1) for at, each in enumerate(terms))
+        by_cell = tf.reshape(by_patch, [-1, *grid, head.num_classes])
+        class_maps += by_cell if grid == finest else tf.image.resize(by_cell, finest, antialias=True)
     chosen = _chosen(logits, wanted)
-    return logits, chosen, _smoothed(_evidence(as_grid(by_patch), logits, chosen, task))
+    return logits, chosen, _smoothed(_evidence(class_maps, logits, chosen, task))
 
 
 def logits_and_maps(
@@ -98,7 +109,7 @@ def logits_and_maps(
     """
     head, output = classifier.head, classifier.output_shape(classifier.full_depth)
     readout = classifier.spec.readout
-    if readout and readout.vectors > VECTORS["mean"]:
+    if readout:
         return _by_readout(classifier, readout, images, wanted, task)
     if len(output) == 1 or output[:-1] == (1, 1):
         return _by_gradient(classifier, images, wanted, task)

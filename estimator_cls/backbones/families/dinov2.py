@@ -4,17 +4,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
-from estimator_cls.backbones.network import Size
+from estimator_cls.backbones.network import Network, Size
 from estimator_cls.backbones.transformer import VisionTransformer
 
 if TYPE_CHECKING:
     import keras
 
-__all__ = ["DinoV2"]
+__all__ = ["DinoV2", "small_dinov2_side"]
 
 _SMALL_WIDTH = 384
 # Patches along a side of the smallest input that is still useful.
 _FEWEST_PATCHES = 8
+
+
+def small_dinov2_side(network: Network) -> int | None:
+    """Give a small DINOv2's `cheap_side`. Whoever picks a larger one wants its best."""
+    if network.patch_size and network.widths[-1] <= _SMALL_WIDTH:
+        return _FEWEST_PATCHES * network.patch_size
+    return None
 
 
 @dataclass(frozen=True)
@@ -58,10 +65,8 @@ class DinoV2(VisionTransformer):
 
     @property
     def cheap_side(self) -> int | None:
-        """The presets' sizes are for the small model. Whoever picks a larger wants its best."""
-        if self.patch_size and self.width <= _SMALL_WIDTH:
-            return _FEWEST_PATCHES * self.patch_size
-        return None
+        """The small model gets the presets' sizes."""
+        return small_dinov2_side(self)
 
     def split(self, backbone: "keras.Model", size: Size) -> list["keras.Layer"]:
         """Cut it into the embeddings, each block, and the final normalisation."""
