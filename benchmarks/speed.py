@@ -2,7 +2,7 @@
 
     python benchmarks/speed.py --data flowers trash --peer_python .venv-peers/bin/python
 
-Each `--data` has class folders under train/, val/ and test/. Results go to `--results`, where a
+Each `--data` has class folders under train/, test/ and any val/. Results go to `--results`, where a
 later call finds them and runs only what is missing. speed_report.py writes them up.
 """
 
@@ -23,6 +23,7 @@ HERE = Path(__file__).absolute().parent
 PEERS = {
     "timm": ("timm_finetune.py", "usual"),
     "timm_careful": ("timm_finetune.py", "careful"),
+    "timm_strong": ("timm_finetune.py", "strong"),
     "torch_frozen": ("torch_frozen.py",),
 }
 OURS = {
@@ -32,7 +33,7 @@ OURS = {
     "fast": ["--preset", "fast"],
     "accurate": ["--preset", "accurate"],
 }
-USUAL = ["default", "timm", "timm_careful"]
+USUAL = ["default", "timm", "timm_careful", "timm_strong"]
 
 
 def timed(command: list[str | Path], log: Path, folder: Path | None = None) -> dict[str, float]:

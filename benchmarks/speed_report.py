@@ -20,12 +20,13 @@ COMPARED = {
     "default": "estimator-cls, no flags",
     "timm": "timm ResNet-18, 5 epochs",
     "timm_careful": "timm ResNet-18, 112 px, 10 epochs, no flips",
+    "timm_strong": "timm ConvNeXt-T, 5 epochs, no flips",
     "torch_frozen": "PyTorch script, frozen DINOv2",
     "resnet18": "`--network resnet18`",
     "fast": "`--preset fast`",
     "accurate": "`--preset accurate`",
 }
-HEADLINES = ("default", "timm", "timm_careful")
+HEADLINES = ("default", "timm", "timm_careful", "timm_strong")
 
 
 def values(runs: Runs, key: str) -> list[float]:

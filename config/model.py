@@ -75,8 +75,9 @@ class ModelConfig(Section):
 
     network: Annotated[str | None, Scope.WARM_START | Scope.OUR_MODEL_FN] = Field(
         None,
-        description="A name from `estimator-cls networks`, a keras-hub preset (`hf://owner/name`, "
-        "`hf://owner/name@revision` or a folder), or a `.keras` file. Null lets the preset choose.",
+        description="A name from `estimator-cls networks`, two with a `+` between, a checkpoint "
+        "(`hf://owner/name`, `hf://owner/name@revision` or a folder), or a `.keras` file. Null "
+        "lets the run choose.",
     )
     pretrained: bool | None = Field(
         None,
@@ -106,7 +107,7 @@ class ModelConfig(Section):
     )
     pooled_blocks: Annotated[_Blocks | None, Scope.WARM_START | Scope.OUR_MODEL_FN] = Field(
         None,
-        description="The transformer blocks that the linear head reads, counted from 1. Those "
+        description="The blocks that the linear head reads, counted from 1. Those "
         "above the highest are dropped. Null lets the run measure, or means the last one.",
     )
     pooling: Annotated[

@@ -2,10 +2,25 @@
 
 from dataclasses import dataclass
 
-__all__ = ["HEAD_LEARNING_RATE", "PRESETS", "Preset"]
+__all__ = ["HEAD_LEARNING_RATE", "PRESETS", "ContestRules", "Preset"]
 
 # Adam's peak rate on centred and scaled features.
 HEAD_LEARNING_RATE = 0.02
+# Fewer training images get as much time as this many.
+_FEW_IMAGES = 600
+
+
+@dataclass(frozen=True)
+class ContestRules:
+    """Which networks a run tries besides the default one, and what it takes for one to win."""
+
+    rivals: tuple[str, ...]
+    # They are tried if the default one gets more than this share of held-out images wrong.
+    error_to_mend: float
+    # How many of them see the whole sample. Two are also tried joined.
+    finalists: int
+    # By how many standard errors a rival's loss must be lower.
+    standard_errors: float
 
 
 @dataclass(frozen=True)
@@ -20,14 +35,27 @@ class Preset:
     scratch_epochs: int
     # The estimated training time that fewer epochs are chosen to stay within.
     seconds: float
+    # A run that measures may try large networks, so its time also goes with the training images.
+    seconds_per_image: float
     # On a CPU: the share of blocks to unfreeze, and in a run that measures nothing, the head's
     # validation score that makes unfreezing not worth its time.
     cpu_unfreeze_share: float
     good_enough: float
+    contest: ContestRules
+    # Whether the network sees up to an image's edges, in place of its own central crop. Networks
+    # can be joined only if they take the same pixels.
+    keeps_edges: bool = False
+
+    def measured_seconds(self, train_count: int) -> float:
+        """The estimated time within which a run that measures plans its search and its tuning."""
+        return min(self.seconds, self.seconds_per_image * max(train_count, _FEW_IMAGES))
 
 
+_FAST_RULES = ContestRules(("mobilenet_v3_timm",), 0.05, 1, 1)
+_BALANCED_RULES = ContestRules(("convnext_tiny",), 0.05, 1, 1)
+_ACCURATE_RULES = ContestRules(("convnext_tiny", "siglip2_base", "dinov2_base"), 0, 2, 0)
 PRESETS = {
-    "fast": Preset(112, 168, 3, 15, 150, 0.2, 0.7),
-    "balanced": Preset(168, 224, 5, 30, 600, 0.25, 0.9),
-    "accurate": Preset(224, 224, 8, 60, 3600, 0.25, 1.0),
+    "fast": Preset(112, 168, 3, 15, 150, 1.0, 0.2, 0.7, _FAST_RULES),
+    "balanced": Preset(168, 224, 5, 30, 600, 1.0, 0.25, 0.9, _BALANCED_RULES),
+    "accurate": Preset(224, 224, 8, 60, 3600, 1.6, 0.25, 1.0, _ACCURATE_RULES, keeps_edges=True),
 }

@@ -126,7 +126,7 @@ class TrainConfig(Section):
 
     ridge_penalty: Annotated[PositiveFloat | None, Scope.FIXED | Scope.OUR_MODEL_FN] = Field(
         None,
-        description="Solve a transformer's head in closed form, under this penalty. Null lets the "
+        description="Solve the head in closed form, under this penalty. Null lets the "
         "run measure it, or means that the head is fitted by gradient steps.",
     )
     learn_from_val: Annotated[bool | None, Scope.FIXED] = Field(
@@ -138,6 +138,12 @@ class TrainConfig(Section):
         None,
         description="With `auto`, whether fine-tuning follows the head. Null lets the run measure "
         "that, or leaves it to `good_enough`.",
+    )
+    tune_probe: Share | None = Field(
+        None,
+        description="Fine-tuning ends if it has not beaten the head's validation loss after this "
+        "share of its steps. Null means 0.35 if a run on a CPU chose to tune and has 50 validation "
+        "images, and else never.",
     )
     head_steps: Annotated[PositiveInt | None, Scope.HEAD_STEPS] = Field(
         None, description="Gradient steps for fitting the head on frozen features." + _AUTO

@@ -3,6 +3,7 @@
 import sys
 
 from estimator_cls import api
+from estimator_cls.backbones.catalogue import FAMILIES
 from estimator_cls.cli import Command
 from estimator_cls.support.terminal import say
 
@@ -10,17 +11,21 @@ __all__ = ["main"]
 
 _command = Command(
     "networks",
-    "List the names that train's --network takes. It also takes hf://owner/name, a preset's\n"
-    "folder and a .keras file.",
+    "List the names that train's --network takes. It also takes a .keras file, and the\n"
+    "checkpoints of the families that are listed below the names.",
 )
 
 
 @_command.entry_point
 def main() -> None:
-    """Print the table of networks."""
-    say(f"{'Name':20} {'Size':>4} {'GFLOP':>7}  {'Weights':37} Licence")
+    """Print the table of networks, and the families."""
+    say(f"{'Name':20} {'Size':>4} {'GFLOP':>7}  {'Weights':41} Licence")
     for row in api.networks():
-        say("{name:20} {size:>4} {gflops:>7.2f}  {weights:37} {licence}".format(**row))
+        say("{name:20} {size:>4} {gflops:>7.2f}  {weights:41} {licence}".format(**row))
+    say("\nAs hf://owner/name, or as a folder, --network also loads:")
+    for family in FAMILIES:
+        if family.checkpoints:
+            say(f"  {family.checkpoints}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,11 @@
 """Hooks for `TrainSpec.hooks`. They work with any `model_fn`."""
 
-from estimator_cls.hooks.early_stopping import EarlyStoppingHook, GoodEnoughHook, TimeLimitHook
+from estimator_cls.hooks.early_stopping import (
+    EarlyStoppingHook,
+    GoodEnoughHook,
+    ProbeHook,
+    TimeLimitHook,
+)
 from estimator_cls.hooks.nan_guard import NanGuardHook, NanLossDuringTrainingError
 from estimator_cls.hooks.progress import ProgressHook
 from estimator_cls.hooks.scalars import MetricsFileHook, TensorBoardHook
@@ -11,6 +16,7 @@ __all__ = [
     "MetricsFileHook",
     "NanGuardHook",
     "NanLossDuringTrainingError",
+    "ProbeHook",
     "ProgressHook",
     "TensorBoardHook",
     "TimeLimitHook",

@@ -14,7 +14,7 @@ from estimator_cls.estimator.callbacks import (
 )
 from estimator_cls.estimator.monitor import Mode, Monitor
 
-__all__ = ["EarlyStoppingHook", "GoodEnoughHook", "TimeLimitHook"]
+__all__ = ["EarlyStoppingHook", "GoodEnoughHook", "ProbeHook", "TimeLimitHook"]
 
 _log = logging.getLogger(__name__)
 
@@ -107,6 +107,44 @@ class GoodEnoughHook(SessionRunHook):
                 "No further stage is needed: %s met the threshold of %g.", metric, self._threshold
             )
             run_context.request_stop()
+
+
+class ProbeHook(SessionRunHook):
+    """Ends `stage` if, after a `share` of its steps, its loss has not beaten the earlier stages'.
+
+    A finished run that is given more steps takes them all.
+    """
+
+    def __init__(self, stage: str, share: float) -> None:
+        self._stage, self._share = stage, share
+        self.set_state({})
+
+    def get_state(self) -> dict[str, Any]:
+        """Return the loss that is still to be beaten, if any."""
+        return {"to_beat": self._to_beat}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        """Take back what `get_state` gave."""
+        self._to_beat: float | None = state.get("to_beat")
+
+    def after_restore(self, run_context: SessionRunContext) -> None:
+        """Give way to a user who has asked for more steps."""
+        if run_context.continued:
+            self._to_beat = None
+
+    def after_evaluation(self, run_context: SessionRunContext, metrics: Metrics) -> None:
+        """Note an earlier stage's loss, or compare this stage's with it."""
+        loss, start, end = metrics["loss"], run_context.stage_start, run_context.stage_end
+        if run_context.stage != self._stage or run_context.step <= start:
+            self._to_beat = loss if self._to_beat is None else min(loss, self._to_beat)
+        elif self._to_beat is None or loss < self._to_beat:
+            self._to_beat = None
+        elif end and start + self._share * (end - start) <= run_context.step < end:
+            _log.info(
+                "Stopping %s at step %d: its validation loss has not come below %.4f.",
+                *(self._stage, run_context.step, self._to_beat),
+            )
+            run_context.request_stage_end()
 
 
 class TimeLimitHook(SessionRunHook):

@@ -41,7 +41,9 @@ RANDOM_TIMM = {
 RANDOM_TRANSFORMERS = {
     "convnext": (transformers.ConvNextConfig(), 224),
     "efficientnet": (
-        transformers.EfficientNetConfig(width_coefficient=1.0, depth_coefficient=1.0, hidden_dim=1280),
+        transformers.EfficientNetConfig(
+            width_coefficient=1.0, depth_coefficient=1.0, hidden_dim=1280
+        ),
         224,
     ),
     "resnet_basic": (
@@ -92,7 +94,10 @@ def write(case: str, folder: Path) -> None:
     images = torch.nn.functional.interpolate(coarse, (side, side), mode="bicubic")
     if case in RANDOM_TIMM:
         model = timm.create_model(source)
-        randomise(model, images if "vit" not in source else torch.randn(1, *model.pretrained_cfg["input_size"]))
+        randomise(
+            model,
+            images if "vit" not in source else torch.randn(1, *model.pretrained_cfg["input_size"]),
+        )
         config = {"architecture": source, "pretrained_cfg": model.pretrained_cfg}
         (folder / "config.json").write_text(json.dumps(config))
         save_file(model.state_dict(), folder / "model.safetensors")
@@ -108,7 +113,9 @@ def write(case: str, folder: Path) -> None:
         model = transformers.AutoModel.from_pretrained(source)
     network = f"hf://{source}" if case in PUBLISHED else str(folder)
     pixels = images.permute(0, 2, 3, 1).numpy()
-    np.savez(folder / "case.npz", network=network, pixels=pixels, features=features_of(model, images))
+    np.savez(
+        folder / "case.npz", network=network, pixels=pixels, features=features_of(model, images)
+    )
 
 
 if __name__ == "__main__":

@@ -1,12 +1,13 @@
-"""The peer: timm's ResNet-18, all layers fine-tuned with AdamW, one-cycle, channels-last.
+"""The peer: one of timm's networks, all layers fine-tuned with AdamW, one-cycle, channels-last.
 
 python timm_finetune.py train DATA MODEL_FILE SEED RECIPE
 python timm_finetune.py test DATA MODEL_FILE RECIPE       # prints the accuracy on DATA/test
 python timm_finetune.py export DATA MODEL_FILE ONNX_FILE RECIPE
 
-RECIPE is `usual` (224 pixels, 5 epochs) or `careful` (112 pixels, 10 epochs, no flips).
+RECIPE is a key of RECIPES. Without DATA/val, the last epoch's model is kept.
 """
 
+import os
 import sys
 
 import timm
@@ -14,8 +15,14 @@ import torch
 from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
 
-NETWORK, BATCH, RATE = "resnet18.a1_in1k", 32, 1e-3
-SIDE, EPOCHS, FLIP = {"usual": (224, 5, 0.5), "careful": (112, 10, 0.0)}[sys.argv.pop()]
+# The network, its input's side, the epochs, the chance of a flip, and the backbone's rate.
+RECIPES = {
+    "usual": ("resnet18.a1_in1k", 224, 5, 0.5, 1e-3),
+    "careful": ("resnet18.a1_in1k", 112, 10, 0.0, 1e-3),
+    "strong": ("convnext_tiny.fb_in22k", 224, 5, 0.0, 1e-4),
+}
+NETWORK, SIDE, EPOCHS, FLIP, RATE = RECIPES[sys.argv.pop()]
+BATCH, HEAD_RATE = 32, 1e-3
 
 
 def loader(folder: str, model: torch.nn.Module, training: bool) -> DataLoader:
@@ -45,9 +52,13 @@ def build(data: str, pretrained: bool) -> torch.nn.Module:
 def train(data: str, model_file: str, seed: str) -> None:
     torch.manual_seed(int(seed))
     model = build(data, pretrained=True)
-    batches, validation = loader(f"{data}/train", model, True), loader(f"{data}/val", model, False)
-    optimizer = torch.optim.AdamW(model.parameters(), RATE)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, RATE, EPOCHS * len(batches))
+    batches = loader(f"{data}/train", model, True)
+    validation = os.path.isdir(f"{data}/val") and loader(f"{data}/val", model, False)
+    head = set(model.get_classifier().parameters())
+    backbone = [parameter for parameter in model.parameters() if parameter not in head]
+    optimizer = torch.optim.AdamW([{"params": backbone}, {"params": list(head)}])
+    steps = EPOCHS * len(batches)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, [RATE, HEAD_RATE], steps)
     best = -1.0
     for _ in range(EPOCHS):
         model.train()
@@ -56,7 +67,8 @@ def train(data: str, model_file: str, seed: str) -> None:
             torch.nn.functional.cross_entropy(forward(model, images), labels).backward()
             optimizer.step()
             schedule.step()
-        if (score := accuracy(model, validation)) >= best:
+        score = accuracy(model, validation) if validation else 0
+        if score >= best:
             best = score
             torch.save(model.state_dict(), model_file)
 

@@ -71,7 +71,7 @@ def patches_as_rows(maps: tf.Tensor, side: int) -> tf.Tensor:
 
 
 def resizing_weights(source: int, target: int, antialias: bool) -> np.ndarray:
-    """Return the [target, source] matrix that resizes an axis as PyTorch's bicubic resizing does."""
+    """Return the [target, source] matrix that resizes an axis as PyTorch's bicubic mode does."""
     if antialias:  # There the two libraries use the same kernel.
         with tf.init_scope():
             rows = tf.eye(source)[:, None, :]
@@ -96,12 +96,13 @@ class Block(keras.layers.Layer):
 
     def __init__(self, name: str, shape: tuple[int, ...]) -> None:
         super().__init__(name=name, autocast=False)
-        self._shape = shape
+        # Of its output for one image.
+        self.shape = shape
         self.built = True
 
     def compute_output_shape(self, _: tf.TensorShape) -> tuple[int | None, ...]:
         """Give the shape of its output."""
-        return None, *self._shape
+        return None, *self.shape
 
     def built_layer(self, layer: keras.Layer, *shape: int | None) -> keras.Layer:
         """Make an inner layer's variables, under this block's name."""

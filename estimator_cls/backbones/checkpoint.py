@@ -85,7 +85,7 @@ class CheckpointNetwork(PresetNetwork):
         cls, architecture: Mapping[str, Any], source: str, revision: str | None
     ) -> dict[str, Any]:
         """Add the layout to a `config.json`. This downloads the weights."""
-        shapes = {}
+        shapes: dict[str, Sequence[int]] = {}
         for file, key, names in cls._tensors(weights_folder(source, revision), source):
             first, *rest = file.get_slice(key).get_shape() or [1]
             shapes |= dict.fromkeys(names, (first // len(names), *rest))

@@ -27,8 +27,8 @@ def download_failed(preset: str, error: Exception) -> RunError:
     reason = one_line(error, 600) or type(error).__name__
     return RunError(
         f"Could not get {preset} ({reason}). Check the name and the connection, and set HF_TOKEN "
-        "if it is private or gated. Without a connection, download it elsewhere and give its folder as "
-        "model.weights, or start from random weights with --set model.pretrained=false."
+        "if it is private or gated. Without a connection, download it elsewhere and give its "
+        "folder as model.weights, or start from random weights with --set model.pretrained=false."
     )
 
 

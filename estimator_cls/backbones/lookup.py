@@ -7,7 +7,7 @@ from typing import Any
 
 import pydantic
 
-from estimator_cls.backbones.catalogue import FAMILIES, NETWORKS
+from estimator_cls.backbones.catalogue import FAMILIES, NETWORKS, listed_network
 from estimator_cls.backbones.checkpoint import CheckpointNetwork
 from estimator_cls.backbones.families.users_models import FileModel, PluginModel
 from estimator_cls.backbones.hub import describe_preset, preset_architecture
@@ -24,7 +24,7 @@ __all__ = ["find_network", "network_name", "network_of", "save_network"]
 
 def network_name(name: str) -> str:
     """Return the name as a run saves it, which for a folder or a file is its absolute path."""
-    if name in NETWORKS or name.startswith("hf://"):
+    if listed_network(name) or name.startswith("hf://"):
         return name
     path = Path(name).expanduser()
     if (path / "config.json").is_file() or (path.suffix == ".keras" and path.is_file()):
@@ -49,7 +49,9 @@ def _preset_record(fields: Mapping[str, Any], by_keras_hub: bool) -> PresetNetwo
     """Make a preset's record in the family that recognises its architecture."""
     for each in () if by_keras_hub else FAMILIES:
         if issubclass(each, CheckpointNetwork) and each.takes(fields["architecture"]):
-            described = each.with_layout(fields["architecture"], fields["source"], fields["revision"])
+            described = each.with_layout(
+                fields["architecture"], fields["source"], fields["revision"]
+            )
             fields = {**fields, "architecture": described}
     family = _family_of(fields["architecture"])
     traits = family.traits(fields["architecture"], fields["image_size"])
@@ -67,10 +69,12 @@ def find_network(name: str, weights: Path | None = None, by_keras_hub: bool = Fa
     if weights and weights.suffix == ".safetensors":
         weights = weights.parent
     folder = str(weights.absolute()) if weights and weights.is_dir() else None
-    listed = NETWORKS.get(name)
+    listed = listed_network(name)
     if listed is None:
         source = folder or name
-        return _preset_record({"name": name, "source": source, **describe_preset(source)}, by_keras_hub)
+        return _preset_record(
+            {"name": name, "source": source, **describe_preset(source)}, by_keras_hub
+        )
     if folder and isinstance(listed, PresetNetwork):
         local = {"source": folder, "revision": None, "architecture": preset_architecture(folder)}
         return _preset_record(dataclasses.asdict(listed) | local, by_keras_hub)
@@ -95,7 +99,7 @@ def _named_network(name: str, weights: Path | None, run: RunFolder | None) -> Ne
     saved = _FORMAT.read(run.network_file, remedy) if run else None
     if saved and saved.name == name:
         return saved
-    if run and not saved and name not in NETWORKS:
+    if run and not saved and not listed_network(name):
         earlier = run.read_config()
         # It kept no record, loaded every preset with keras-hub, and knew one prefix token.
         if earlier.model.network == name and upgrade.is_of_first_release(earlier):
@@ -123,6 +127,11 @@ def network_of(config: Config, run: RunFolder | None = None) -> Network:
         # A command that only opens a trained run does not fetch the weights that it began with.
         weights = model.weights if isinstance(model.weights, Path) else None
         network = _named_network(model.network or "", weights, run)
+    if (model.pixel_mean or model.pixel_std) and len(network.parts) > 1:
+        raise InputError(
+            f"Each part of {network.name} scales the pixels in its own way. Drop model.pixel_mean "
+            "and model.pixel_std."
+        )
     if model.pixel_mean:
         network = dataclasses.replace(network, mean=_from_zero_to_one(model.pixel_mean))
     if model.pixel_std:

@@ -1,5 +1,6 @@
 """The `Network` record, which states all that the rest of the code may know of a backbone."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -56,6 +57,10 @@ class Network:
     users_own: ClassVar[bool] = False
     # Whether its published weights fit no other input than `image_size`.
     fixed_positions: ClassVar[bool] = False
+    # Whether it runs any Conv2D op, which oneDNN is slow at on some CPUs.
+    convolves: ClassVar[bool] = True
+    # Which checkpoints it loads, in words for the list of networks. Empty if it loads none.
+    checkpoints: ClassVar[str] = ""
 
     name: str
     # Where the family finds its weights, such as a hub name or a file. Empty means that it has
@@ -95,6 +100,9 @@ class Network:
         """Return the members of the family that `--network` takes by name."""
         return ()
 
+    def download(self) -> None:
+        """Fetch its published weights ahead of `build_blocks`. Raise `RunError` if that fails."""
+
     def build_blocks(self, options: BuildOptions) -> list["keras.Layer"]:
         """Build layers that, called in turn on normalised images, give a feature map or tokens."""
         raise NotImplementedError
@@ -117,6 +125,15 @@ class Network:
         return bool(self.source)
 
     @property
+    def parts(self) -> Mapping[int, "Network"]:
+        """The networks in its chain, by the depth at which each starts from the pixels."""
+        return {0: self}
+
+    def part_at(self, depth: int) -> "Network":
+        """Return the network whose block gives the output at a depth."""
+        return self.parts[max(start for start in self.parts if start < max(depth, 1))]
+
+    @property
     def taps(self) -> tuple[Tap, ...]:
         """The outputs that `model.pooled_blocks` counts, from the input up."""
         return ()
@@ -125,6 +142,14 @@ class Network:
     def block_count(self) -> int:
         """How many blocks a head may choose from."""
         return len(self.taps)
+
+    def blocks_at(self, shares: Sequence[float]) -> tuple[int, ...]:
+        """Number the blocks that lie these shares of the way up, in each of its parts."""
+        blocks, below = set(), 0
+        for part in self.parts.values():
+            blocks |= {below + math.ceil(round(share * part.block_count, 6)) for share in shares}
+            below += part.block_count
+        return tuple(sorted(blocks))
 
     @property
     def widths(self) -> tuple[int, ...]:

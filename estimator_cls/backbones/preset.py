@@ -40,6 +40,10 @@ class PresetNetwork(Network):
             return {}
         return {"patch_size": patch_size, "transformer": True}
 
+    def download(self) -> None:
+        """Fetch the preset's files, unless they are here already."""
+        weights_folder(self.source, self.revision)
+
     def build_blocks(self, options: BuildOptions) -> list["keras.Layer"]:
         """Load the preset, and cut it into blocks."""
         from estimator_cls.backbones.blocks import load_weights_file

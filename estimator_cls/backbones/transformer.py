@@ -50,6 +50,7 @@ def _dimensions(architecture: Mapping[str, Any]) -> Dimensions | None:
 class VisionTransformer(PresetNetwork):
     """A preset whose chain is a stem, blocks of one width, and a final normalisation."""
 
+    convolves = False
     # The family's `model_type` in transformers' presets, and its `class_name` in Keras's.
     preset_types: ClassVar[tuple[str, ...]] = ()
     # How many layers of the chain come before the first block.

@@ -26,11 +26,11 @@ from estimator_cls.data.inputs import view_dataset
 from estimator_cls.estimator.distributed.worker_group import WorkerGroup, current_group, share_of
 from estimator_cls.features.shards import FeatureStore, Rows
 from estimator_cls.models.classifier import Classifier
-from estimator_cls.models.spec import Readout
+from estimator_cls.models.spec import ModelSpec, Readout
 from estimator_cls.support import cache
 from estimator_cls.support.meter import metered
 
-__all__ = ["Extractor", "Pass"]
+__all__ = ["Extractor", "Pass", "WideFeatures"]
 
 _log = logging.getLogger(__name__)
 # Raise it when the same weights and settings come to give other activations.
@@ -51,12 +51,37 @@ class Pass:
     precision: str = "float32"
 
 
-class _Wider(NamedTuple):
-    """An extractor whose features, in some `columns`, are those of a narrower read-out."""
+class WideFeatures(NamedTuple):
+    """Extractors whose features in one `precision` hold those of any narrower read-out.
 
-    extractor: "Extractor"
+    Several stand for the joined network of theirs, in that order.
+    """
+
+    extractors: Sequence["Extractor"]
     precision: str
-    columns: np.ndarray
+
+    def read(self, examples: Sequence[Example], readout: Readout, title: str) -> np.ndarray:
+        """Get the examples' features under a read-out, and compute any that are missing."""
+        parts: list[np.ndarray] = []
+        below = 0
+        for extractor in self.extractors:
+            classifier, network = extractor.classifier, extractor.classifier.network
+            blocks = [block - below for block in readout.blocks]
+            inside = tuple(block for block in blocks if 0 < block <= network.block_count)
+            below += network.block_count
+            if not inside:
+                continue
+            assert classifier.spec.readout
+            part = Readout(inside, readout.pooling)
+            columns = part.columns_in(classifier.spec.readout, network.widths)
+            rows = extractor.rows(examples, Pass(classifier.full_depth, 0, self.precision), title)
+            parts.insert(0, rows[np.arange(len(examples))][:, columns])
+        return np.concatenate(parts, axis=1)
+
+    def extractor_for(self, model: ModelSpec) -> "Extractor":
+        """Make a model's extractor on the same blocks. For a few images, it reads from here."""
+        blocks = [block for each in self.extractors for block in each.classifier.blocks]
+        return Extractor(Classifier(model, blocks=blocks), self.extractors[0].config, self)
 
 
 def _two_at_a_time(
@@ -79,27 +104,19 @@ class Extractor:
     `config` names the cache, and decides the augmented views.
     """
 
-    def __init__(self, classifier: Classifier, config: Config, wider: _Wider | None = None) -> None:
+    def __init__(
+        self, classifier: Classifier, config: Config, wider: WideFeatures | None = None
+    ) -> None:
         self.classifier, self._spec, self.config = classifier, classifier.spec.image, config
         self._wider = wider
         self._on_gpu = bool(tf.config.list_logical_devices("GPU"))
         self._batch_size = _GPU_BATCH if self._on_gpu else _CPU_BATCH
         self._store = functools.cache(self._open_store)
         self._function = functools.cache(self._trace)
-        self.block_digest: Callable[[int], str] = (
-            wider.extractor.block_digest if wider else functools.cache(self._hash_block)
-        )
-
-    def narrowed(self, readout: Readout, precision: str) -> "Extractor":
-        """Make the extractor for a part of this one's read-out, on the same blocks.
-
-        For a few images in `precision`, it takes its features from this one's cache and graph.
-        """
-        spec = self.classifier.spec
-        assert spec.readout
-        part = Classifier(dataclasses.replace(spec, readout=readout), blocks=self.classifier.blocks)
-        wider = _Wider(self, precision, readout.columns_in(spec.readout, spec.network.widths))
-        return Extractor(part, self.config, wider)
+        # By each block's id. Hashing a large network takes a second, so it is done once.
+        self.block_digests: dict[int, str] = {}
+        for extractor in wider.extractors if wider else ():
+            self.block_digests |= extractor.block_digests
 
     def rows(self, examples: Sequence[Example], wanted: Pass, title: str, via: int = 0) -> Rows:
         """Get the examples' activations. Any that have to be made are also kept at depth `via`."""
@@ -107,24 +124,18 @@ class Extractor:
         distinct = list({example.digest: example for example in examples}.values())
         missing = [distinct[at] for at in _held_by_none(group, store, distinct)]
         share = missing[share_of(len(missing), group.rank, group.size)]
-        wider, top = self._wider, self.classifier.full_depth
+        wider, top, readout = self._wider, self.classifier.full_depth, self.classifier.spec.readout
         is_few = missing and len(distinct) <= _MOST_WIDE_ROWS
-        if wider and is_few and wanted == Pass(top, 0, wider.precision):
-            self._copy_from(wider, missing, store, title)
+        if wider and readout and is_few and wanted == Pass(top, 0, wider.precision):
+            features = wider.read(missing, readout, title)
+            with store.adding(len(missing)) as add:
+                add([example.digest for example in missing], features)
         elif share:
             started = time.monotonic()
             self._extract(share, wanted, title, (via, wanted.depth) if via else (wanted.depth,))
             _log.info("%s: %d computed in %.1f s.", title, len(share), time.monotonic() - started)
         _exchange_rows(group, store, distinct)
         return store.rows([example.digest for example in examples])
-
-    def _copy_from(
-        self, wider: _Wider, examples: Sequence[Example], store: FeatureStore, title: str
-    ) -> None:
-        wanted = Pass(wider.extractor.classifier.full_depth, 0, wider.precision)
-        features = wider.extractor.rows(examples, wanted, title)[np.arange(len(examples))]
-        with store.adding(len(examples)) as add:
-            add([example.digest for example in examples], features[:, wider.columns])
 
     def _extract(
         self, examples: list[Example], wanted: Pass, title: str, depths: tuple[int, ...]
@@ -162,11 +173,14 @@ class Extractor:
         images = tf.TensorSpec((None, *self.classifier.shape_at(0)))
         return tf.function(extract, autograph=False).get_concrete_function(images)
 
-    def _hash_block(self, depth: int) -> str:
-        digest = hashlib.sha256()
-        for variable in self.classifier.blocks[depth].weights:
-            digest.update(np.ascontiguousarray(variable.numpy()).data)
-        return digest.hexdigest()
+    def _block_digest(self, depth: int) -> str:
+        block = self.classifier.blocks[depth]
+        if id(block) not in self.block_digests:
+            digest = hashlib.sha256()
+            for variable in block.weights:
+                digest.update(np.ascontiguousarray(variable.numpy()).data)
+            self.block_digests[id(block)] = digest.hexdigest()
+        return self.block_digests[id(block)]
 
     def _behaviour(self, depth: int) -> str:
         """Hash what a user's model computes, which can change while its name and weights stay."""
@@ -182,7 +196,7 @@ class Extractor:
             [network.mean, network.std, network.bgr, settings.batch_norm_epsilon],
             self._behaviour(wanted.depth) if network.users_own else network.name,
             self.classifier.shape_at(wanted.depth),
-            [self.block_digest(depth) for depth in range(wanted.depth)],
+            [self._block_digest(depth) for depth in range(wanted.depth)],
             dataclasses.asdict(self._spec),
             dataclasses.asdict(wanted),
             [self.config.train.seed, self.config.data.augment.model_dump()]

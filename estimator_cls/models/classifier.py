@@ -10,8 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from estimator_cls.backbones.batch_norm import configure_batch_norm
-from estimator_cls.backbones.catalogue import NETWORKS
-from estimator_cls.backbones.network import BuildOptions, Tap
+from estimator_cls.backbones.catalogue import listed_network
+from estimator_cls.backbones.network import BuildOptions, Network, Tap
 from estimator_cls.compat.keras_internals import (
     intercepted,
     numbering_layers_afresh,
@@ -49,6 +49,12 @@ def _build_blocks(spec: ModelSpec, load_weights: bool) -> list[keras.Layer]:
     return blocks
 
 
+def _normalised_pixels(pixels: tf.Tensor, network: Network) -> tf.Tensor:
+    mean, std = 255 * np.array([network.mean, network.std], np.float32)
+    normalised_pixels = (pixels - mean) * (1 / std)
+    return tf.reverse(normalised_pixels, [3]) if network.bgr else normalised_pixels
+
+
 class Classifier:
     """A chain of blocks and a head.
 
@@ -64,8 +70,9 @@ class Classifier:
         self.network, self.spec = network, spec
         self.blocks = list(blocks) or _build_blocks(spec, load_weights)
         self._shapes: list[tuple[int, ...]] = [(*spec.image_size, 3)]
-        for layer in self.blocks:
-            outputs = layer.compute_output_spec(keras.KerasTensor((None, *self._shapes[-1])))
+        for depth, layer in enumerate(self.blocks):
+            inputs = self._shapes[0 if depth in network.parts else depth]
+            outputs = layer.compute_output_spec(keras.KerasTensor((None, *inputs)))
             self._shapes.append(tuple(outputs.shape[1:]))
         if not blocks:
             network.check_taps([shape[-1] for shape in self._shapes[1:]])
@@ -79,7 +86,7 @@ class Classifier:
         self.variables = [v for part in (*self.blocks, self.head) for v in part.variables]
         self._learnable = {id(v) for v in self.variables if v.trainable}
         # The listed networks are tested for this.
-        if load_weights and not blocks and network.name not in NETWORKS:
+        if load_weights and not blocks and not listed_network(network.name):
             _refuse_unservable(network.name, self.feature_map, self._shapes[0])
 
     def _build_head(self, num_classes: int, dropout: float) -> LinearHead:
@@ -97,7 +104,7 @@ class Classifier:
     def readable(self, output: tf.Tensor, depth: int) -> tf.Tensor:
         """Prepare the output of the block at a depth for pooling. A tapped map becomes tokens."""
         tap = next((tap for tap in self.network.taps if tap.depth == depth), None)
-        prefix_tokens = self.network.prefix_tokens
+        prefix_tokens = self.network.part_at(depth).prefix_tokens
         if tap and tap.prefix_tokens is not None:
             prefix_tokens = tap.prefix_tokens
         if len(output.shape) == 4 and tap in self.taps:
@@ -110,7 +117,7 @@ class Classifier:
 
     def grid_at(self, depth: int) -> tuple[int, int]:
         """The rows and columns of the patches, or of the map, that the block at a depth gives."""
-        shape, patch = self._shapes[depth], self.network.patch_size or 1
+        shape, patch = self._shapes[depth], self.network.part_at(depth).patch_size or 1
         height, width = self.spec.image_size
         return (shape[0], shape[1]) if len(shape) == 3 else (height // patch, width // patch)
 
@@ -134,13 +141,11 @@ class Classifier:
         return 4 * math.prod(self.shape_at(depth))
 
     def _through_blocks(
-        self, x: tf.Tensor, start: int, stop: int, learning_from: int | None
+        self, x: tf.Tensor, start: int, stop: int, learning_from: int | None, pixels: tf.Tensor
     ) -> tf.Tensor:
-        if start == 0 and stop > 0:
-            mean, std = 255 * np.array([self.network.mean, self.network.std], np.float32)
-            x = (x - mean) * (1 / std)
-            x = tf.reverse(x, [3]) if self.network.bgr else x
         for depth in range(start, stop):
+            if depth in self.network.parts:
+                x = _normalised_pixels(pixels, self.network.parts[depth])
             learning = learning_from is not None and depth >= learning_from
             x = self.blocks[depth](x, training=learning)
         return x
@@ -153,27 +158,34 @@ class Classifier:
             return x
         readout = self.spec.readout
         if not readout:
-            x = self._through_blocks(x, start, stop, learning_from)
+            x = self._through_blocks(x, start, stop, learning_from, x)
             return self.head.intake(self.readable(x, stop)) if stop == self.full_depth else x
-        pooled = []
+        pooled, pixels = [], x
         if start > self.taps[0].depth:
             token_floats = math.prod(self._shapes[start])
             pooled.append(x[:, token_floats:])
             x = tf.reshape(x[:, :token_floats], [-1, *self._shapes[start]])
         for depth in (tap.depth for tap in self.taps):
             if start <= depth < stop or depth == stop == self.full_depth:
-                x, start = self._through_blocks(x, start, depth, learning_from), depth
+                x, start = self._through_blocks(x, start, depth, learning_from, pixels), depth
                 tokens, grid = self.readable(x, depth), self.grid_at(depth)
                 pooled.insert(0, pool_tokens(tokens, readout.pooling, grid))
         if stop < self.full_depth:
-            x = self._through_blocks(x, start, stop, learning_from)
+            x = self._through_blocks(x, start, stop, learning_from, pixels)
             flat = [-1, math.prod(self._shapes[stop])]
             pooled.insert(0, tf.reshape(tf.cast(x, tf.float32), flat) if pooled else x)
         return tf.concat(pooled, axis=1) if len(pooled) > 1 else pooled[0]
 
-    def feature_map(self, x: tf.Tensor, start: int = 0, stop: int | None = None) -> tf.Tensor:
-        """The output of the block at depth `stop`, by default the last, with nothing pooled."""
-        return self._through_blocks(x, start, stop or self.full_depth, None)
+    def feature_map(self, images: tf.Tensor) -> tf.Tensor:
+        """Compute the last block's output, with nothing pooled."""
+        return self._through_blocks(images, 0, self.full_depth, None, images)
+
+    def tapped_tokens(self, images: tf.Tensor) -> Iterator[tuple[tf.Tensor, tuple[int, int]]]:
+        """Yield the tokens and the grid of each block that the head reads, from the input up."""
+        x, start = images, 0
+        for tap in self.taps:
+            x, start = self._through_blocks(x, start, tap.depth, None, images), tap.depth
+            yield self.readable(x, tap.depth), self.grid_at(tap.depth)
 
     @functools.cached_property
     def layers(self) -> dict[str, tuple[int, keras.Layer]]:
@@ -238,6 +250,11 @@ class Classifier:
         return [(name, v) for name, v in self.named_weights().items() if id(v) in ids]
 
     @property
+    def last_start(self) -> int:
+        """The last depth at which a block reads the pixels. No run can begin between 0 and it."""
+        return max(start for start in self.network.parts if start < max(self.full_depth, 1))
+
+    @property
     def tuned_depth(self) -> int:
         """How many blocks, from the input on, stay as they are in tuning."""
         if self.spec.tuned_prefixes:
@@ -245,7 +262,8 @@ class Classifier:
         share = self.spec.tuned_share
         if share >= 1:
             return 0
-        heavy = [d for d, block in enumerate(self.blocks) if any(v.ndim > 1 for v in block.weights)]
+        last_part = list(enumerate(self.blocks))[self.last_start :]
+        heavy = [depth for depth, block in last_part if any(v.ndim > 1 for v in block.weights)]
         return heavy[-max(round(share * len(heavy)), 1)] if heavy else 0
 
     def frozen_depth(self, stage: StageSchedule) -> int:

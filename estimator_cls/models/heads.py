@@ -22,6 +22,8 @@ __all__ = [
 
 # The root mean square that fine-tuning's rates assume of the features.
 _TUNED_SIZE = 2.0
+# What the logits are multiplied by before fine-tuning.
+_SOFTENING = 0.2
 
 
 def pool(features: tf.Tensor) -> tf.Tensor:
@@ -122,12 +124,18 @@ class ReadoutHead(LinearHead):
             self.centre.assign(centre)
             self.scale.assign(scale * self._shrink)
 
-    def clear(self) -> None:
-        """Forget what was fitted, and scale the features by their size instead of their spread."""
-        size = np.sqrt(np.mean(self.centre.numpy() ** 2 + (self._shrink / self.scale.numpy()) ** 2))
-        self.scale.assign(np.full(self.scale.shape, _TUNED_SIZE * self._shrink / size, np.float32))
-        for variable in (self.kernel, self.bias):
-            variable.assign(np.zeros(variable.shape, np.float32))
+    def soften(self) -> None:
+        """Make a fitted head one to tune from: with the same answers, but much less sure of them.
+
+        As it is, it fits the training images so well that the blocks would learn little. Its
+        features are also scaled by their size instead of their spread, as suits one learning rate.
+        """
+        old_scale = self.scale.numpy()
+        size = np.sqrt(np.mean(self.centre.numpy() ** 2 + (self._shrink / old_scale) ** 2))
+        scale = np.float32(_TUNED_SIZE * self._shrink / size)
+        self.scale.assign(np.full(self.scale.shape, scale))
+        self.kernel.assign(self.kernel * (_SOFTENING * old_scale / scale)[:, None])
+        self.bias.assign(self.bias * _SOFTENING)
 
     def embedding(self, inputs: tf.Tensor) -> tf.Tensor:
         """Take the highest block's class token and mean."""

@@ -61,7 +61,9 @@ def pool_tokens(tokens: tf.Tensor, pooling: str, grid: tuple[int, int]) -> tf.Te
     return tf.reshape(tf.concat(vectors, axis=1), [-1, wanted * width])
 
 
-def patch_terms(tokens: tf.Tensor, pooling: str, grid: tuple[int, int], centres: tf.Tensor) -> list[tf.Tensor]:
+def patch_terms(
+    tokens: tf.Tensor, pooling: str, grid: tuple[int, int], centres: tf.Tensor
+) -> list[tf.Tensor]:
     """Share each centred vector of `pool_tokens` among the patches, for a heat map.
 
     Each result is [N, patches, width], and its mean over the patches is the vector less its

@@ -11,7 +11,7 @@ from estimator_cls.config.tuning import ScheduleConfig
 
 __all__ = ["HeadSchedule", "TuneSchedule"]
 
-_COSINE_WARMUP_SHARE, _BLANK_HEAD_WARMUP_SHARE = 0.1, 0.3
+_COSINE_WARMUP_SHARE, _SOFT_HEAD_WARMUP_SHARE = 0.1, 0.3
 _EPOCHS_PER_DECAY = 2
 
 
@@ -29,8 +29,8 @@ class TuneSchedule(keras.optimizers.schedules.LearningRateSchedule):
     peak: float
     steps: int
     steps_per_epoch: int
-    # A blank head needs longer before its gradients are worth following.
-    blank_head: bool = False
+    # A softened head needs longer before its gradients are worth following.
+    soft_head: bool = False
 
     def _length(self, steps: int | None, epochs: float | None, default: float) -> float:
         if steps is not None:
@@ -39,7 +39,7 @@ class TuneSchedule(keras.optimizers.schedules.LearningRateSchedule):
 
     def __call__(self, step: tf.Tensor) -> tf.Tensor:
         settings, name = self.settings, self.settings.name or "cosine"
-        share = _BLANK_HEAD_WARMUP_SHARE if self.blank_head else _COSINE_WARMUP_SHARE
+        share = _SOFT_HEAD_WARMUP_SHARE if self.soft_head else _COSINE_WARMUP_SHARE
         usual = share * self.steps if name == "cosine" else 0
         warmup = self._length(settings.warmup_steps, settings.warmup_epochs, usual)
         step = tf.cast(step, tf.float32)

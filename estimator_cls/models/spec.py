@@ -172,9 +172,8 @@ class TuneStage(StageSchedule):
     backbone_rate_factor: float
     layer_decay: float
     trains_batch_norm: bool
-    # Start from a blank head. A solved one fits the training images so well that the blocks would
-    # learn little, and it magnifies every small change in them.
-    clears_head: bool
+    # Whether it starts from the fitted head with less confidence. See `ReadoutHead.soften`.
+    softens_head: bool
     auxiliary_weight: float
     average_decay: float | None
     average_warmup: bool

@@ -130,7 +130,7 @@ def tune(
         terms["regularization_loss"] = tf.add_n([tf.reduce_sum(penalty) for penalty in penalties])
 
     steps, per_epoch = get_stage_steps() or 1, math.ceil(stage.train_count / stage.batch_size)
-    rate = TuneSchedule(stage.schedule, stage.learning_rate, steps, per_epoch, stage.clears_head)
+    rate = TuneSchedule(stage.schedule, stage.learning_rate, steps, per_epoch, stage.softens_head)
     optimizer = get_or_create(
         "optimizer", lambda: build_optimizer(stage, model.plugins, rate, factors)
     )

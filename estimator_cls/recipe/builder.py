@@ -18,6 +18,7 @@ from estimator_cls.recipe.network_choices import (
     choose_network,
     follow_warm_start,
     needs_convolutions,
+    rivals_of,
 )
 from estimator_cls.recipe.recipe import Recipe, stages_for
 from estimator_cls.recipe.stage_choices import StageChooser
@@ -51,6 +52,7 @@ class RecipeBuilder:
         """Make every choice. Raise `InputError` for settings that contradict each other."""
         draft, data = self._draft, self._draft.data
         _check_request(draft.config)
+        rivals = rivals_of(draft.config)
         if draft.config.train.quant:
             _prepare_quantization(draft)
 
@@ -77,6 +79,7 @@ class RecipeBuilder:
             config=config,
             reasons=tuple(draft.reasons),
             trial_sizes=trial_sizes if will_measure else (),
+            rivals=rivals if will_measure and network.cheap_side else (),
         )
 
 

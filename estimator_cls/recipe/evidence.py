@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from estimator_cls.backbones.network import Network
 from estimator_cls.config import DataConfig, ModelConfig
 from estimator_cls.data.index import Example
 from estimator_cls.data.sampling import example_weights, spread, targets_of
@@ -22,15 +23,17 @@ from estimator_cls.tasks import Task
 __all__ = [
     "SAMPLED_IMAGES",
     "Evidence",
+    "beats",
     "candidates",
     "compare_readouts",
     "labels_of",
     "sample_of",
     "widest",
+    "with_shots_grouped",
 ]
 
 # Beyond these, a choice is no better, and its cost grows faster than the data.
-SAMPLED_IMAGES, _SAMPLED_CLASSES = 1000, 100
+SAMPLED_IMAGES, _IMAGES_PER_CLASS = 1000, 10
 # Of the cached features and of the head's kernel, in floats.
 _LARGEST_CACHE, _LARGEST_KERNEL = 2**29, 2**23
 # Fine-tuning pays if the lower blocks' loss is under this share of the last block's, and there
@@ -61,15 +64,20 @@ class Evidence:
     why_readout: str
     why_tuning: str
     why_size: str = ""
+    # Set if several networks were tried: the one that all this was measured on, and why it won.
+    network: str = ""
+    why_network: str = ""
+    # The estimated work of trying them, which leaves less time for fine-tuning.
+    search_gflop: float = 0.0
 
 
-def sample_of(examples: Sequence[Example]) -> list[Example]:
+def sample_of(examples: Sequence[Example], count: int = SAMPLED_IMAGES) -> list[Example]:
     """Pick the images to measure on, by their content. Of very many classes, the largest count."""
     ordered = sorted(examples, key=lambda example: (example.labels, example.digest))
     sizes = Counter(label for example in ordered for label in example.labels)
-    kept = {label for label, _ in sizes.most_common(_SAMPLED_CLASSES)}
+    kept = {label for label, _ in sizes.most_common(count // _IMAGES_PER_CLASS)}
     ordered = [e for e in ordered if not e.labels or kept.intersection(e.labels)]
-    return [ordered[at] for at in spread(len(ordered), SAMPLED_IMAGES)]
+    return [ordered[at] for at in spread(len(ordered), count)]
 
 
 def labels_of(examples: Sequence[Example], classes: int, task: Task, data: DataConfig) -> Labels:
@@ -82,7 +90,7 @@ def labels_of(examples: Sequence[Example], classes: int, task: Task, data: DataC
 
 
 def candidates(
-    widths: Sequence[int], model: ModelConfig, images: int = 1, classes: int = 1
+    network: Network, model: ModelConfig, images: int = 1, classes: int = 1
 ) -> list[Readout]:
     """List the read-outs to try, the plainest first. Any part that `model` states is kept.
 
@@ -90,8 +98,7 @@ def candidates(
     """
 
     def blocks(*twelfths: int) -> tuple[int, ...]:
-        numbers = {math.ceil(len(widths) * share / 12) for share in twelfths}
-        return model.pooled_blocks or tuple(sorted(numbers))
+        return model.pooled_blocks or network.blocks_at([share / 12 for share in twelfths])
 
     last, upper, every = blocks(12), blocks(8, 10, 12), blocks(3, 6, 8, 10, 12)
     listed = [(last, "mean"), (last, "extremes"), (upper, "deviation"), (upper, "extremes")]
@@ -99,7 +106,7 @@ def candidates(
     listed += [(blocks(4, 6, 8), pooling) for pooling in ("deviation", "grid")]
     plain, *others = dict.fromkeys(Readout(taps, model.pooling or kind) for taps, kind in listed)
     most = min(_LARGEST_CACHE // images, _LARGEST_KERNEL // classes)
-    return [plain, *(readout for readout in others if readout.floats(widths) <= most)]
+    return [plain, *(readout for readout in others if readout.floats(network.widths) <= most)]
 
 
 def widest(readouts: Sequence[Readout]) -> Readout:
@@ -108,8 +115,23 @@ def widest(readouts: Sequence[Readout]) -> Readout:
     return Readout(blocks, max((readout.pooling for readout in readouts), key=VECTORS.__getitem__))
 
 
+def with_shots_grouped(labels: Labels, embeddings: Sequence[np.ndarray]) -> Labels:
+    """Drop the classes without an image, and group the near shots that any embeddings show.
+
+    Held out alone, one of several shots of an object would favour the features that memorise.
+    """
+    targets, groups = labels.targets[:, labels.targets.any(axis=0)], labels.groups
+    for each in embeddings:
+        groups = near_groups(each, targets, groups)
+    return dataclasses.replace(labels, targets=targets, groups=groups)
+
+
 def _fits(
-    pooled: np.ndarray, widths: Sequence[int], readouts: Sequence[Readout], labels: Labels, penalty: float | None
+    pooled: np.ndarray,
+    widths: Sequence[int],
+    readouts: Sequence[Readout],
+    labels: Labels,
+    penalty: float | None,
 ) -> dict[Readout, RidgeFit]:
     """Fit each read-out on the `pooled` features of the widest one."""
     whole = widest(readouts)
@@ -127,24 +149,21 @@ def _fits(
         spans = list(itertools.pairwise([0, *ends]))
         return np.sum([products(block, *span) for block in readout.blocks for span in spans], 0)
 
-    labels = dataclasses.replace(labels, targets=labels.targets[:, labels.targets.any(axis=0)])
-    # Held out alone, one of several shots of an object would favour the read-out that memorises.
     embeddings = pooled[:, Readout(whole.blocks[-1:], "mean").columns_in(whole, widths)]
-    groups = near_groups(embeddings, labels.targets, labels.groups)
-    labels = dataclasses.replace(labels, groups=groups)
+    labels = with_shots_grouped(labels, [embeddings])
     ridges = ((readout, Ridge(kernel(readout), labels)) for readout in readouts)
     return {readout: ridge.fit(penalty) if penalty else ridge.best() for readout, ridge in ridges}
 
 
-def _beats(fit: RidgeFit, other: RidgeFit) -> bool:
-    """Whether a fit's loss is lower by more than the difference's standard error over groups."""
+def beats(fit: RidgeFit, other: RidgeFit, standard_errors: float = 1.0) -> bool:
+    """Whether a fit's loss is lower by so many standard errors of the difference, over groups."""
     gains, groups = other.losses - fit.losses, np.unique(fit.groups, return_inverse=True)[1]
     count = len(set(groups))
     if count < 2:
         return False
     deviations = np.bincount(groups, gains - gains.mean())
     error = math.sqrt(deviations @ deviations * count / (count - 1)) / len(gains)
-    return bool(gains.mean() > error)
+    return bool(gains.mean() > standard_errors * error)
 
 
 def _best(fits: Mapping[Readout, RidgeFit]) -> Readout:
@@ -163,6 +182,9 @@ def compare_readouts(
 ) -> Evidence:
     """Compare the `readouts` by the loss of held-out answers. The first wins unless it is beaten.
 
+    Lower blocks alone may know an object's background better than the object, which held-out
+    images of one batch cannot show. So the top is dropped only where fine-tuning follows.
+
     Args:
         pooled: The sample's features under the widest of them.
         widths: The width of each of the network's taps.
@@ -173,24 +195,27 @@ def compare_readouts(
         may_tune: Whether fine-tuning may follow.
     """
     fits, plain = _fits(pooled, widths, readouts, labels, penalty), readouts[0]
-    chosen = _best(fits) if _beats(fits[_best(fits)], fits[plain]) else plain
+    top = plain.blocks[-1]
+    whole = {readout: fit for readout, fit in fits.items() if readout.blocks[-1] == top}
+    cut = {readout: fit for readout, fit in fits.items() if readout not in whole}
+    chosen = _best(whole) if beats(fits[_best(whole)], fits[plain]) else plain
     pays, why_tuning = False, "no lower blocks were measured, to tell whether it pays"
-    cut = {readout: fit for readout, fit in fits.items() if readout.blocks[-1] < plain.blocks[-1]}
     if cut:
         cut_readout = _best(cut)
         lower = cut[cut_readout]
-        wins = _beats(lower, fits[plain]) and lower.loss < _LOWER_BLOCKS_WIN * fits[plain].loss
-        pays = may_tune and wins and fits[chosen].error >= _ERROR_WORTH_TUNING
-        close = pays and lower.loss < _TUNING_MAKES_UP * fits[chosen].loss
-        if close or (wins and not _beats(fits[chosen], lower)):
+        # Richer pooling alone must not pass for what the lower blocks know.
+        last = fits[_best({each: fit for each, fit in fits.items() if each.blocks == plain.blocks})]
+        wins = beats(lower, last) and lower.loss < _LOWER_BLOCKS_WIN * last.loss
+        pays = may_tune and wins and min(fits[chosen].error, lower.error) >= _ERROR_WORTH_TUNING
+        if pays and lower.loss < _TUNING_MAKES_UP * fits[chosen].loss:
             chosen = cut_readout  # The blocks above it need never run.
-        verdict = "the last block suits these images, so fine-tuning would gain little"
+        verdict = "the top of the network loses little, so fine-tuning would gain little"
         if wins:
             verdict = "the top of the network discards what tells these classes apart"
             verdict += "" if pays else ", but few errors are left to mend"
         why_tuning = (
             f"blocks up to {cut_readout.blocks[-1]} get {lower.error:.1%} wrong and the last "
-            f"{fits[plain].error:.1%}: {verdict}"
+            f"{last.error:.1%}: {verdict}"
         )
     fit, judged = fits[chosen], len(fits[chosen].losses)
     why_readout = f"their {_POOLED[chosen.pooling]} get {fit.error:.1%} of {judged:,} images wrong"
@@ -199,6 +224,6 @@ def compare_readouts(
         why_readout = "no class has images in two groups, so nothing can be held out"
     elif chosen != plain:
         why_readout += f"; the last block's means, {fits[plain].error:.1%}"
-    elif len(fits) > 1:
-        why_readout += f"; none of {len(fits) - 1} richer read-outs is clearly better"
+    elif len(whole) > 1:
+        why_readout += f"; none of {len(whole) - 1} richer read-outs is clearly better"
     return Evidence(size, chosen, fit.penalty, fit.loss, fit.error, pays, why_readout, why_tuning)

@@ -28,14 +28,15 @@ def choose_readout(draft: Draft, network: Network, will_measure: bool) -> None:
     if evidence:
         draft.choose("model.pooled_blocks", evidence.readout.blocks, evidence.why_readout)
         draft.choose("model.pooling", evidence.readout.pooling)
-    if not (model.pooled_blocks or model.pooling or train.ridge_penalty):
+    if not (model.pooled_blocks or model.pooling or train.ridge_penalty or len(network.parts) > 1):
         return
     if not network.taps or model.head != "linear":
         raise InputError(
-            "model.pooled_blocks, model.pooling and train.ridge_penalty need the linear head, on a "
-            "network whose blocks it can read. Drop them, or choose --network dinov2_small."
+            "model.pooled_blocks, model.pooling, train.ridge_penalty and joined networks need the "
+            "linear head, on a network whose blocks it can read. Drop them, or choose --network "
+            "dinov2_small."
         )
-    blocks = model.pooled_blocks or (network.block_count,)
+    blocks = model.pooled_blocks or network.blocks_at([1])
     if blocks[-1] > network.block_count:
         raise InputError(
             f"model.pooled_blocks has {blocks[-1]}, and {network.name} has "

@@ -33,6 +33,9 @@ def choose_size(draft: Draft, network: Network) -> tuple[Size, tuple[Size, ...]]
     trial_sizes = (stated,) if stated else _trial_sizes(draft, network, size)
     if evidence and evidence.why_size:
         size, reason = evidence.image_size, evidence.why_size
+    elif evidence and evidence.image_size != size:
+        size, reason = evidence.image_size, "the size that it was tried at"
+        trial_sizes = (size,)
     size = draft.choose("model.image_size", size, reason)
     network.check_size(size)
     return size, trial_sizes
@@ -88,7 +91,7 @@ def choose_framing(draft: Draft, network: Network, size: Size) -> None:
     spec = ImageSpec.from_config(
         config.data,
         size,
-        crop_fraction=1.0 if small else network.crop_fraction,
+        crop_fraction=1.0 if small or draft.preset.keeps_edges else network.crop_fraction,
         resize_method=network.resize_method,
     )
     draft.choose("data.crop_fraction", spec.crop_fraction)

@@ -7,6 +7,7 @@ from estimator_cls.backbones.lookup import network_of
 from estimator_cls.backbones.network import Network
 from estimator_cls.config import Config
 from estimator_cls.config.loading import settings_in
+from estimator_cls.config.presets import PRESETS
 from estimator_cls.config.scopes import Scope
 from estimator_cls.errors import InputError
 from estimator_cls.recipe.draft import Draft
@@ -14,7 +15,7 @@ from estimator_cls.recipe.stats import DatasetStats
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.support.urls import local
 
-__all__ = ["choose_network", "follow_warm_start", "needs_convolutions"]
+__all__ = ["choose_network", "follow_warm_start", "needs_convolutions", "rivals_of"]
 
 
 def _learns_from_scratch(config: Config, data: DatasetStats) -> bool:
@@ -32,7 +33,14 @@ def needs_convolutions(config: Config, data: DatasetStats) -> bool:
         or train.teacher
     ):
         return has_convolutions(config.model.network)
-    return _learns_from_scratch(config, data)
+    return _learns_from_scratch(config, data) or any(map(has_convolutions, rivals_of(config)))
+
+
+def rivals_of(request: Config) -> tuple[str, ...]:
+    """List the networks to try besides the default, unless the request is made for one network."""
+    model = request.model
+    for_one = model.network, model.weights, model.pooled_blocks, model.pixel_mean, model.pixel_std
+    return () if any(for_one) else PRESETS[request.train.preset].contest.rivals
 
 
 def follow_warm_start(draft: Draft) -> RunFolder | None:
@@ -76,6 +84,8 @@ def choose_network(draft: Draft, earlier: RunFolder | None) -> Network:
 def _default_network(draft: Draft) -> tuple[str, str]:
     """Return the name of the network for a request that names none, and the reason."""
     train, data = draft.config.train, draft.data
+    if draft.evidence and draft.evidence.network:
+        return draft.evidence.network, draft.evidence.why_network
     if train.teacher:
         return "resnet18_stage3", "a student of 3 MB in 8 bits"
     thorough = draft.device.gpus or train.preset == "accurate"

@@ -36,9 +36,11 @@ class Recipe:
     config: ChosenConfig
     # A line for each choice that is worth telling the user.
     reasons: tuple[str, ...] = ()
-    # If there are any, the recipe is provisional: `measure` tries these input sizes, and the recipe
-    # is built again from its evidence.
+    # If there are any, the recipe is provisional: `best_size` tries these input sizes, and the
+    # recipe is built again from its evidence.
     trial_sizes: tuple[tuple[int, int], ...] = ()
+    # The networks that may then be tried in place of this one.
+    rivals: tuple[str, ...] = ()
 
     @property
     def monitor(self) -> str:
@@ -114,7 +116,7 @@ def stages_for(config: Config, count: int) -> tuple[HeadStage | TuneStage, ...]:
         layer_decay=train.layer_decay or 1.0,
         # A head that was fitted under the stored statistics loses several points when they change.
         trains_batch_norm="head" not in names and not (train.quant and train.warm_start.path),
-        clears_head="head" in names and bool(config.model.pooled_blocks),
+        softens_head="head" in names and bool(config.model.pooled_blocks),
         auxiliary_weight=train.auxiliary_weight,
         average_decay=train.moving_average_decay,
         average_warmup=train.moving_average_warmup,

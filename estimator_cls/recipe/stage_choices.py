@@ -22,6 +22,12 @@ _TRAINING_COST = 3
 _SECONDS_BETWEEN_EXPORTS = 120
 # About as long, in steps of the head.
 _HEAD_STEPS_BETWEEN_EXPORTS = 100_000
+# Two epochs of five. Fine-tuning that pays has then halved the head's loss.
+_PROBED_SHARE = 0.35
+# The usual warm-up would last through the probe.
+_PROBED_WARMUP_SHARE = 0.1
+# On fewer validation images, chance would end the probe.
+_FEWEST_PROBING_IMAGES = 50
 # A student's epochs, as a multiple of fine-tuning's.
 _STUDENT_LENGTH = 2
 # Where an optimizer's usual rate is not Adam's.
@@ -53,6 +59,9 @@ class StageChooser:
         if "tune" in self._stages:
             batch_size = self._plan_tuning()
             self._choose_length(batch_size)
+            if self._evidence and self._config.train.tune_probe:
+                warmup = _PROBED_WARMUP_SHARE * (self._config.train.epochs or 0)
+                self._choose("train.schedule.warmup_epochs", round(warmup, 2))
             steps_between_exports = self._steps_between_exports(batch_size)
         # A falling rate brings its gains at the end, so a schedule of our choosing is run out.
         self._choose("train.patience", _PATIENCE if self._length_given else 0)
@@ -80,12 +89,16 @@ class StageChooser:
             return
         self._choose_share()
         spare = self._time_to_spare()
+        was_open = train.tune is None
         if train.time_budget and self._affordable_epochs() < 1:
             self._choose("train.tune", False, "the time budget leaves no room for it")
         elif evidence.error and not evidence.tuning_pays and spare:
             self._choose("train.tune", True, f"it may gain little, but {spare}")
         else:
             self._choose("train.tune", evidence.tuning_pays, evidence.why_tuning)
+        can_judge = self._data.val_count >= _FEWEST_PROBING_IMAGES
+        if was_open and train.tune and can_judge and not self._device.gpus:
+            self._choose("train.tune_probe", _PROBED_SHARE)
 
     def _plan_student(self) -> None:
         self._choose("train.cached_views", 0)  # It sees each image augmented anew in every epoch.
@@ -101,9 +114,7 @@ class StageChooser:
         """Return the reason to try fine-tuning even for a small gain, or "" if there is none."""
         if self._device.gpus:
             return "a GPU makes it cheap"
-        if self._config.train.time_budget:
-            return "there is a time budget"
-        return "the preset spends the time" if self._preset.good_enough == 1 else ""
+        return "there is a time budget" if self._config.train.time_budget else ""
 
     def _choose_share(self) -> None:
         share = 1.0 if self._device.gpus else self._preset.cpu_unfreeze_share
@@ -162,9 +173,15 @@ class StageChooser:
         self._choose("train.layer_decay", 0.85 if pretrained else 1.0)
         return batch
 
+    def _planned_seconds(self) -> float:
+        preset, count = self._preset, self._data.train_count
+        usual = preset.measured_seconds(count) if self._evidence else preset.seconds
+        return self._config.train.time_budget or usual
+
     def _affordable_epochs(self) -> int:
-        train, data = self._config.train, self._data
-        seconds = train.time_budget or self._preset.seconds
+        train, data, seconds = self._config.train, self._data, self._planned_seconds()
+        if self._evidence:
+            seconds -= self._evidence.search_gflop / self._device.gflops
         if train.time_budget and train.unfreeze_share:  # The cached views come out of it too.
             views = 1 + (train.cached_views or 0)
             passes = data.train_count * views + data.val_count
@@ -190,7 +207,7 @@ class StageChooser:
         elif wanted <= affordable:
             self._choose("train.epochs", wanted, "the preset's length for this many images")
         else:
-            seconds = train.time_budget or preset.seconds
+            seconds = self._planned_seconds()
             self._choose("train.epochs", affordable, f"to stay near an estimated {seconds:g} s")
 
     def _steps_between_exports(self, batch_size: int) -> int:

@@ -2,10 +2,11 @@
 
 import contextlib
 import dataclasses
+import gc
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from estimator_cls.config import Config
+from estimator_cls.config import Config, load_config
 from estimator_cls.config.plugins import plugin_references
 from estimator_cls.data.data_record import data_fingerprint
 from estimator_cls.data.index import DataIndex
@@ -23,6 +24,7 @@ from estimator_cls.support.urls import local
 from estimator_cls.training import cluster_checks, students
 
 if TYPE_CHECKING:
+    from estimator_cls.recipe.measuring import Trial
     from estimator_cls.training.job import Job
 
 __all__ = ["RecipeChooser"]
@@ -55,7 +57,7 @@ class RecipeChooser:
 
     def measure_and_decide(self, draft: Recipe, keeps_splits: bool = False) -> "Job":
         """Make the choices that need the images, and make the splits fair unless they are kept."""
-        from estimator_cls.recipe.measuring import measure
+        from estimator_cls.recipe.measuring import best_size
         from estimator_cls.training.job import Job
         from estimator_cls.training.near_shots import with_fair_splits
 
@@ -65,13 +67,28 @@ class RecipeChooser:
         evidence = None
         with self._before_first_checkpoint(draft):
             if draft.trial_sizes:
-                evidence, job.extractor = measure(draft, self._index)
+                trial = self._best_network(draft, best_size(draft, self._index))
+                evidence, job.extractor = trial.evidence, trial.extractor()
                 job.recipe = self._build(self._stats, evidence)
             if not keeps_splits:
                 job = with_fair_splits(job)
         if job.index.left_out or data_fingerprint(job.index) != data_fingerprint(self._index):
             job.recipe = self._build(self._stats_of(job.index), evidence)
         return job
+
+    def _best_network(self, draft: Recipe, first: "Trial") -> "Trial":
+        from estimator_cls.recipe.contest import Contest
+
+        def draft_for(network: str, size: tuple[int, int]) -> Recipe:
+            stated = {"model.network": network, "model.image_size": size}
+            request = load_config(overrides=stated, base=self._config)
+            return RecipeBuilder(request, self._stats, self._devices, self._run).build()
+
+        size = self._config.model.image_size
+        best = Contest(draft, self._index, draft_for, self._devices.gflops, size).winner(first)
+        if best.evidence.network:
+            gc.collect()  # Keras's layers lie in cycles, so the losers' weights would linger.
+        return best
 
     def _stats_of(self, index: DataIndex) -> DatasetStats:
         return dataclasses.replace(dataset_stats(index), unlabelled_count=len(self._unlabelled))

@@ -27,7 +27,7 @@ from estimator_cls.models.spec import HeadStage, RidgeStage
 from estimator_cls.plugins import build_plugin, plugin_errors
 from estimator_cls.recipe.recipe import Recipe
 from estimator_cls.runs.folder import RunFolder
-from estimator_cls.training.head_fit import clear_head, solve_head, standardise_head
+from estimator_cls.training.head_fit import soften_head, solve_head, standardise_head
 from estimator_cls.training.input_fns import InputFns
 from estimator_cls.training.job import Job
 
@@ -87,6 +87,8 @@ def _hooks(recipe: Recipe, started_at: float) -> list[SessionRunHook]:
         chosen.append(_HeadOnlyHook())
     elif train.tune is None and train.good_enough is not None and len(recipe.stages) > 1:
         chosen.append(hooks.GoodEnoughHook("head", metric, train.good_enough, train.monitor_mode))
+    if train.tune_probe:
+        chosen.append(hooks.ProbeHook("tune", train.tune_probe))
     if train.time_budget:
         left = train.time_budget - (time.monotonic() - started_at)
         chosen.append(hooks.TimeLimitHook(left, whole_stages=["head"]))
@@ -119,8 +121,8 @@ def _stage(job: Job, position: int) -> Stage:
     initialize, start_from_best = None, False
     if isinstance(stage, HeadStage):
         initialize = functools.partial(standardise_head, job)
-    elif stage.clears_head:
-        initialize = functools.partial(clear_head, job)
+    elif stage.softens_head:
+        initialize = functools.partial(soften_head, job)
     else:
         start_from_best = position > 0
     return Stage(

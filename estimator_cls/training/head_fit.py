@@ -22,7 +22,7 @@ from estimator_cls.recipe.evidence import labels_of
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.training.job import Job
 
-__all__ = ["clear_head", "solve_head", "standardise_head"]
+__all__ = ["soften_head", "solve_head", "standardise_head"]
 
 _STATISTICS_BYTES = 64 * 2**20
 
@@ -75,9 +75,9 @@ def standardise_head(job: Job, params: EasyDict) -> None:
     classifier.head.standardise(bank.features("train", np.arange(0, count, stride)))
 
 
-def clear_head(job: Job, params: EasyDict) -> None:
-    """Blank the solved head before a `TuneStage` that asks for it."""
-    cast(ReadoutHead, job.classifier(params.fresh).head).clear()
+def soften_head(job: Job, params: EasyDict) -> None:
+    """Soften the solved head before a `TuneStage` that asks for it."""
+    cast(ReadoutHead, job.classifier(params.fresh).head).soften()
 
 
 def _classifier(job: Job, params: EasyDict) -> Classifier:

@@ -56,9 +56,11 @@ class Job:
         if config.train.teacher:
             return 0  # A student sees each image augmented anew in every epoch.
         depth = classifier.frozen_depth(stage)
+        if depth <= classifier.last_start:
+            return 0
         rows = (1 + stage.cached_views) * len(splits["train"]) + len(splits["val"])
         is_too_large = rows * classifier.bytes_at(depth) > config.project.cache_size_gb * 2**30
-        if depth and is_too_large and not isinstance(stage, HeadStage):
+        if is_too_large and not isinstance(stage, HeadStage):
             _log.debug("The frozen blocks' output exceeds project.cache_size_gb; recomputing it.")
             return 0
         return depth

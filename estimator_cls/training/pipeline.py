@@ -63,9 +63,10 @@ def train_run(
             draft = chooser.draft()
 
             with status.running(claim, index, work):
-                # Run the frozen network over the images. Its features settle what the head reads
-                # and whether to fine-tune. They also show which images are shots of one object,
-                # and so must lie in one split. The job has the final recipe and splits.
+                # Run the frozen network over the images. Its features settle what the head reads,
+                # whether another network is worth trying, and whether to fine-tune. They also
+                # show which images are shots of one object, and so must lie in one split. The job
+                # has the final recipe and splits.
                 job = chooser.measure_and_decide(draft, keeps_splits=is_trial)
                 status.begin(job, claim.changes, work)
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from estimator_cls.backbones.arithmetic import resizing_weights
 from estimator_cls.backbones.batch_norm import with_fused_batch_norm
 from estimator_cls.backbones.blocks import split_into_blocks
 from estimator_cls.backbones.families import dinov2_layers as dinov2
@@ -81,9 +82,9 @@ def test_the_flat_dinov2_blocks_match_keras_hubs():
 
 def test_positions_are_resized_with_pytorchs_kernel():
     # Halfway between two samples, the cubic with a = -0.75 weighs -3/32, 19/32, 19/32, -3/32.
-    np.testing.assert_allclose(dinov2._bicubic_weights(6, 3)[1] * 32, [0, -3, 19, 19, -3, 0])
-    np.testing.assert_allclose(dinov2._bicubic_weights(6, 3)[0] * 32, [16, 19, -3, 0, 0, 0])
-    np.testing.assert_allclose(dinov2._bicubic_weights(4, 4), np.eye(4))
+    np.testing.assert_allclose(resizing_weights(6, 3, False)[1] * 32, [0, -3, 19, 19, -3, 0])
+    np.testing.assert_allclose(resizing_weights(6, 3, False)[0] * 32, [16, 19, -3, 0, 0, 0])
+    np.testing.assert_allclose(resizing_weights(4, 4, False), np.eye(4))
 
 
 TIMM = {"input_size": [3, 160, 160], "mean": [0.1] * 3, "std": [0.2] * 3, "crop_pct": 0.9}

@@ -30,12 +30,15 @@ FAMILIES = [
     *("mobilenet_v1_050", "mobilenet_v2", "mobilenet_v3_small", "resnet_v1_50", "resnet_v2_50"),
     *("inception_v3", "inception_resnet_v2", "efficientnet_v2_b0", "vgg_16"),
     *("vit_base", "dinov2_small", "resnet18"),
+    *("convnext_tiny", "mobilenet_v3_timm", "siglip2_base"),
 ]
 
 
 def test_the_command_lists_every_network(capsys):
     assert networks.main([]) == 0
-    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()[1:]] == list(NETWORKS)
+    table, families = capsys.readouterr().out.split("\n\n")
+    assert [line.split()[0] for line in table.splitlines()[1:]] == list(NETWORKS)
+    assert all(name in families for name in ("SigLIP 2", "ConvNeXt", "MobileNetV3", "ResNet"))
 
 
 @pytest.mark.parametrize(

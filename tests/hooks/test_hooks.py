@@ -9,6 +9,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 
 import estimator_cls as ec
 from estimator_cls import hooks
+from estimator_cls.estimator.callbacks import SessionRunContext
 from estimator_cls.estimator.versions import list_versions
 from estimator_cls.exporters import BestExporter
 from tests.killing import KillAt, Killed
@@ -65,6 +66,23 @@ def test_a_good_enough_stage_is_the_last(toy, threshold, last_step):
         estimator, None, [hook], stages=[ec.Stage("first", 3), ec.Stage("second", 2)]
     )
     assert metrics["global_step"] == last_step
+
+
+@pytest.mark.parametrize(
+    ("losses", "continued", "ends_at"),
+    [([1.2, 1.1, 0.1], False, 5), ([1.2, 0.9, 1.5, 1.5], False, None), ([2] * 4, True, None)],
+)
+def test_a_stage_that_has_not_won_after_its_probe_ends(tmp_path, losses, continued, ends_at):
+    hook, ended = hooks.ProbeHook("tune", 0.35), []
+    hook.after_evaluation(SessionRunContext(tmp_path, 1, "head", 0, 1), {"loss": 1.0})
+    for epoch, loss in enumerate(losses, 1):
+        state, hook = hook.get_state(), hooks.ProbeHook("tune", 0.35)
+        hook.set_state(state)
+        context = SessionRunContext(tmp_path, 1 + 2 * epoch, "tune", 1, 11, continued)
+        hook.after_restore(context)
+        hook.after_evaluation(context, {"loss": loss})
+        ended += [context.step] * context.stage_end_requested
+    assert ended == [ends_at] * bool(ends_at)
 
 
 def test_a_time_limit_stops_with_an_evaluation(toy):

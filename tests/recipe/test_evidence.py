@@ -3,6 +3,7 @@ import dataclasses
 import numpy as np
 import pytest
 
+from estimator_cls.backbones.catalogue import NETWORKS
 from estimator_cls.config import DataConfig, ModelConfig
 from estimator_cls.data.index import Example, Source
 from estimator_cls.features.ridge import Labels
@@ -11,9 +12,12 @@ from estimator_cls.models.spec import Readout
 from estimator_cls.recipe.evidence import candidates, compare_readouts, labels_of, sample_of, widest
 from estimator_cls.tasks import SINGLE_LABEL
 
-READOUTS = candidates(12, ModelConfig())
+NETWORK = NETWORKS["dinov2_small"]
+READOUTS = candidates(NETWORK, ModelConfig())
 WHOLE, PLAIN = widest(READOUTS), Readout((12,), "mean")
-LAST, LOWER = PLAIN.within(WHOLE), Readout((4, 6, 8), "deviation").within(WHOLE)
+# Under widths of 1, a column stands for a whole vector.
+ONES = [1] * 12
+LAST, LOWER = PLAIN.columns_in(WHOLE, ONES), Readout((4, 6, 8), "deviation").columns_in(WHOLE, ONES)
 
 
 def examples(classes, each):
@@ -27,7 +31,10 @@ def examples(classes, each):
 def features(signals, count=240, classes=4, seed=0):
     """Noise, with the classes' means added to some vectors at some strength."""
     random = np.random.default_rng(seed)
-    vectors, labels = random.normal(size=(count, WHOLE.vectors, 16)), np.arange(count) % classes
+    vectors, labels = (
+        random.normal(size=(count, WHOLE.floats(ONES), 16)),
+        np.arange(count) % classes,
+    )
     for positions, strength in signals:
         vectors[:, positions] += random.normal(0, strength, (classes, len(positions), 16))[labels]
     targets = np.eye(classes)[labels]
@@ -37,7 +44,8 @@ def features(signals, count=240, classes=4, seed=0):
 
 
 def weighed(vectors, labels, **options):
-    return compare_readouts(vectors, READOUTS, labels, (168, 168), **options)
+    pooled = vectors.reshape(len(vectors), -1)
+    return compare_readouts(pooled, [16] * 12, READOUTS, labels, (168, 168), **options)
 
 
 def test_the_plain_readout_stays_where_the_last_block_knows_best():
@@ -48,7 +56,7 @@ def test_the_plain_readout_stays_where_the_last_block_knows_best():
 
 def test_richer_pooling_wins_where_it_tells_more():
     extremes = Readout((12,), "extremes")
-    found = weighed(*features([(extremes.within(WHOLE), 0.3)]))
+    found = weighed(*features([(extremes.columns_in(WHOLE, ONES), 0.3)]))
     assert (found.readout, found.tuning_pays) == (extremes, False)
 
 
@@ -56,8 +64,14 @@ def test_tuning_pays_where_lower_blocks_know_more_and_errors_are_left():
     hard, easy = (features([(LOWER, strength)]) for strength in (0.22, 1))
     found = weighed(*hard)
     assert (found.readout.blocks, found.tuning_pays) == ((4, 6, 8), True)
-    assert not weighed(*hard, may_tune=False).tuning_pays
-    assert not weighed(*easy).tuning_pays
+    # Without fine-tuning, the top always stays.
+    for frozen in (weighed(*hard, may_tune=False), weighed(*easy)):
+        assert not frozen.tuning_pays and frozen.readout.blocks[-1] == 12
+
+
+def test_richer_pooling_alone_is_no_reason_to_tune():
+    deviations = [WHOLE.start_of(block, ONES) + 2 for block in (4, 12)]
+    assert not weighed(*features([(deviations, 0.45)])).tuning_pays
 
 
 @pytest.mark.parametrize("declared", [True, False])
@@ -99,11 +113,11 @@ def test_a_large_set_is_sampled_by_content_with_enough_of_each_class():
 
 def test_many_images_or_classes_rule_out_wide_readouts():
     for images, classes in ((300_000, 10), (6000, 3000)):
-        kept = candidates(12, ModelConfig(), images, classes, 384)
-        assert kept[0] == PLAIN and max(readout.vectors for readout in kept) <= 5
-    assert candidates(12, ModelConfig(), 600, 10, 384) == READOUTS
+        kept = candidates(NETWORK, ModelConfig(), images, classes)
+        assert kept[0] == PLAIN and max(readout.floats(ONES) for readout in kept) <= 5
+    assert candidates(NETWORK, ModelConfig(), 600, 10) == READOUTS
 
 
 def test_what_the_user_states_is_not_measured():
-    assert {r.blocks for r in candidates(12, ModelConfig(pooled_blocks="9, 5"))} == {(5, 9)}
-    assert {r.pooling for r in candidates(12, ModelConfig(pooling="grid"))} == {"grid"}
+    assert {r.blocks for r in candidates(NETWORK, ModelConfig(pooled_blocks="9, 5"))} == {(5, 9)}
+    assert {r.pooling for r in candidates(NETWORK, ModelConfig(pooling="grid"))} == {"grid"}

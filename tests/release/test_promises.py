@@ -12,6 +12,7 @@ from estimator_cls.__main__ import main
 from estimator_cls.config import Config, DataConfig, load_config
 from estimator_cls.config.loading import flatten
 from estimator_cls.data import load_data
+from estimator_cls.errors import InputError
 from estimator_cls.serving import Client
 from estimator_cls.serving.server import ServerOptions
 from tests.release.surface import public_surface
@@ -121,12 +122,13 @@ def test_a_finished_run_is_left_alone_and_can_go_on(stored):
 
 
 @pytest.mark.slow
-def test_a_run_keeps_its_folder_labels_beside_a_table_that_now_beats_them(stored):
+def test_a_run_keeps_its_folder_labels_beside_a_table_that_stops_a_new_run(stored):
     images = stored / "images"
     files = sorted(path.relative_to(images) for path in images.rglob("*.png"))
     rows = (f"{file},{('odd', 'even')[int(file.stem) % 2 == 0]}\n" for file in files)
     (images / "labels.csv").write_text("path,label\n" + "".join(rows))
-    assert load_data(DataConfig(path=images)).class_names == ("even", "odd")
+    with pytest.raises(InputError, match="not clear how to read"):
+        load_data(DataConfig(path=images))
 
     now = api.evaluate(stored / "finished", split="val", config=Config())
     assert now.accuracy == pytest.approx(expected(stored, "scores")["finished"]["accuracy"])

@@ -44,8 +44,8 @@ def tuning_pays(monkeypatch):
     """Random weights give no such evidence. The choices that follow from it are the real ones."""
     compare, calls = measuring.compare_readouts, []
 
-    def biased(vectors, readouts, *arguments, **options):
-        calls.append(found := compare(vectors, readouts, *arguments, **options))
+    def biased(pooled, widths, readouts, *arguments, **options):
+        calls.append(found := compare(pooled, widths, readouts, *arguments, **options))
         return dataclasses.replace(found, readout=readouts[-1], tuning_pays=True)
 
     monkeypatch.setattr(measuring, "compare_readouts", biased)
@@ -161,7 +161,7 @@ def test_the_head_is_published_first_and_a_kill_anywhere_changes_nothing(
 
     shutil.rmtree(tmp_path / "cache")
     with monkeypatch.context() as patch, pytest.raises(Killed):
-        patch.setattr(Extractor, "_copy_from", killed)
+        patch.setattr(measuring.Trial, "extractor", killed)
         measured(**options)
     for step in (1, 2):
         with pytest.raises(Killed):
@@ -206,8 +206,8 @@ def test_a_pass_can_stop_at_any_depth_and_go_on(tiny_dinov2, blocks):
 
     # What a heat map shares among the patches adds up to the pooled vectors.
     tokens, centres = classifier.feature_map(images), np.full((14, 48), 0.3, "float32")
-    means = np.stack(patch_terms(tokens, "grid", centres), axis=1).mean(axis=2)
-    pooled = pool_tokens(tokens, "grid").numpy().reshape(2, 14, 48)
+    means = np.stack(patch_terms(tokens, "grid", (4, 4), centres), axis=1).mean(axis=2)
+    pooled = pool_tokens(tokens, "grid", (4, 4)).numpy().reshape(2, 14, 48)
     np.testing.assert_allclose(means[:, 1:], pooled[:, 1:] - 0.3, atol=1e-3)
 
 
@@ -215,7 +215,7 @@ def test_a_pass_can_stop_at_any_depth_and_go_on(tiny_dinov2, blocks):
     ("settings", "message"),
     [
         ({"model.pooled_blocks": 4}, "has 3 blocks"),
-        ({"model.pooling": "grid", "model.head": "wildcat"}, "with the linear head"),
+        ({"model.pooling": "grid", "model.head": "wildcat"}, "need the linear head"),
         ({"train.learn_from_val": True, "train.head_steps": 9}, "solved in closed form"),
     ],
 )

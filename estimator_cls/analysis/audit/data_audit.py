@@ -60,10 +60,9 @@ def _with_widest_readout(model: ModelSpec, images: int) -> ModelSpec:
 
     Training, the report and the audit then all find each other's features in the cache.
     """
-    network = model.network
     if images > SAMPLED_IMAGES:
         return model
-    readouts = candidates(network.widths, ModelConfig(), images, len(model.class_names))
+    readouts = candidates(model.network, ModelConfig(), images, len(model.class_names))
     return dataclasses.replace(model, readout=widest(readouts))
 
 

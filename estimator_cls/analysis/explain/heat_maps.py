@@ -75,11 +75,7 @@ def _by_readout(
     task: Task,
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """Share each pooled feature's term of the logits among the patches that made it."""
-    head, x, start = classifier.head, images, 0
-    blocks: list[tuple[tf.Tensor, tuple[int, int]]] = []
-    for tap in classifier.taps:
-        x, start = classifier.feature_map(x, start, tap.depth), tap.depth
-        blocks.insert(0, (classifier.readable(x, tap.depth), classifier.grid_at(tap.depth)))
+    head, blocks = classifier.head, list(classifier.tapped_tokens(images))[::-1]
     pooled = [pool_tokens(tokens, readout.pooling, grid) for tokens, grid in blocks]
     logits, sizes = head(tf.concat(pooled, axis=1)), [part.shape[1] for part in pooled]
     kernels = tf.split(head.kernel * head.scale[:, None], sizes)
@@ -94,7 +90,9 @@ def _by_readout(
         kernel = tf.reshape(kernel, [*by_vector, head.num_classes])
         by_patch = sum(tf.tensordot(each, kernel[at], axes=1) for at, each in enumerate(terms))
         by_cell = tf.reshape(by_patch, [-1, *grid, head.num_classes])
-        class_maps += by_cell if grid == finest else tf.image.resize(by_cell, finest, antialias=True)
+        class_maps += (
+            by_cell if grid == finest else tf.image.resize(by_cell, finest, antialias=True)
+        )
     chosen = _chosen(logits, wanted)
     return logits, chosen, _smoothed(_evidence(class_maps, logits, chosen, task))
 

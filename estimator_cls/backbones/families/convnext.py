@@ -23,6 +23,8 @@ class ConvNeXt(CheckpointNetwork):
     It ends before the last normalisation, whose work the head's own scaling does.
     """
 
+    convolves = False
+    checkpoints = "ConvNeXt (not V2), from timm or transformers"
     preset_names = r"convnext(_\w+)?"
     renamings = (
         (r"^(convnext\.)?(head|classifier|layernorm)\..*", ""),
@@ -45,7 +47,7 @@ class ConvNeXt(CheckpointNetwork):
         tiny = cls(
             "convnext_tiny",
             "hf://timm/convnext_tiny.fb_in22k",
-            revision="@CONVNEXT@",
+            revision="342f2588bb2ea79d793d0712c9be16ec6ae0149a",
             architecture=architecture,
             crop_fraction=0.875,
             licence="Apache-2.0",

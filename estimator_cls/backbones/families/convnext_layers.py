@@ -30,7 +30,7 @@ class Downsampling(Block):
         rows = as_float(product(patches, self.projection))
         if not self._normalises_first:
             rows = layer_norm(rows, self.normalisation, "float32")
-        return tf.reshape(rows, [-1, *self._shape])
+        return tf.reshape(rows, [-1, *self.shape])
 
 
 class ResidualBlock(Block):
@@ -49,8 +49,8 @@ class ResidualBlock(Block):
     def call(self, maps: tf.Tensor, training: bool = False) -> tf.Tensor:
         """Add the block's result to its input."""
         mixed = self.depthwise(tf.cast(maps, self.compute_dtype))
-        rows = tf.reshape(mixed, [-1, self._shape[2]])
+        rows = tf.reshape(mixed, [-1, self.shape[2]])
         rows = layer_norm(rows, self.normalisation, self.compute_dtype)
         rows = product(tf.nn.gelu(product(rows, self.expansion)), self.projection)
         change = as_float(rows) * as_float(self.layer_scale)
-        return as_float(maps) + tf.reshape(change, [-1, *self._shape])
+        return as_float(maps) + tf.reshape(change, [-1, *self.shape])

@@ -28,6 +28,7 @@ def small_dinov2_side(network: Network) -> int | None:
 class DinoV2(VisionTransformer):
     """Its position embeddings are resized, so its published weights fit any input size."""
 
+    checkpoints = "DINOv2, with registers too, from transformers or Keras"
     preset_types = ("dinov2", "dinov2_with_registers", "DINOV2Backbone")
 
     @classmethod

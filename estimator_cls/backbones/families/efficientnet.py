@@ -33,6 +33,7 @@ class EfficientNet(CheckpointNetwork):
     MobileNetV3's layers after its pooling belong to its classifier, and are left out.
     """
 
+    checkpoints = "MobileNetV3 and EfficientNetV2 from timm; EfficientNet from timm or transformers"
     preset_names = (
         r"(tf_)?(mobilenetv3_(large|small)_\d+|efficientnet(_b\d|v2_(b\d|[sml]|xl|rw_[tsm]))?)"
     )
@@ -60,7 +61,7 @@ class EfficientNet(CheckpointNetwork):
         large = cls(
             "mobilenet_v3_timm",
             "hf://timm/mobilenetv3_large_100.ra_in1k",
-            revision="@MOBILENET@",
+            revision="96f46a1c52932f27492dff66c72378eb99b443a7",
             architecture=architecture,
             crop_fraction=0.875,
             licence="Apache-2.0",
@@ -138,7 +139,10 @@ class EfficientNet(CheckpointNetwork):
         from estimator_cls.backbones.arithmetic import convolution
 
         maps, convolutions = inputs, block["layers"]
-        from_tensorflow, (gate_activation, gate) = self.layout["from_tensorflow"], self.layout["gate"]
+        from_tensorflow, (gate_activation, gate) = (
+            self.layout["from_tensorflow"],
+            self.layout["gate"],
+        )
         for position, (name, norm, window, filters) in enumerate(convolutions):
             is_projection = 0 < position == len(convolutions) - 1
             if is_projection and block["squeezed"]:
@@ -154,7 +158,9 @@ class EfficientNet(CheckpointNetwork):
                 pads_as_tensorflow=from_tensorflow,
             )
             if not is_projection:
-                maps = layers.Activation(block["activation"], name=f"{norm.replace('.', '_')}_act")(maps)
+                maps = layers.Activation(block["activation"], name=f"{norm.replace('.', '_')}_act")(
+                    maps
+                )
         is_residual = block["stride"] == 1 and maps.shape == inputs.shape and "." in name
         return layers.Add()([inputs, maps]) if is_residual else maps
 

@@ -41,9 +41,9 @@ class PlainViT(CheckpointNetwork):
     The position embeddings are resized in the graph, so its weights fit any input size.
     """
 
-    preset_names = (
-        r"siglip(_vision_model)?|vit_[a-z0-9]+_patch\d+(_reg\d)?_(dinov2|(siglip_)?\d+)"
-    )
+    convolves = False
+    checkpoints = "SigLIP and SigLIP 2 from timm or transformers; plain ViT and DINOv2 from timm"
+    preset_names = r"siglip(_vision_model)?|vit_[a-z0-9]+_patch\d+(_reg\d)?_(dinov2|(siglip_)?\d+)"
     renamings = (
         (r"^(text_model\.|logit_|classifier\.|mask_token|head\.(weight|bias)).*", ""),
         (r"^vision_model\.", ""),
@@ -71,11 +71,10 @@ class PlainViT(CheckpointNetwork):
         base = cls(
             "siglip2_base",
             "hf://google/siglip2-base-patch16-224",
-            revision="@SIGLIP@",
+            revision="75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
             architecture=architecture,
             mean=(0.5, 0.5, 0.5),
             std=(0.5, 0.5, 0.5),
-            resize_method="bilinear",
             licence="Apache-2.0",
             **cls.traits(architecture, cls.image_size),
         )
@@ -120,7 +119,9 @@ class PlainViT(CheckpointNetwork):
         if _is_dinov2(architecture):  # timm states 518 pixels, and transformers the usual size.
             image_size = cls.image_size
         prefix_tokens = layout["class_token"] + layout["registers"]
-        dimensions = Dimensions(layout["blocks"], layout["width"], layout["patch_size"], prefix_tokens)
+        dimensions = Dimensions(
+            layout["blocks"], layout["width"], layout["patch_size"], prefix_tokens
+        )
         return {**dimensions.traits(image_size), "image_size": image_size}
 
     @property
@@ -142,8 +143,10 @@ class PlainViT(CheckpointNetwork):
         from estimator_cls.backbones.families.plain_vit_layers import Embedding, Encoder, Top
 
         embedding = Embedding(self.layout, size)
-        shape = embedding.compute_output_shape(None)[1:]
-        blocks = (Encoder(f"blocks_{at}", shape, self.layout) for at in range(self.layout["blocks"]))
+        shape = embedding.shape
+        blocks = (
+            Encoder(f"blocks_{at}", shape, self.layout) for at in range(self.layout["blocks"])
+        )
         return [embedding, *blocks, Top(shape, self.layout)]
 
 

@@ -60,7 +60,7 @@ class Embedding(Block):
     def call(self, images: tf.Tensor, training: bool = False) -> tf.Tensor:
         """Compute the tokens."""
         rows = tf.cast(patches_as_rows(images, self._patch), self.compute_dtype)
-        shape = [-1, self._rows * self._columns, self._shape[1]]
+        shape = [-1, self._rows * self._columns, self.shape[1]]
         positions, cells = as_float(self.positions), self._grid**2
         tokens = tf.reshape(as_float(product(rows, self.patches)), shape)
         tokens += self._resized(positions[-cells:])
@@ -109,7 +109,7 @@ class Encoder(_AttentionBlock):
 
     def call(self, tokens: tf.Tensor, training: bool = False) -> tf.Tensor:
         """Add the attention's and the dense layers' results to the tokens."""
-        count, width = self._shape
+        count, width = self.shape
         rows = tf.reshape(as_float(tokens), [-1, width])
         normalised = layer_norm(rows, self.first_norm, self.compute_dtype)
         rows += self._scaled(self._attend(normalised, normalised, (count, count)), 0)

@@ -32,6 +32,8 @@ def _taps(widths: Sequence[int]) -> tuple[Tap, ...]:
 class TimmResNet(PresetNetwork):
     """keras-hub builds it as a functional model, which needs no special cutting."""
 
+    checkpoints = "ResNet from timm"
+
     @classmethod
     def recognises(cls, architecture: Mapping[str, Any]) -> bool:
         """Whether timm calls the preset a ResNet."""
@@ -73,6 +75,7 @@ class TimmResNet(PresetNetwork):
 class TransformersResNet(CheckpointNetwork):
     """Its chain is the stem and the residual blocks."""
 
+    checkpoints = "ResNet from transformers"
     preset_names = "resnet"
     renamings = (
         (r"^classifier\..*", ""),
@@ -119,7 +122,9 @@ class TransformersResNet(CheckpointNetwork):
             return f"{prefix}.convolution", f"{prefix}.normalization"
 
         images = keras.Input((*size, 3))
-        maps = keras.layers.ReLU()(convolution(images, names("stem"), 7, self.layout["stem"], stride=2))
+        maps = keras.layers.ReLU()(
+            convolution(images, names("stem"), 7, self.layout["stem"], stride=2)
+        )
         maps = keras.layers.MaxPooling2D(3, 2)(keras.layers.ZeroPadding2D(1)(maps))
         models = [keras.Model(images, maps)]
         for block in self.layout["blocks"]:
@@ -127,7 +132,9 @@ class TransformersResNet(CheckpointNetwork):
             maps = shortcut = inputs = keras.Input(maps.shape[1:])
             for at, (window, filters, stride) in enumerate(block["layers"]):
                 maps = keras.layers.ReLU()(maps) if at else maps
-                maps = convolution(maps, names(f"{name}.layer.{at}"), window, filters, stride=stride)
+                maps = convolution(
+                    maps, names(f"{name}.layer.{at}"), window, filters, stride=stride
+                )
             stride = max(stride for _, _, stride in block["layers"])
             if stride > 1 or filters != inputs.shape[3]:
                 shortcut = convolution(inputs, names(f"{name}.shortcut"), 1, filters, stride=stride)

@@ -30,6 +30,7 @@ _BASE = {
 class ViT(VisionTransformer):
     """Its position embeddings are not resized, so its published weights fit one input size."""
 
+    checkpoints = "ViT from transformers or Keras"
     preset_types = ("vit", "ViTBackbone")
     stem_layers = 2
     fixed_positions = True
