@@ -33,7 +33,6 @@ Result = dict[str, Any]
 SEARCHES = {
     "size": "`--max_size_mb 5`, TFLite",
     "latency": "`--max_latency_ms`, ONNX",
-    "no teacher": "The 5 MB student without a teacher",
 }
 PEER = "timm ResNet-18, 5 epochs"
 
@@ -57,8 +56,6 @@ def check_answers(file: Path, data: Path, accuracy: float) -> None:
 
 def search(run: Path, kind: str, baseline: Path, folder: Path) -> Result:
     options: dict[str, Any] = {"max_size_mb": 5, "output": folder / f"{run.name} {kind}.tflite"}
-    if kind == "no teacher":
-        options["settings"] = {"train.teacher_weight": 0}
     if kind == "latency":
         with SavedModelPredictor.open(find_export(baseline)) as model:
             # As many rounds as `shrink` gives a candidate at most.
@@ -68,8 +65,7 @@ def search(run: Path, kind: str, baseline: Path, folder: Path) -> Result:
     result = api.shrink(run, config=Config(), **options)
     seconds = time.monotonic() - started
     data = RunFolder(run).read_config().data.path
-    if kind != "no teacher":
-        check_answers(result.path, data, result.test_score)
+    check_answers(result.path, data, result.test_score)
     frontier = result.frontier.model_dump(mode="json")
     return {"frontier": frontier, "seconds": seconds} | {
         "test": result.test_score,
@@ -106,11 +102,7 @@ def summary(sets: dict[str, Result], peer: Result, performance: str) -> Iterator
     full = row("The full SavedModel", [cell(own["size"], "full", "full") for own in sets.values()])
     yield [re.sub(r", [\d.]+ ms$", "", text) for text in full]  # performance.md has its latency.
     for kind, label in SEARCHES.items():
-        cells = [cell(own[kind], "test", "chosen") for own in sets.values()]
-        shown = row(label, cells)
-        yield (
-            [label, *(text.split(",")[0] for text in shown[1:])] if kind == "no teacher" else shown
-        )
+        yield row(label, [cell(own[kind], "test", "chosen") for own in sets.values()])
     names, line = (
         [text.strip() for text in re.search(pattern, performance)[0].split("|")[2:-1]]
         for pattern in (r"(?<=<!-- comparison -->\n).*", rf"\| {PEER} \|.*")

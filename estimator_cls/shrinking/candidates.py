@@ -183,6 +183,8 @@ class CandidateBuilder:
         settings = design.settings | _TRIAL_SETTINGS | self._machine_settings
         settings["project.model_dir"] = run.path
         if design.student:
+            # On labelled images alone, the teacher's answers add nothing beyond noise.
+            settings["train.teacher_weight"] = float(bool(self._config.train.unlabelled))
             settings |= self._student_settings | {"train.time_budget": seconds}
         config = load_config(overrides=settings)
         if not _is_complete(run, config):

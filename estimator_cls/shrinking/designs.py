@@ -1,4 +1,4 @@
-"""The smaller models that can be made from a run: its network refitted, and students."""
+"""The smaller models that can be made from a run: its network refitted, and smaller networks."""
 
 import math
 from dataclasses import dataclass
@@ -13,13 +13,17 @@ from estimator_cls.recipe.recipe import stage_names
 from estimator_cls.training.resume import carried_settings
 from estimator_cls.training.students import task_settings
 
-__all__ = ["STUDENT_WEIGHTS", "Design", "Designs"]
+__all__ = ["FROZEN_WEIGHTS", "STUDENT_WEIGHTS", "Design", "Designs"]
 
 _Size = tuple[int, int]
+# Small networks that need only a head, each with its millions of weights.
+FROZEN_WEIGHTS = {"mobilenet_v3_timm": 2.97}
 # The students, the most accurate first, each with its millions of weights.
 STUDENT_WEIGHTS = {"resnet18_stage3": 2.79, "resnet18_stage2": 0.68, "small_cnn": 0.28}
 # A larger input costs a student more time than it repays.
 _STUDENT_SIDE, _SMALL_STUDENT_SIDES = 144, {"small_cnn": 64}
+# A frozen network cannot adapt to a small input, so it gets up to this many times the run's side.
+_FROZEN_ENLARGEMENT = 1.43
 # Below these shares of its input's side and of its blocks, a network has lost to a student.
 _LEAST_SIDE, _LEAST_DEPTH = 1 / 3, 1 / 3
 # Some time goes into reading a block's weights, whatever the input: as much as these pixels take.
@@ -76,9 +80,13 @@ class Designs:
         readout = run.model.readout
         blocks = readout.blocks[-1] if readout else self._network.block_count
         self.reads_inner_blocks = bool(readout and len(readout.blocks) > 1)
-        linear = run.config.model.head == "linear"  # Only that head reads inner blocks.
+        # Only that head reads inner blocks, and only a transformer's blocks are all alike.
+        is_plain = self._network.transformer and len(self._network.parts) == 1
+        can_be_cut = run.config.model.head == "linear" and is_plain
+        # Null leaves the choice to each design's own run.
+        self._learns_from_val = False if run.config.train.learn_from_val is False else None
         self.original = Design(
-            Path(self._network.name).name, run.model.image_size, blocks if linear else 0
+            Path(self._network.name).name, run.model.image_size, blocks if can_be_cut else 0
         )
 
     def depths(self) -> range:
@@ -111,12 +119,25 @@ class Designs:
         untuned = "head" in stage_names(config) and step <= (train.head_steps or 0)
         if untuned and config.model.pretrained and not train.warm_start.path:
             # These are the published weights, so the run can measure its read-out afresh.
-            keeps_validation = train.learn_from_val is False
-            settings["train.learn_from_val"] = False if keeps_validation else None
+            settings["train.learn_from_val"] = self._learns_from_val
             return settings | {"model.pooling": None}
         start = {"train.warm_start.path": Path(run.checkpoint).parent}
         head = {"train.warm_start.exclude": "head/", "train.ridge_penalty": train.ridge_penalty}
         return settings | start | head
+
+    def frozen(self, network: Network) -> list[Design]:
+        """List another pretrained network with a solved head at each size, the largest first."""
+        height, width = self.original.size
+        factor = min(network.image_size / max(height, width), _FROZEN_ENLARGEMENT)
+        factor = max(factor, network.smallest_side / min(height, width))
+        settings = task_settings(self._run.folder) | {"model.network": network.name}
+        settings |= {"train.trainable": "head", "train.learn_from_val": self._learns_from_val}
+        return [
+            Design(network.name, size, 0, settings | {"model.image_size": size})
+            for size in _sizes(
+                network, (round(height * factor), round(width * factor)), _LEAST_SIDE
+            )
+        ]
 
     def students(self, network: Network) -> list[Design]:
         """List a student at each size, the largest first."""

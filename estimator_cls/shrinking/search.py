@@ -11,12 +11,14 @@ from estimator_cls.formats.record import FAST_INT8
 from estimator_cls.formats.registry import format_named
 from estimator_cls.runs.frontier import Frontier
 from estimator_cls.shrinking.candidates import CandidateBuilder, MeasuredModel
-from estimator_cls.shrinking.designs import STUDENT_WEIGHTS, Design, Designs
+from estimator_cls.shrinking.designs import FROZEN_WEIGHTS, STUDENT_WEIGHTS, Design, Designs
 
 __all__ = ["Search"]
 
 _log = logging.getLogger(__name__)
-_BYTES_PER_WEIGHT = {None: 4, "float16": 2, "int8": 1, FAST_INT8: 1}
+_BYTES_PER_WEIGHT = {None: 4, "float16": 2, "dynamic": 1, "int8": 1, FAST_INT8: 1}
+# Fixed ranges for the activations cost a frozen MobileNet many points, so `int8` is not here.
+_PRECISE_FIRST = ("float16", "dynamic")
 # A model within so many points of the full one is not worth training a student to beat.
 _CLOSE_POINTS = 3.0
 # At most so much of a SavedModel is its graph, which is no part of a converted file.
@@ -53,6 +55,8 @@ class Search:
         self._quantise()
         if not self._is_close():
             self._refit()
+        if not (student or self._is_close()):
+            self._try_frozen()
         if not self._is_close():
             self._distil([student] if student else [NETWORKS[name] for name in STUDENT_WEIGHTS])
         return self._best()
@@ -96,17 +100,9 @@ class Search:
         wanted = dict.fromkeys(round(share * possible[0]) for share in (1, 2 / 3, 1 / 2))
         for blocks in (blocks for blocks in wanted if blocks in possible):
             best_before, refits = self._best(), self._designs.refits(blocks)
-            tried = [model.design for model in self._measured]
-            # Each measurement corrects the estimate, which may then allow another size.
-            while design := self._first_that_may_fit(refits, precision):
-                if design in tried:
-                    break
-                tried.append(design)
-                try:
-                    if not self._build(design, precision):
-                        return
-                except RunError as error:  # The other candidates may still do.
-                    _log.warning("%s is left out. %s", design.title, error)
+            design = self._build_largest(refits, precision)
+            if self.cut_short:
+                return
             has_full_input = design == refits[0]
             gained_nothing = best_before is not None and best_before is self._best()
             # If the run chose to read only its last block, the inner ones were no use to it. A
@@ -114,6 +110,28 @@ class Search:
             shorter_may_help = self._designs.reads_inner_blocks or not self._fitting()
             if has_full_input or gained_nothing or not shorter_may_help:
                 return
+
+    def _build_largest(self, designs: Sequence[Design], precision: str | None) -> Design | None:
+        """Build one network at the largest of its sizes that fits, and return that design."""
+        tried = [model.design for model in self._measured]
+        # Each measurement corrects the estimate, which may then allow another size.
+        while (design := self._first_that_may_fit(designs, precision)) and design not in tried:
+            tried.append(design)
+            try:
+                if not self._build(design, precision):
+                    break
+            except RunError as error:  # The other candidates may still do.
+                _log.warning("%s is left out. %s", design.title, error)
+        return design
+
+    def _try_frozen(self) -> None:
+        """Solve a head on a small pretrained network, in the most precise form that may fit."""
+        precisions = [None, *(name for name in _PRECISE_FIRST if name in self._quantizations)]
+        for name, millions in FROZEN_WEIGHTS.items():
+            sizes = {each: millions * _BYTES_PER_WEIGHT[each] for each in precisions}
+            fitting = [each for each, size in sizes.items() if self._budget.share(size, 0) <= 1]
+            if fitting and name != self._designs.original.network:
+                self._build_largest(self._designs.frozen(NETWORKS[name]), fitting[0])
 
     def _distil(self, networks: Sequence[Network]) -> None:
         """Train the first student that fits, at the largest size that does."""

@@ -9,7 +9,7 @@ from estimator_cls.shrinking.candidates import MeasuredModel
 from estimator_cls.shrinking.designs import Design
 from estimator_cls.shrinking.search import Search
 
-BYTES = {None: 4, "float16": 2, "int8": 1, "fast int8": 1}
+BYTES = {None: 4, "float16": 2, "dynamic": 1, "int8": 1, "fast int8": 1}
 
 
 class Designs:
@@ -23,11 +23,16 @@ class Designs:
         designs = [Design("vit", (side, side), blocks, {"a": 1}) for side in range(168, 55, -14)]
         return [self.original, *designs[1:]] if blocks == 12 else designs
 
+    def frozen(self, network):
+        return [Design(network.name, (side, side), 0, {"a": 1}) for side in (224, 160, 96)]
+
     def students(self, network):
         return [Design(network.name, (s, s), 0, {"a": 1}, True) for s in (128, 96, 64)]
 
 
 class Builder:
+    frozen_score = 0.8
+
     def __init__(self):
         self.trained = []
 
@@ -39,6 +44,8 @@ class Builder:
         side = design.size[0]
         if design.student:
             size, latency, score = 2.9, 5 * (side / 128) ** 2, 0.8 + side / 1280
+        elif not design.blocks:
+            size, latency, score = 3.1 * BYTES[precision], 8 * (side / 224) ** 2, self.frozen_score
         else:
             size = 1.8 * design.relative_size * BYTES[precision]
             full_latency = {"int8": 30, "fast int8": 26}.get(precision, 50)
@@ -69,15 +76,23 @@ def search(deadline=None, **limits):
         ({"max_size_mb": 100}, "vit, 168 px, 12 blocks, None", 0),
         ({"max_size_mb": 50}, "vit, 168 px, 12 blocks, float16", 0),
         ({"max_size_mb": 25}, "vit, 168 px, 12 blocks, int8", 0),
-        ({"max_size_mb": 5}, "resnet18_stage3 student, 128 px, int8", 1),
+        ({"max_size_mb": 5}, "resnet18_stage3 student, 128 px, int8", 2),
         ({"max_latency_ms": 27}, "vit, 168 px, 12 blocks, fast int8", 0),
         ({"max_latency_ms": 20}, "vit, 140 px, 12 blocks, fast int8", 2),
-        ({"max_latency_ms": 3}, "resnet18_stage3 student, 96 px, int8", 3),
+        ({"max_latency_ms": 3}, "resnet18_stage3 student, 96 px, int8", 5),
     ],
 )
 def test_the_cheap_ways_come_first(limits, chosen, trainings):
     best, trained, _ = search(**limits)
     assert best.candidate.name == chosen and len(trained) <= trainings
+
+
+@pytest.mark.parametrize("size, precision", [(5, "dynamic"), (6.5, "float16")])
+def test_no_student_is_trained_where_a_frozen_network_comes_close(monkeypatch, size, precision):
+    monkeypatch.setattr(Builder, "frozen_score", 0.94)
+    best, trained, _ = search(max_size_mb=size)
+    assert best.candidate.name == f"mobilenet_v3_timm, 224 px, {precision}"
+    assert not any(design.student for design in trained)
 
 
 def test_the_drop_is_a_limit_only_when_it_is_given():

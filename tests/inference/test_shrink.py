@@ -120,13 +120,13 @@ def test_a_saved_model_is_published_as_a_version(run, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_student_is_distilled_when_no_part_of_the_network_fits(run, monkeypatch):
+def test_a_student_is_trained_when_no_part_of_the_network_fits(run, monkeypatch):
     monkeypatch.setattr(Search, "_quantise", lambda self: None)
     settings = {"model.network": "small_cnn", "train.max_steps": 30}
     result = api.shrink(run, max_size_mb=0.5, config=Config(), settings=settings)
     assert result.path == run / "export/small.tflite" and result.path.stat().st_size <= 500_000
     assert result.frontier.chosen.name.startswith("small_cnn student")
-    assert list(run.glob("shrink/*/*/model_files/teacher.npz"))
+    assert not list(run.glob("shrink/*/*/model_files/teacher.npz"))  # No image lacks a label.
     assert read_description(result.path).info["positive_ids"] == [2]
     # A student has no held-out training answers, and three validation positives are too few.
     (refusal,) = validate_export(result.path).failures
