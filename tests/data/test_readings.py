@@ -81,6 +81,9 @@ def test_a_column_that_may_not_be_the_labels_is_a_question(put, choices):
     rows = (f"{n}.png,{'ab'[n % 2]},{'ab'[n < 3]}" for n in range(6))
     put("t.csv", content=lines("path,label,corrected_label", *rows))
     assert ("a", "b") in choices()
+    rows = (f"{n}.png,{('nut', 'bolt')[n % 2]},{('dent', 'rust')[n < 3]}" for n in range(6))
+    put("t.csv", content=lines("path,category,defect_type", *rows))
+    assert {*choices()} == {("bolt", "nut"), ("dent", "rust")}
     put("t.csv", content=lines("path,photographer", *(f"{n}.png,{'ab'[n % 2]}" for n in range(6))))
     assert [*choices()] == [("a", "b")]
 

@@ -39,6 +39,8 @@ LABEL_NAMES = (
     *("tags", "tag", "target", "classid", "labelid", "choice", "choices", "displayname"),
     "taxonomy",
 )
+# These may also name what is photographed, as `category` does beside `defect_type`.
+_VAGUE_LABELS = ("category", "categories", "tags", "tag")
 _SPLITS = ("split", "isvalid", "istrain", "istrainingimage")
 _VAGUE_SPLITS = ("set", "subset", "partition", "dataset", "usage", "phase")
 _FOLDS = ("partition", "fold", "kfold")
@@ -330,10 +332,19 @@ class _Finder:
         ]
         if rivals:
             return self._ask([first, *rivals], [])
+        if self._free[first] in _VAGUE_LABELS:
+            declared += [at for at in self._free if at not in declared and self._names_kinds(at)]
         if self._free[first] in ("label", "labels") or len(self._distinct(declared)) == 1:
             twins = [at for at in declared if self._free[at] == self._free[first]]
             return _Labels(self._claim(twins), [], are_declared=True)
         return self._ask(declared, [])
+
+    def _names_kinds(self, at: int) -> bool:
+        """Tell whether a column has a few recurring words that are no patients, parts or folds."""
+        name = self._free[at]
+        is_grouping = _ENTITY.search(name) or name.endswith("id") or name in _FOLDS
+        is_numeric = all(map(_is_number, self._values(at)))
+        return self.looks_like_classes(at) and not (is_grouping or is_numeric)
 
     def _distinct(self, columns: Sequence[int]) -> list[int]:
         """Keep one of the columns that say the same, a name rather than a number."""
