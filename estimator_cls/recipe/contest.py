@@ -21,7 +21,8 @@ __all__ = ["Contest"]
 _log = logging.getLogger(__name__)
 # Each rival first sees so many images, and only those that lead there see the whole sample.
 _PROBED_IMAGES = 160
-# The share of a frozen network's loss and errors that is left where fine-tuning pays.
+# The share of a frozen transformer's loss and errors that is left where fine-tuning pays. On the
+# same images, a convolutional network gained nothing.
 _LEFT_BY_TUNING = 0.5
 # To gain that takes as much work as a frozen pass over so many images.
 _IMAGES_TO_TUNE = 3600
@@ -83,15 +84,16 @@ class Contest:
         if not rivals:
             return first
 
-        leaders = list(self._compared([first, *rivals], probe))[: self._rules.finalists]
-        finalists = [trial.on(sample) for trial in leaders]
+        fits = self._compared([first, *rivals], probe)
+        finalists = [trial.on(sample) for trial in list(fits)[: self._rules.finalists]]
         for trial in finalists:
             self._gflop_spent += 0 if trial is first else _cost(trial, len(sample) - len(probe))
         if len(finalists) > 1 and self._may_join(finalists[0], finalists[1], first):
             finalists.append(finalists[0].joined_to(finalists[1]))
         best, reason = first, f"it fits best of {1 + len(rivals)} networks, on {len(probe)} images"
         if finalists != [first]:
-            fits = self._compared(list(dict.fromkeys([first, *finalists])), sample)
+            if is_large or finalists[-1] not in fits:
+                fits = self._compared(list(dict.fromkeys([first, *finalists])), sample)
             best = list(fits)[current_group().from_chief(self._place_of_best(fits, first))]
             other = next(trial for trial in fits if trial is not best)
             reason = (
@@ -114,7 +116,8 @@ class Contest:
     def _share_left(self, trial: Trial) -> float:
         """Estimate the share of a frozen network's loss that the finished model will have."""
         has_time = self._gflop_spent + _cost(trial, _IMAGES_TO_TUNE) <= self._gflop_allowed
-        return _LEFT_BY_TUNING if trial.evidence.tuning_pays and has_time else 1.0
+        gains = trial.evidence.tuning_pays and trial.model.network.transformer
+        return _LEFT_BY_TUNING if gains and has_time else 1.0
 
     def _probed(self, rival: Network, first: Trial, probe: Sequence[Example]) -> Trial | None:
         """Load a rival and measure it. Return None if the run must do without it."""
