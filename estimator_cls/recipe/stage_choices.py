@@ -193,7 +193,10 @@ class StageChooser:
         # A few dozen images still need more than a handful of steps, and of steps to judge by.
         per_step = batch_size * train.accumulation_steps
         steps_per_epoch = math.ceil(self._data.train_count / per_step)
-        stretch = math.ceil(_STEPS_PER_EVALUATION / steps_per_epoch)
+        has_much_to_learn = self._evidence and self._evidence.tuning_pays
+        stretch = math.ceil(
+            _STEPS_PER_EVALUATION * (2 if has_much_to_learn else 1) / steps_per_epoch
+        )
         self._choose("train.eval_every_epochs", stretch)
         if train.max_steps:
             return
