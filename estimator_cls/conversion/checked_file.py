@@ -51,7 +51,7 @@ def convert_export(
                 "8 bits with a range for each token, and the rest stays float32."
             )
         file = converter.convert(file_format, quantize)
-        has_fallback = quantize == "int8" and WEIGHTS_ONLY in file_format.quantizations
+        has_fallback = quantize == "int8" and file_format.int8_falls_back
         if has_fallback and _loses_too_much(file.comparison, config):
             lost = file.comparison.points_lost
             _log.info("8-bit activations lose %.2f points, so they stay float32.", lost)
@@ -67,7 +67,7 @@ def convert_export(
 def _remedy(quantize: str | None, file_format: FileFormat, can_learn_ranges: bool) -> str:
     """Say what to do about a quantisation that loses too much."""
     # An int8 file that has fallen back on 8-bit weights alone is as exact as a dynamic one.
-    has_fixed_ranges = quantize == "int8" and WEIGHTS_ONLY not in file_format.quantizations
+    has_fixed_ranges = quantize == "int8" and not file_format.int8_falls_back
     gentler = ["dynamic", "float16"] if has_fixed_ranges else ["float16"]
     offered = [name for name in gentler if name != quantize and name in file_format.quantizations]
     remedy = f"Use --quantize {' or '.join(offered)}" if offered else "Export without --quantize"

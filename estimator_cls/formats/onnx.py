@@ -28,6 +28,7 @@ class Onnx(FileFormat):
     title = "ONNX"
     suffix = ".onnx"
     quantizations = ("float16", "dynamic", "int8", WEIGHTS_ONLY, FAST_INT8)
+    int8_falls_back = True
     runtime = "ONNX Runtime"
     runtime_packages = ("onnx", "onnxruntime")
     converter_packages = ("tf2onnx",)

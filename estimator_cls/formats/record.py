@@ -30,7 +30,7 @@ __all__ = [
 INPUT, OUTPUT = "image", "probabilities"
 
 # A format may offer two more kinds of int8, which no user asks for by name.
-# 8-bit weights with float32 arithmetic. It takes the place of an `int8` file that loses too much.
+# 8-bit weights with float32 arithmetic. `shrink` gives it to a frozen network.
 WEIGHTS_ONLY = "int8 weights"
 # One range for all of a transformer's tokens: faster and less exact. `shrink` tries it for latency.
 FAST_INT8 = "fast int8"
@@ -61,6 +61,9 @@ class FileFormat(Format, abc.ABC):
     own libraries inside its methods, and not at the top of its file.
     """
 
+    # Whether `WEIGHTS_ONLY` takes the place of an `int8` file that loses too much. It must not
+    # where such a file may be meant for an accelerator that has only integers.
+    int8_falls_back: ClassVar[bool] = False
     # The name of what runs its files, for messages.
     runtime: ClassVar[str]
     # The modules that running a file imports, the further ones that writing a file imports, and

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from estimator_cls.formats.record import OUTPUT, Calibration, FileFormat, Runner
+from estimator_cls.formats.record import OUTPUT, WEIGHTS_ONLY, Calibration, FileFormat, Runner
 from estimator_cls.support.terminal import muted
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ class TFLite(FileFormat):
     name = "tflite"
     title = "TFLite"
     suffix = ".tflite"
-    quantizations = ("float16", "dynamic", "int8")
+    quantizations = ("float16", "dynamic", "int8", WEIGHTS_ONLY)
     runtime = "LiteRT"
     runtime_packages = ("ai_edge_litert",)
     takes_learnt_ranges = True
@@ -34,18 +34,25 @@ class TFLite(FileFormat):
     def convert(self, graph: FrozenGraph, quantize: str | None, calibration: Calibration) -> bytes:
         import tensorflow as tf
 
-        from estimator_cls.compat.tflite import convert_with_float_head, with_first_output
+        from estimator_cls.compat.tflite import (
+            convert_with_float_head,
+            with_first_output,
+            with_int8_kernels,
+        )
 
         # With an owner for the function, the file gets a signature that names its input and output.
         converter = tf.lite.TFLiteConverter.from_concrete_functions([graph.function()], tf.Module())
         if quantize:
             converter.optimizations = [tf.lite.Optimize.DEFAULT]
-        if quantize == "float16":
+        if quantize in ("float16", WEIGHTS_ONLY):
             converter.target_spec.supported_types = [tf.float16]
         elif quantize == "int8" and not graph.has_ranges:
             converter.representative_dataset = lambda: ([batch] for batch in calibration())
             return with_first_output(convert_with_float_head(converter), OUTPUT)
-        return with_first_output(converter.convert(), OUTPUT)
+        content = converter.convert()
+        if quantize == WEIGHTS_ONLY:
+            content = with_int8_kernels(content)
+        return with_first_output(content, OUTPUT)
 
     def with_texts(self, content: bytes, texts: Mapping[str, str]) -> bytes:
         if zipfile.is_zipfile(io.BytesIO(content)):

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from estimator_cls.backbones.catalogue import NETWORKS, Network
 from estimator_cls.errors import RunError
-from estimator_cls.formats.record import FAST_INT8
+from estimator_cls.formats.record import FAST_INT8, WEIGHTS_ONLY
 from estimator_cls.formats.registry import format_named
 from estimator_cls.runs.frontier import Frontier
 from estimator_cls.shrinking.candidates import CandidateBuilder, MeasuredModel
@@ -16,9 +16,9 @@ from estimator_cls.shrinking.designs import FROZEN_WEIGHTS, STUDENT_WEIGHTS, Des
 __all__ = ["Search"]
 
 _log = logging.getLogger(__name__)
-_BYTES_PER_WEIGHT = {None: 4, "float16": 2, "dynamic": 1, "int8": 1, FAST_INT8: 1}
-# Fixed ranges for the activations cost a frozen MobileNet many points, so `int8` is not here.
-_PRECISE_FIRST = ("float16", "dynamic")
+_BYTES_PER_WEIGHT = {None: 4, "float16": 2, WEIGHTS_ONLY: 1, "int8": 1, FAST_INT8: 1}
+# 8-bit activations cost a frozen MobileNet several points, even with ranges found as it runs.
+_PRECISE_FIRST = ("float16", WEIGHTS_ONLY)
 # A model within so many points of the full one is not worth training a student to beat.
 _CLOSE_POINTS = 3.0
 # At most so much of a SavedModel is its graph, which is no part of a converted file.

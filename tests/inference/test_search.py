@@ -9,7 +9,7 @@ from estimator_cls.shrinking.candidates import MeasuredModel
 from estimator_cls.shrinking.designs import Design
 from estimator_cls.shrinking.search import Search
 
-BYTES = {None: 4, "float16": 2, "dynamic": 1, "int8": 1, "fast int8": 1}
+BYTES = {None: 4, "float16": 2, "int8 weights": 1, "int8": 1, "fast int8": 1}
 
 
 class Designs:
@@ -87,7 +87,7 @@ def test_the_cheap_ways_come_first(limits, chosen, trainings):
     assert best.candidate.name == chosen and len(trained) <= trainings
 
 
-@pytest.mark.parametrize("size, precision", [(5, "dynamic"), (6.5, "float16")])
+@pytest.mark.parametrize("size, precision", [(5, "int8 weights"), (6.5, "float16")])
 def test_no_student_is_trained_where_a_frozen_network_comes_close(monkeypatch, size, precision):
     monkeypatch.setattr(Builder, "frozen_score", 0.94)
     best, trained, _ = search(max_size_mb=size)
