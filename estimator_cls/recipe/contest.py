@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from estimator_cls.backbones.catalogue import NETWORKS
 from estimator_cls.backbones.network import Network, Size
@@ -33,6 +33,11 @@ _CONVOLUTIONAL_SIDE, _CONVOLUTIONAL_STRIDE = 4 / 3, 32
 def _cost(trial: Trial, images: int) -> float:
     """Estimate the GFLOP of a pass over so many images."""
     return trial.model.network.gflops_at(trial.model.image_size) * images
+
+
+def _singles(trials: Iterable[Trial]) -> list[Trial]:
+    """Keep the trials whose networks are not joined ones."""
+    return [trial for trial in trials if len(trial.model.network.parts) == 1]
 
 
 def _rivals_size(rival: Network, first: Trial, stated: Size | None) -> Size:
@@ -95,7 +100,7 @@ class Contest:
             if is_large or finalists[-1] not in fits:
                 fits = self._compared(list(dict.fromkeys([first, *finalists])), sample)
             best = list(fits)[current_group().from_chief(self._place_of_best(fits, first))]
-            other = next(trial for trial in fits if trial is not best)
+            other = next(trial for trial in _singles(fits) if trial is not best)
             reason = (
                 f"it gets {fits[best].error:.1%} of {len(sample):,} images wrong when each is held "
                 f"out, and {other.model.network.name} {fits[other].error:.1%}"
@@ -174,8 +179,7 @@ class Contest:
 
     def _place_of_best(self, fits: dict[Trial, RidgeFit], first: Trial) -> int:
         """Find the winner among ordered fits. A joined network costs more, so it must gain more."""
-        singles = [trial for trial in fits if len(trial.model.network.parts) == 1]
-        best = singles[0]
+        best = _singles(fits)[0]
         if not beats(fits[best], fits[first], self._rules.standard_errors):
             best = first
         leader = next(iter(fits))
