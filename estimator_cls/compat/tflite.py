@@ -47,8 +47,7 @@ def with_int8_kernels(float16_model: bytes) -> bytes:
         if model.operatorCodes[operator.opcodeIndex].builtinCode not in _HEAVY_OPERATORS:
             continue
         maker = makers.get(operator.inputs[1])
-        kernel = maker and graph.tensors[maker.inputs[0]]
-        if not maker or kernel.type != TensorType.FLOAT16:
+        if maker is None or (kernel := graph.tensors[maker.inputs[0]]).type != TensorType.FLOAT16:
             continue
         buffer = model.buffers[kernel.buffer]
         by_channel = buffer.data.view(np.float16).astype(np.float32).reshape(kernel.shape[0], -1)
