@@ -179,6 +179,11 @@ class Network:
         """Estimate the cost of one forward pass at an input size."""
         return self.gflops * (size[0] * size[1]) / self.image_size**2
 
+    @property
+    def side_step(self) -> int:
+        """The pixels of which an input's side is best a multiple: a patch, or the usual stride."""
+        return self.patch_size or 32
+
     def nearest_side(self, side: int) -> int:
         """Round one side of an input to a whole number of patches."""
         patch = self.patch_size or 1

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from estimator_cls.backbones.hub import download_failed, weights_folder
 from estimator_cls.backbones.network import BuildOptions, Network, Size
@@ -39,6 +39,14 @@ class PresetNetwork(Network):
         if not isinstance(patch_size, int):
             return {}
         return {"patch_size": patch_size, "transformer": True}
+
+    @classmethod
+    def published(
+        cls, name: str, source: str, revision: str, architecture: Mapping[str, Any], **fields: Any
+    ) -> Self:
+        """Make the record of a listed preset, with the traits that its `config.json` gives."""
+        fields |= cls.traits(architecture, cls.image_size)
+        return cls(name, source, revision=revision, architecture=architecture, **fields)
 
     def download(self) -> None:
         """Fetch the preset's files, unless they are here already."""

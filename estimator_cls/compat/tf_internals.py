@@ -9,6 +9,7 @@ from tensorflow.core.protobuf import config_pb2
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 __all__ = [
+    "COMPILED_APART",
     "OBJECT_GRAPH_KEY",
     "PYTHON_OPS",
     "SKIPPED_BY_GRAPPLER",
@@ -27,6 +28,8 @@ PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 # Attributes for a `tf.function`. Grappler, TensorFlow's graph optimiser, leaves the functions of
 # `tf.data` as they are, and all that they call. The mark has no other effect on a function.
 SKIPPED_BY_GRAPPLER = {"_tf_data_function": True}
+# These also keep a function from being inlined. The runtime optimises it as it is first run.
+COMPILED_APART = {"_noinline": True, **SKIPPED_BY_GRAPPLER}
 # Of the variable creator that tf.function installs; strategies and users get 100.
 _TF_FUNCTION_PRIORITY = 50
 
@@ -50,7 +53,8 @@ def unnoticed_by_tf_function() -> Iterator[None]:
 
 def frozen_graph_def(function: tf.types.experimental.ConcreteFunction) -> tf.compat.v1.GraphDef:
     """Return a function's graph with constants for its variables, which converters need."""
-    return convert_variables_to_constants_v2(function).graph.as_graph_def()
+    frozen = convert_variables_to_constants_v2(function, aggressive_inlining=True)
+    return frozen.graph.as_graph_def()
 
 
 def must_compile(attributes: Mapping[str, tf.compat.v1.AttrValue]) -> bool:

@@ -5,6 +5,7 @@ import itertools
 import huggingface_hub
 import numpy as np
 import pytest
+import tensorflow as tf
 from safetensors.numpy import load_file
 from scipy.special import erf
 
@@ -19,6 +20,7 @@ from estimator_cls.models.heat_maps import logits_and_maps
 from estimator_cls.runs.folder import RunFolder
 from tests.classifiers import build_classifier
 from tests.tiny_checkpoints import SIDE, convnext, mobilenet, resnet, siglip
+from tests.tiny_dinov2 import write_tiny_dinov2
 
 FAMILIES = [convnext, siglip, mobilenet, resnet]
 IMAGES = np.random.default_rng(0).uniform(0, 255, (2, SIDE, SIDE, 3)).astype("float32")
@@ -63,6 +65,25 @@ def test_a_pass_can_stop_at_any_depth_and_has_a_heat_map(tmp_path, write):
     logits, _, maps = logits_and_maps(classifier, IMAGES, None)
     np.testing.assert_allclose(logits, classifier.head(whole), atol=1e-5)
     assert maps.shape[1] == maps.shape[2] >= 4
+
+
+@pytest.mark.parametrize("write", [convnext, siglip, write_tiny_dinov2])
+def test_blocks_that_share_a_trace_keep_their_own_weights_and_precision(tmp_path, write):
+    classifier = build_classifier(find_network(str(write(tmp_path))), load_config())
+    images = np.random.default_rng(0).uniform(0, 255, (2, *classifier.shape_at(0))).astype("f")
+
+    def traced(precision):
+        with classifier.computing_in(precision):
+            function = tf.function(lambda x: classifier.feature_map(x), autograph=False)
+            return function.get_concrete_function(tf.TensorSpec(images.shape))
+
+    exact, rounded = traced("float32"), traced("bfloat16")
+    calls = [op.get_attr("f").name for op in exact.graph.get_operations() if "Call" in op.type]
+    assert len(set(calls)) < len(calls)
+    expected = classifier.feature_map(images)  # Eagerly, each block runs its own ops.
+    np.testing.assert_allclose(exact(images), expected, atol=1e-4)
+    functions = [str(each.graph.as_graph_def().library) for each in (exact, rounded)]
+    assert ["DT_BFLOAT16" in text for text in functions] == [False, True]
 
 
 def test_a_joined_network_gives_each_members_features(tmp_path):

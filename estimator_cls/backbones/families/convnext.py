@@ -44,14 +44,13 @@ class ConvNeXt(CheckpointNetwork):
         """Return the tiny model, as it was trained on the 21,841 classes of ImageNet-22k."""
         layout = {"depths": [3, 3, 9, 3], "widths": [96, 192, 384, 768]}
         architecture = {"architecture": "convnext_tiny", "layout": layout}
-        tiny = cls(
+        tiny = cls.published(
             "convnext_tiny",
             "hf://timm/convnext_tiny.fb_in22k",
-            revision="342f2588bb2ea79d793d0712c9be16ec6ae0149a",
-            architecture=architecture,
+            "342f2588bb2ea79d793d0712c9be16ec6ae0149a",
+            architecture,
             crop_fraction=0.875,
             licence="Apache-2.0",
-            **cls.traits(architecture, cls.image_size),
         )
         return (tiny,)
 
@@ -90,6 +89,7 @@ class ConvNeXt(CheckpointNetwork):
     def build_layers(self, size: Size) -> list["keras.Layer"]:
         """Build the stem, the downsamplings and the blocks."""
         from estimator_cls.backbones.families.convnext_layers import Downsampling, ResidualBlock
+        from estimator_cls.backbones.repeated import sharing_one_trace
 
         layers: list[keras.Layer] = []
         shape = (*size, 3)
@@ -98,8 +98,6 @@ class ConvNeXt(CheckpointNetwork):
             name, stride = (f"stages_{stage}_downsample", 2) if stage else ("stem", _STEM_STRIDE)
             layers.append(Downsampling(name, shape, width, stride, normalises_first=stage > 0))
             shape = shape[0] // stride, shape[1] // stride, width
-            layers += [
-                ResidualBlock(f"stages_{stage}_blocks_{block}", shape, _WINDOW)
-                for block in range(depth)
-            ]
+            names = (f"stages_{stage}_blocks_{block}" for block in range(depth))
+            layers += sharing_one_trace([ResidualBlock(name, shape, _WINDOW) for name in names])
         return layers

@@ -36,12 +36,12 @@ class DinoV2(VisionTransformer):
     def listed(cls) -> Sequence[Self]:
         """Return the small and the base model."""
         return (
-            cls._published("small", "ed25f3a31f01632728cabb09d1542f84ab7b0056", _SMALL_WIDTH),
-            cls._published("base", "f9e44c814b77203eaa57a6bdbbd535f21ede1415", 768),
+            cls._variant("small", "ed25f3a31f01632728cabb09d1542f84ab7b0056", _SMALL_WIDTH),
+            cls._variant("base", "f9e44c814b77203eaa57a6bdbbd535f21ede1415", 768),
         )
 
     @classmethod
-    def _published(cls, variant: str, revision: str, width: int) -> Self:
+    def _variant(cls, variant: str, revision: str, width: int) -> Self:
         architecture = {
             "model_type": "dinov2",
             "image_size": 518,
@@ -55,14 +55,13 @@ class DinoV2(VisionTransformer):
             "hidden_dropout_prob": 0.0,
             "drop_path_rate": 0.0,
         }
-        return cls(
+        return cls.published(
             f"dinov2_{variant}",
             f"hf://facebook/dinov2-{variant}",
-            revision=revision,
-            architecture=architecture,
+            revision,
+            architecture,
             crop_fraction=0.875,
             licence="Apache-2.0",
-            **cls.traits(architecture, cls.image_size),
         )
 
     @property

@@ -12,6 +12,7 @@ from estimator_cls.backbones.arithmetic import (
     resizing_weights,
 )
 from estimator_cls.backbones.network import Size
+from estimator_cls.backbones.repeated import sharing_one_trace
 
 __all__ = ["dinov2_blocks", "embeddings_for", "resize_positions"]
 
@@ -79,5 +80,7 @@ class _FlatBlock(keras.layers.Layer):
 def dinov2_blocks(backbone: keras.Model, embeddings: keras.Layer) -> list[keras.Layer]:
     """Split the encoder, which is one Keras layer, so that it can be frozen up to any block."""
     plain = not (backbone.use_swiglu_ffn or backbone.dropout_rate or backbone.drop_path_rate)
-    layers = [_FlatBlock(layer) if plain else layer for layer in backbone.encoder.layers]
+    layers = backbone.encoder.layers
+    if plain:
+        layers = sharing_one_trace([_FlatBlock(layer) for layer in layers])
     return [embeddings, *layers, backbone.layernorm]

@@ -58,14 +58,13 @@ class EfficientNet(CheckpointNetwork):
         """Return the large MobileNetV3 with timm's weights."""
         architecture: dict[str, Any] = {"architecture": "mobilenetv3_large_100"}
         architecture["layout"] = cls.layout_of(architecture, _large_mobilenet_shapes())
-        large = cls(
+        large = cls.published(
             "mobilenet_v3_timm",
             "hf://timm/mobilenetv3_large_100.ra_in1k",
-            revision="96f46a1c52932f27492dff66c72378eb99b443a7",
-            architecture=architecture,
+            "96f46a1c52932f27492dff66c72378eb99b443a7",
+            architecture,
             crop_fraction=0.875,
             licence="Apache-2.0",
-            **cls.traits(architecture, cls.image_size),
         )
         return (large,)
 

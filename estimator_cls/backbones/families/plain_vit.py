@@ -69,15 +69,14 @@ class PlainViT(CheckpointNetwork):
     def listed(cls) -> Sequence[Self]:
         """Return the image tower of SigLIP 2's base model."""
         architecture = {"model_type": "siglip", "layout": _SIGLIP_2_BASE}
-        base = cls(
+        base = cls.published(
             "siglip2_base",
             "hf://google/siglip2-base-patch16-224",
-            revision="75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
-            architecture=architecture,
+            "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
+            architecture,
             mean=(0.5, 0.5, 0.5),
             std=(0.5, 0.5, 0.5),
             licence="Apache-2.0",
-            **cls.traits(architecture, cls.image_size),
         )
         return (base,)
 
@@ -142,13 +141,14 @@ class PlainViT(CheckpointNetwork):
     def build_layers(self, size: Size) -> list["keras.Layer"]:
         """Build the embedding, the blocks and the top."""
         from estimator_cls.backbones.families.plain_vit_layers import Embedding, Encoder, Top
+        from estimator_cls.backbones.repeated import sharing_one_trace
 
         embedding = Embedding(self.layout, size)
         shape = embedding.shape
-        blocks = (
+        blocks = [
             Encoder(f"blocks_{at}", shape, self.layout) for at in range(self.layout["blocks"])
-        )
-        return [embedding, *blocks, Top(shape, self.layout)]
+        ]
+        return [embedding, *sharing_one_trace(blocks), Top(shape, self.layout)]
 
 
 def _is_dinov2(architecture: Mapping[str, Any]) -> bool:

@@ -38,16 +38,15 @@ class ViT(VisionTransformer):
     @classmethod
     def listed(cls) -> Sequence[Self]:
         """Return the base model."""
-        base = cls(
+        base = cls.published(
             "vit_base",
             "hf://google/vit-base-patch16-224",
-            revision="3f49326eb077187dfe1c2a2bb15fbd74e6ab91e3",
-            architecture=_BASE,
+            "3f49326eb077187dfe1c2a2bb15fbd74e6ab91e3",
+            _BASE,
             mean=(0.5, 0.5, 0.5),
             std=(0.5, 0.5, 0.5),
             resize_method="bilinear",
             licence="Apache-2.0",
-            **cls.traits(_BASE, cls.image_size),
         )
         return (base,)
 
