@@ -5,6 +5,7 @@ import functools
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -12,6 +13,7 @@ from keras.src.backend.common import global_state
 from keras.src.ops.node import Node
 
 __all__ = [
+    "FusedAdam",
     "intercepted",
     "last_call",
     "layer_calls",
@@ -22,6 +24,9 @@ __all__ = [
     "skip_gradient_sum",
     "sublayers",
 ]
+
+# Enough for each block's rate on each of a host's devices.
+_SHARED_TENSORS = 256
 
 
 def sublayers(*layers: keras.Layer) -> list[keras.Layer]:
@@ -92,14 +97,57 @@ def scale_rates(
     factor_by_id = {id(variable): factor for variable, factor in factors}
     update = optimizer.update_step
 
+    @functools.lru_cache(maxsize=_SHARED_TENSORS)
+    def rate_and_share_kept(learning_rate: Any, factor: float) -> tuple[tf.Tensor, tf.Tensor]:
+        rate = learning_rate.deref() * factor
+        return rate, 1 - rate * decay
+
     def update_step(gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor) -> None:
         original = optimizer._trainable_variables[optimizer._get_variable_index(variable)]
-        rate = learning_rate * factor_by_id[id(original)]
+        reference = tf.convert_to_tensor(learning_rate).ref()
+        rate, share_kept = rate_and_share_kept(reference, factor_by_id[id(original)])
         if decay and len(variable.shape) > 1:
-            optimizer.assign(variable, variable * (1 - rate * decay))
+            optimizer.assign(variable, variable * share_kept)
         update(gradient, variable, rate)
 
     vars(optimizer)["update_step"] = update_step
+
+
+class FusedAdam(keras.optimizers.Adam):
+    """Keras's Adam, with one op for each variable's update in place of about thirty.
+
+    Keras leaves the fusing to XLA. Without that, a GPU launches a kernel for each op, and a CPU
+    passes over the variable for each.
+    """
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments, name="adam")
+        self._scalars = functools.lru_cache(maxsize=_SHARED_TENSORS)(self._scalars_at)
+
+    def _scalars_at(self, learning_rate: Any, dtype: tf.DType) -> dict[str, tf.Tensor]:
+        step = tf.cast(self.iterations + 1, dtype)
+        beta_1, beta_2 = tf.constant(self.beta_1, dtype), tf.constant(self.beta_2, dtype)
+        return {
+            "lr": tf.cast(learning_rate.deref(), dtype),
+            "beta1": beta_1,
+            "beta2": beta_2,
+            "beta1_power": beta_1**step,
+            "beta2_power": beta_2**step,
+            "epsilon": tf.constant(self.epsilon, dtype),
+        }
+
+    def update_step(
+        self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor
+    ) -> None:
+        """Update a variable and its two moments. Variables of one rate share the scalars."""
+        position = self._get_variable_index(variable)
+        tf.raw_ops.ResourceApplyAdam(
+            var=variable.handle,
+            m=self._momentums[position].value.handle,
+            v=self._velocities[position].value.handle,
+            grad=tf.cast(tf.convert_to_tensor(gradient), variable.dtype),
+            **self._scalars(tf.convert_to_tensor(learning_rate).ref(), variable.dtype),
+        )
 
 
 def skip_gradient_sum(optimizer: keras.Optimizer) -> None:

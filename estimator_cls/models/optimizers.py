@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import keras
 
-from estimator_cls.compat.keras_internals import scale_rates
+from estimator_cls.compat.keras_internals import FusedAdam, scale_rates
 from estimator_cls.config import PluginsConfig
 from estimator_cls.config.tuning import OptimizerConfig
 from estimator_cls.models.schedules import TuneSchedule
@@ -46,7 +46,7 @@ def _named(settings: OptimizerConfig, rate: TuneSchedule) -> keras.Optimizer:
             return kinds.Adadelta(rate, 0.95 if rho is None else rho, epsilon)
         case "ftrl":
             return kinds.Ftrl(rate, settings.learning_rate_power, start, settings.l1, settings.l2)
-    return kinds.Adam(rate, settings.beta_1, settings.beta_2, epsilon)
+    return FusedAdam(rate, settings.beta_1, settings.beta_2, epsilon)
 
 
 def build_optimizer(

@@ -73,6 +73,35 @@ def test_rates_are_scaled_for_each_variable():
     assert (kernel.numpy().item(), bias.numpy().item()) == pytest.approx((0.9, 0.8))
 
 
+@pytest.mark.parametrize("devices", [1, 2])
+def test_the_fused_adam_takes_kerass_steps_in_few_ops(devices):
+    strategy = distribution_strategy(SessionConfig(logical_cpus=devices))
+    strategy = strategy or tf.distribute.get_strategy()
+
+    def trained(kind):
+        with strategy.scope():
+            weights = [keras.Variable(np.full((2, 2), at, "f")) for at in range(1, 9)]
+            rate = keras.optimizers.schedules.CosineDecay(0.1, 5)
+            (adam := kind(rate, 0.8, 0.9, 1e-3)).build(weights)
+        keras_internals.scale_rates(adam, list(zip(weights, [1, 0.5] * 4, strict=True)), 0.1)
+
+        def step():
+            strategy.run(lambda: adam.apply([tf.sin(each) for each in weights], weights))
+
+        traced = tf.function(step, autograph=False).get_concrete_function()
+        for _ in range(3):
+            traced()
+        copies = [strategy.experimental_local_results(each.value) for each in weights]
+        return np.array(copies), adam, len(traced.graph.get_operations())
+
+    expected, theirs, their_ops = trained(keras.optimizers.Adam)
+    weights, ours, our_ops = trained(keras_internals.FusedAdam)
+    np.testing.assert_allclose(weights, expected, rtol=1e-5)
+    for mine, kerass in zip(ours.variables, theirs.variables, strict=True):  # As a run saves them.
+        np.testing.assert_allclose(mine.numpy(), kerass.numpy(), rtol=1e-4, atol=1e-6)
+    assert our_ops < their_ops / 2
+
+
 @pytest.mark.parametrize(("skipped", "moved"), [(False, 2), (True, 1)])
 def test_an_optimizer_sums_over_replicas_unless_told_not_to(skipped, moved):
     with (strategy := distribution_strategy(SessionConfig(logical_cpus=2))).scope():
