@@ -31,11 +31,16 @@ class SavedModelPredictor(Predictor):
     def __init__(self, model: "GraphModel", manifest: Manifest, extras: Sequence[str] = ()) -> None:
         super().__init__(str(model.path), read_labels(model.path), manifest.info, manifest.step)
         self.model = model
-        self._extras = {name: INSPECTED[name] for name in extras}
+        # What is asked of each signature: its name for each of ours.
+        self._inspected = {name: INSPECTED[name] for name in extras}
         renamed = self.info.get("output_names", {})
         self._outputs = {name: renamed.get(name, name) for name in self.output_names}
         if "predicted" not in model.signature(DEFAULT_SIGNATURE).outputs:
             self._outputs.pop("predicted", None)
+        # `inspect` gives the usual answers too, which saves a second pass. Older exports' does not.
+        if extras and self._outputs.keys() <= model.signature("inspect").outputs.keys():
+            self._inspected |= {name: name for name in self._outputs}
+            self._outputs = {}
 
     @classmethod
     def open(cls, export: Path, extras: Sequence[str] = ()) -> Self:
@@ -54,7 +59,7 @@ class SavedModelPredictor(Predictor):
 
     def _answer(self, files: Sequence[bytes]) -> Answers:
         answers: Answers = {}
-        for signature, names in ((DEFAULT_SIGNATURE, self._outputs), ("inspect", self._extras)):
+        for signature, names in ((DEFAULT_SIGNATURE, self._outputs), ("inspect", self._inspected)):
             if names:
                 batch = dict.fromkeys(self.model.signature(signature).inputs, np.array(files, "O"))
                 # All of the default's outputs are cheap, and each other set is compiled anew.

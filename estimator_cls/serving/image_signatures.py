@@ -71,8 +71,8 @@ def image_receivers(
         schema = {_FEATURE: tf.io.FixedLenFeature([], tf.string)}
         return tf.io.parse_example(inputs["inputs"], schema)[_FEATURE]
 
-    def answers(names: Mapping[str, str]) -> Callable[[_Tensors], _Tensors]:
-        keys = (*config.output_names, "predicted", "unknown", "novelty", "peak")
+    def answers(names: Mapping[str, str], *extras: str) -> Callable[[_Tensors], _Tensors]:
+        keys = (*config.output_names, "predicted", "unknown", "novelty", "peak", *extras)
         return lambda results: {names.get(key, key): results[key] for key in keys if key in results}
 
     def classes_and_scores(results: _Tensors) -> _Tensors:
@@ -113,7 +113,7 @@ def image_receivers(
         "inspect": file_receiver(
             {_FEATURE: _STRINGS},
             operator.itemgetter(_FEATURE),
-            lambda results: {key: results[key] for key in _INSPECTED if key in results},
+            answers({}, *_INSPECTED),
             sample_inputs={_FEATURE: files[:1]},
         ),
     }

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from estimator_cls.config import Config
 from estimator_cls.data.tfrecord.framing import frames
 from estimator_cls.errors import InputError
 from estimator_cls.models.saved_run import open_run
+from estimator_cls.predictors.exported import SavedModelPredictor
 from estimator_cls.runs.model_paths import find_export
 from estimator_cls.serving.server import ModelSource, Server, ServerOptions
 
@@ -62,6 +64,15 @@ def test_npz_rows_line_up_and_load_without_pickle(trained_run, mixed, tmp_path):
         for name in ("probabilities", "logits", "embeddings"):
             np.testing.assert_allclose(inner[name], exported[name], atol=1e-4)
         assert inner[f"layer/{layer}"].shape == (6, *shape)
+
+
+def test_extras_take_no_second_pass_through_the_network(trained_run, image_folder, monkeypatch):
+    files = [(image_folder / "test/red/1.jpg").read_bytes()]
+    with SavedModelPredictor.open(find_export(trained_run), ["embeddings"]) as predictor:
+        monkeypatch.setattr(predictor.model, "run", run := Mock(wraps=predictor.model.run))
+        answers = predictor.run(files)
+    assert run.call_count == 1
+    assert set(answers) == {"probabilities", "unknown", "novelty", "embeddings"}
 
 
 def test_a_manifest_keeps_its_order(trained_run, mixed, tmp_path):

@@ -191,6 +191,7 @@ def test_the_signatures(trained_run, image_folder):
             "embedding": [-1, 128],
             "logits": [-1, 3],
             "heat_map": [-1, 4, 4],
+            **outputs,
         },
     }
     assert answer["class_names"].tolist() == [b"red", b"blue"]
