@@ -1,6 +1,5 @@
 """Pairs photos with the masks of their defects, which serve only to score where a model points."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -11,12 +10,11 @@ from estimator_cls.data.convert import ImageError, open_image, upright_rgb
 from estimator_cls.data.index import DataIndex, Example
 from estimator_cls.data.listing import A_MASK
 from estimator_cls.data.readers.files import is_image_name
+from estimator_cls.data.readers.masks import photos_stem
 from estimator_cls.errors import InputError
 from estimator_cls.support.urls import Location
 
 __all__ = ["check_masks_folder", "peak_hits"]
-
-_TAG = re.compile(r"[ _.-]+(mask|gt|seg|label)$|^(mask|gt)[ _.-]+", re.IGNORECASE)
 
 
 def check_masks_folder(folder: Location | None) -> None:
@@ -36,7 +34,8 @@ def _paired(examples: Sequence[Example], masks: Iterable[Path]) -> dict[int, Pat
     """Find each example's mask by its name, and by its folder's where several classes share one."""
     by_stem = defaultdict(list)
     for mask in masks:
-        by_stem[_TAG.sub("", mask.stem)].append(mask)
+        for stem in {mask.stem, photos_stem(mask.stem)}:  # A photo's own name may have such a word.
+            by_stem[stem].append(mask)
     photos, found = [Path(example.source.path) for example in examples], {}
     folders = {photo.parent.name for photo in photos}
     for at, photo in enumerate(photos):

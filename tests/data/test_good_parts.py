@@ -7,6 +7,7 @@ from PIL import Image
 from estimator_cls.config import Config, DataConfig
 from estimator_cls.data import load_data, load_training_data
 from estimator_cls.data.mask_files import peak_hits
+from estimator_cls.data.readers.masks import photos_stem
 from estimator_cls.errors import InputError
 from estimator_cls.features.copies import Fingerprints, duplicate_groups
 
@@ -94,6 +95,12 @@ def test_visa_is_read_from_an_objects_folder_and_from_its_table_of_splits(visa):
     assert counts(index) == {"train": [8, 0], "val": [2, 0], "test": [2, 4]}
     folder = visa / "candle/Data/Masks"
     assert peak_hits(index, index.splits["test"], np.ones((6, 2)), (0.1, 0.1), folder) == [True] * 4
+
+
+@pytest.mark.parametrize("name", ["7_mask", "7-seg_2", "GT 7", "7.segmentation", "7_label", "7"])
+def test_a_mask_is_paired_under_any_name_that_marks_it(name):
+    assert photos_stem(name) == "7"
+    assert photos_stem("7_left") == "7_left"
 
 
 @pytest.mark.parametrize(

@@ -127,7 +127,10 @@ def write_heat_maps(
         picture = _picture(example)
         heat = heat_over(grid, picture.size, run.model.image)
         # A model that gives a peak gives its highest cell, which smoothing may leave lower.
-        peak = peak_of(heat_over(grid, picture.size, run.model.image, not run.model.has_peak))
+        cells = (
+            heat_over(grid, picture.size, run.model.image, False) if run.model.has_peak else heat
+        )
+        peak = peak_of(cells)
         drawn = overlay(picture, heat, peak)
         with atomic.replacing(output / name, durable=False) as temporary:
             drawn.save(temporary, "PNG", compress_level=3, pnginfo=mark)

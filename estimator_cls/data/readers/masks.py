@@ -17,7 +17,7 @@ from estimator_cls.data.convert import ImageError, open_image
 from estimator_cls.data.readers.files import words
 from estimator_cls.data.sampling import spread
 
-__all__ = ["find_masks", "is_mask_folder"]
+__all__ = ["find_masks", "is_mask_folder", "photos_stem"]
 
 _MASK_WORDS = {
     *("mask", "masks", "seg", "segs", "segmentation", "segmentations", "trimap", "trimaps"),
@@ -75,6 +75,18 @@ def _says_mask(name: str) -> bool:
     return not _MASK_WORDS.isdisjoint(words(name))
 
 
+def _tags(stem: str) -> list[tuple[str, str]]:
+    """List the ways to read a file's stem as another stem and a tag."""
+    matches = filter(None, (_TAGGED.fullmatch(stem), _PREFIXED.fullmatch(stem)))
+    return [(match["stem"], match["tag"]) for match in matches]
+
+
+def photos_stem(masks_stem: str) -> str:
+    """Take from a mask's stem the word that marks it as one."""
+    untagged = (stem for stem, tag in _tags(masks_stem) if tag.lower() in _MASK_FOLDER_WORDS)
+    return next(untagged, masks_stem)
+
+
 def is_mask_folder(path: str) -> bool:
     """Tell whether a path of folders has a word such as `masks` in it."""
     return not _MASK_FOLDER_WORDS.isdisjoint(words(path))
@@ -91,8 +103,7 @@ def _suspects(images: Sequence[str]) -> Iterator[tuple[str, _Suspect]]:
             namesakes[stem, place].append(file)
 
     for file, folder, stem in parts:
-        tagged = filter(None, (_TAGGED.fullmatch(stem), _PREFIXED.fullmatch(stem)))
-        for base, tag in [(stem, ""), *((match["stem"], match["tag"]) for match in tagged)]:
+        for base, tag in [(stem, ""), *_tags(stem)]:
             is_named = marked[folder] or _says_mask(tag)
             if not is_named and file.lower().endswith(_LOSSY):
                 continue
