@@ -59,5 +59,5 @@ _ACCURATE_RULES = ContestRules(("convnext_tiny", "siglip2_base", "dinov2_base"),
 PRESETS = {
     "fast": Preset(112, 168, 3, 15, 150, 1.0, 0.2, 0.7, _FAST_RULES, 3.4),
     "balanced": Preset(168, 224, 5, 30, 600, 1.0, 0.25, 0.9, _BALANCED_RULES, 2.3),
-    "accurate": Preset(224, 224, 8, 60, 3600, 1.6, 0.25, 1.0, _ACCURATE_RULES, 1, keeps_edges=True),
+    "accurate": Preset(224, 224, 8, 60, 3600, 1.4, 0.25, 1.0, _ACCURATE_RULES, 1, keeps_edges=True),
 }

@@ -23,6 +23,7 @@ __all__ = [
     "PatchFit",
     "fit_inspector",
     "fit_patch_classes",
+    "judge_patch_classes",
 ]
 
 PATCH_PENALTY = 1e-3
@@ -141,7 +142,16 @@ def _folds(labels: Labels) -> np.ndarray:
     return np.where(labels.judged, folds, _FOLDS)
 
 
-def _fit_against(images: _Images, labels: Labels, background: int, penalty: float) -> PatchFit:
+class _Calibration(NamedTuple):
+    """The held-out answers against one background, and what turns scores into those logits."""
+
+    background: int
+    gain: float
+    bias: np.ndarray
+    answers: HeldOutFit
+
+
+def _calibrated(images: _Images, labels: Labels, background: int, penalty: float) -> _Calibration:
     targets, folds, scores = labels.targets, _folds(labels), np.zeros(labels.targets.shape)
     for fold in np.unique(folds):
         model = _with_directions(images, targets, folds != fold, background, penalty)
@@ -158,19 +168,30 @@ def _fit_against(images: _Images, labels: Labels, background: int, penalty: floa
         answers[judged], targets[judged], labels.weights[judged], labels.task
     )
     offsets -= offsets[background]
-    model = _with_directions(images, targets, np.ones(len(images), bool), background, penalty)
-    kernel, bias = model.kernel * gain / unit, offsets - gain * middles / unit
-    model = dataclasses.replace(model, kernel=kernel, bias=bias)
-    return PatchFit(model, HeldOutFit.of(gain * answers + offsets, labels))
+    held_out = HeldOutFit.of(gain * answers + offsets, labels)
+    return _Calibration(background, gain / unit, offsets - gain * middles / unit, held_out)
 
 
-def fit_patch_classes(images: _Images, labels: Labels, penalty: float) -> PatchFit:
-    """Fit calibrated classes. The background is the largest, or the next if that fits better."""
+def _best_calibration(images: _Images, labels: Labels, penalty: float) -> _Calibration:
+    """Take the largest class as the background, or the next if that fits better."""
     counts = labels.targets.sum(axis=0)
     largest = np.argsort(-counts, kind="stable")[:2].tolist()
     backgrounds = [number for number in largest if 2 * counts[number] >= counts.max()]
-    fits = (_fit_against(images, labels, number, penalty) for number in backgrounds)
-    return min(fits, key=lambda fit: fit.answers.loss)
+    tried = (_calibrated(images, labels, number, penalty) for number in backgrounds)
+    return min(tried, key=lambda calibration: calibration.answers.loss)
+
+
+def judge_patch_classes(images: _Images, labels: Labels, penalty: float) -> HeldOutFit:
+    """Give the held-out answers of `fit_patch_classes`, without fitting its model."""
+    return _best_calibration(images, labels, penalty).answers
+
+
+def fit_patch_classes(images: _Images, labels: Labels, penalty: float) -> PatchFit:
+    """Fit a calibrated direction for each class but the background."""
+    background, gain, bias, answers = _best_calibration(images, labels, penalty)
+    every_image = np.ones(len(images), bool)
+    model = _with_directions(images, labels.targets, every_image, background, penalty)
+    return PatchFit(dataclasses.replace(model, kernel=model.kernel * gain, bias=bias), answers)
 
 
 def fit_inspector(

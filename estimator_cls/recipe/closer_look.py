@@ -2,12 +2,13 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from estimator_cls.backbones.network import Size
 from estimator_cls.config import Config
 from estimator_cls.data.sampling import by_class_in_turn
 from estimator_cls.estimator.distributed.worker_group import current_group
+from estimator_cls.features.ridge import HeldOutFit
 from estimator_cls.models.tiles import ONE_PASS_PATCHES
 from estimator_cls.recipe.evidence import NEAR_GUESSING, beats
 from estimator_cls.recipe.input_choices import MOST_PIXELS, size_like_photos
@@ -138,17 +139,14 @@ class CloserLook:
             self._most_patch_pixels = math.prod(size)
         else:
             trial = PooledTrial.load(draft, size, referee.index, images)
-        # Only the head on patches also flags the kinds of defect that it has never seen.
-        wins_ties = bool(self._request.data.good) and on_patches != isinstance(best, PatchTrial)
-        favourite = (trial if on_patches else best) if wins_ties else best
-        fits = referee.compared([best, trial], images)
-        if is_large and (next(iter(fits)) is trial or favourite is trial):
-            images = sample
-            fits = referee.compared([best, trial], images)
         referee.gflop_spent += trial.gflops * len(images)
-        other = trial if favourite is best else best
-        is_upset = beats(fits[other], fits[favourite], referee.preset.contest.standard_errors)
-        if not current_group().from_chief(images is sample and is_upset == (other is trial)):
+        fits = referee.compared([best, trial], images)
+        if is_large:
+            if not self._wins(trial, fits, len(images) / len(sample)):
+                return False
+            referee.gflop_spent += trial.gflops * (len(sample) - len(images))
+            fits = referee.compared([best, trial], sample)
+        if not self._wins(trial, fits):
             return False
         self._best = trial.on(sample)
         reason = (
@@ -161,3 +159,16 @@ class CloserLook:
             reason = "fewer pixels left errors" if is_larger else "the size that it was tried at"
         self._why_size = reason
         return True
+
+    def _wins(self, trial: Trial, fits: Mapping[Trial, HeldOutFit], share_seen: float = 1) -> bool:
+        """Whether a challenger leads by enough, or on a share of the sample is on course to."""
+        best, needed = self._best, self._referee.preset.contest.standard_errors
+        # Only the head on patches also flags the kinds of defect that it has never seen, so among
+        # good parts it is the other head that must be clearly better.
+        is_favoured = isinstance(trial, PatchTrial) and not isinstance(best, PatchTrial)
+        if self._request.data.good and is_favoured:
+            wins = share_seen < 1 or not beats(fits[best], fits[trial], needed)
+        else:
+            # On fewer images, the same lead is fewer standard errors.
+            wins = beats(fits[trial], fits[best], needed * math.sqrt(share_seen))
+        return current_group().from_chief(wins)

@@ -19,7 +19,7 @@ __all__ = ["Contest"]
 
 _log = logging.getLogger(__name__)
 # A convolutional network costs about as much as a transformer on this many times the side.
-_CONVOLUTIONAL_SIDE, _CONVOLUTIONAL_STRIDE = 4 / 3, 32
+_CONVOLUTIONAL_SIDE = 4 / 3
 
 
 def _singles(trials: Iterable[PooledTrial]) -> list[PooledTrial]:
@@ -31,7 +31,7 @@ def _rivals_size(rival: Network, first: PooledTrial, stated: Size | None) -> Siz
     """Give a rival the size that the user stated, or one that follows the first network's."""
     side = max(first.model.image_size)
     if not rival.transformer:
-        side = round(side * _CONVOLUTIONAL_SIDE / _CONVOLUTIONAL_STRIDE) * _CONVOLUTIONAL_STRIDE
+        side = round(side * _CONVOLUTIONAL_SIDE / rival.side_step) * rival.side_step
     side = rival.nearest_side(min(side, rival.image_size))
     return stated or (side, side)
 
@@ -78,10 +78,19 @@ class Contest:
     def _finalists(
         self, ranked: Sequence[PooledTrial], first: PooledTrial, probed: int
     ) -> list[PooledTrial]:
-        """Measure the leaders on the whole sample, and two of them joined if they may be."""
-        finalists = [trial.on(first.sample) for trial in ranked[: self._rules.finalists]]
-        rivals_gflops = sum(trial.gflops for trial in finalists if trial is not first)
-        self._referee.gflop_spent += rivals_gflops * (len(first.sample) - probed)
+        """Measure the leaders on the whole sample, and two of them joined if they may be.
+
+        A runner-up must leave the time for the costliest of them to see all the other images.
+        """
+        referee, finalists = self._referee, list[PooledTrial]()
+        unseen = referee.image_count - len(first.sample)
+        for trial in ranked[: self._rules.finalists]:
+            work = 0 if trial is first else trial.gflops * (len(first.sample) - probed)
+            costliest = max(each.gflops for each in (*finalists, trial))
+            if finalists and work and not referee.has_time_for(work + costliest * unseen):
+                break
+            referee.gflop_spent += work
+            finalists.append(trial.on(first.sample))
         if len(finalists) > 1 and self._may_join(finalists[0], finalists[1]):
             finalists.append(finalists[0].joined_to(finalists[1]))
         return finalists

@@ -21,7 +21,6 @@ _FITS_CHEAP_SIDE = 8 / 7
 _SMALLEST_SIDE, _LARGEST_SIDE = 4, 4096
 # An input of a run's own choosing has no more, so that a server needs under 3 GB for a photo.
 MOST_PIXELS = 4_000_000
-_CONVOLUTIONAL_STRIDE = 32
 
 
 def choose_conversion(draft: Draft, earlier: RunFolder | None) -> None:
@@ -59,7 +58,7 @@ def choose_size(draft: Draft, network: Network) -> tuple[Size, tuple[Size, ...]]
 def size_like_photos(photos: Size, pixels: float, network: Network) -> Size:
     """Find an input of about so many pixels, in the photos' own aspect ratio."""
     scale = min(math.sqrt(pixels / math.prod(photos)), _LARGEST_SIDE / max(photos))
-    step = network.patch_size or _CONVOLUTIONAL_STRIDE
+    step = network.side_step
     fewest, most = math.ceil(network.smallest_side / step), _LARGEST_SIDE // step
     height, width = (min(max(round(side * scale / step), fewest), most) * step for side in photos)
     return height, width

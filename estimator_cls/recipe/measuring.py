@@ -18,7 +18,7 @@ from estimator_cls.estimator.devices.startup import distribution_strategy
 from estimator_cls.estimator.distributed.worker_group import current_group
 from estimator_cls.estimator.store import Store
 from estimator_cls.features.extractor import Extractor, Pass, WideFeatures
-from estimator_cls.features.patches import fit_patch_classes
+from estimator_cls.features.patches import judge_patch_classes
 from estimator_cls.features.ridge import HeldOutFit, Labels, Ridge
 from estimator_cls.models.classifier import Classifier
 from estimator_cls.models.parts import get_classifier
@@ -244,7 +244,7 @@ class PatchTrial(Trial):
         key = tuple(examples), labels.groups.tobytes()
         if key not in self._fits:
             penalty = self._recipe.config.train.ridge_penalty or 0
-            self._fits[key] = fit_patch_classes(self._patches(examples), labels, penalty).answers
+            self._fits[key] = judge_patch_classes(self._patches(examples), labels, penalty)
         return self._fits[key]
 
     def extractor(self) -> Extractor:

@@ -59,7 +59,10 @@ def choose_head(draft: Draft, network: Network) -> None:
         return
     obstacle = rules_out_patches(config, network, data)
     defects = data.class_counts[1] if config.data.good else None
-    if has_few_defects(config, data) and not (obstacle and defects):
+    if has_few_defects(config, data) and obstacle and defects:
+        loss = "the head on patches would also flag new kinds of defect, but cannot go with"
+        draft.choose("model.head", "linear", f"{loss} {obstacle}")
+    elif has_few_defects(config, data):
         taught = f", and {counted(defects or 0, 'defect')} teach it more" * bool(defects)
         draft.choose("model.head", "patches", f"it flags any patch unlike the good ones{taught}")
     elif evidence and evidence.why_patches:

@@ -1,19 +1,24 @@
 """Choosing the input's size and the head on patches, by rule and by measurement."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from PIL import Image
 
 from estimator_cls.config import load_config
+from estimator_cls.config.presets import PRESETS
+from estimator_cls.features.ridge import HeldOutFit
 from estimator_cls.recipe.builder import RecipeBuilder
+from estimator_cls.recipe.closer_look import CloserLook
 from estimator_cls.recipe.stats import DatasetStats, DeviceStats
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.training.held_out import read_record
 from tests.plates import write_plates
 
 
-def inspector(size, good=30, **settings):
-    names, counts = ("good", "defective"), (good, 0)
+def inspector(size, good=30, defects=0, **settings):
+    names, counts = ("good", "defective"), (good, defects)
     data = DatasetStats(good, good // 4, size, False, class_names=names, class_counts=counts)
     request = load_config(overrides={"data.good": "good", **settings})
     return RecipeBuilder(request, data, DeviceStats(0, 2)).build()
@@ -40,6 +45,25 @@ def test_a_size_that_the_time_does_not_allow_is_named_with_the_time_that_would()
     seconds = finding.remedy.partition("--time_budget ")[2].partition(",")[0]
     allowed = inspector((3000, 4000), good=400, **{"train.time_budget": seconds})
     assert allowed.model.image_size == (1302, 1736) and allowed.findings == ()
+
+
+def test_a_run_that_cannot_have_the_head_on_patches_says_what_it_loses():
+    assert inspector((128, 128), defects=5).model.settings.head == "patches"
+    recipe = inspector((128, 128), defects=5, **{"train.epochs": 3})
+    (reason,) = (each for each in recipe.reasons if each.startswith("model.head = linear"))
+    assert "new kinds of defect" in reason and "train.epochs" in reason
+
+
+@pytest.mark.parametrize(("lead", "goes_on"), [(0.3, False), (0.7, True)])
+def test_a_challenger_sees_all_images_only_if_it_is_on_course_to_win(lead, goes_on):
+    """The `lead` is in standard errors, on a quarter of the images."""
+    best, trial = Mock(), Mock()
+    best.model.image_size, noise = (8, 8), np.resize([1.0, -1.0], 100)
+    losses = {best: 2 + noise + lead / 10, trial: np.full(100, 2.0)}
+    fits = {key: HeldOutFit(noise, each, np.arange(100), 0, 0) for key, each in losses.items()}
+    look = CloserLook(Mock(preset=PRESETS["balanced"]), Mock(), load_config(), Mock(), best)
+    assert look._wins(trial, fits, share_seen=0.25) == goes_on
+    assert not look._wins(trial, fits)
 
 
 @pytest.fixture(scope="module")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,8 +12,10 @@ from safetensors.numpy import load_file, save_file
 from estimator_cls import api
 from estimator_cls.backbones.catalogue import NETWORKS
 from estimator_cls.backbones.lookup import find_network
+from estimator_cls.config.presets import PRESETS
 from estimator_cls.features.extractor import Extractor
 from estimator_cls.recipe import referee
+from estimator_cls.recipe.contest import Contest
 from estimator_cls.runs.folder import RunFolder
 from tests import tiny_checkpoints
 from tests.killing import Killed
@@ -98,6 +101,20 @@ def test_a_rival_that_cannot_be_downloaded_is_named_and_left_out(listed, fit, la
         "convnext_tiny is not tried, though it may do better"
         in RunFolder(folder).log_file.read_text()
     )
+
+
+@pytest.mark.parametrize(("gflop_left", "count"), [(43_000, 1), (44_000, 2)])
+def test_a_runner_up_sees_the_sample_only_if_the_winner_still_has_time(gflop_left, count):
+    first = Mock(gflops=10, sample=range(600))
+    ranked = [Mock(gflops=46), Mock(gflops=30), first]
+    for trial in ranked:
+        trial.on.return_value = trial
+    judge = Mock(preset=PRESETS["accurate"], image_count=1250, gflop_spent=0)
+    judge.has_time_for = lambda gflop: gflop <= gflop_left
+    contest = Contest(judge, Mock(), None)
+    contest._may_join = lambda *_: False
+    # The runner-up's 440 images and the leader's 650 are 43,100 GFLOP.
+    assert len(contest._finalists(ranked, first, probed=160)) == count
 
 
 @pytest.mark.slow
