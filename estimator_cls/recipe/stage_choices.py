@@ -29,6 +29,8 @@ _PROBED_SHARE = 0.35
 _PROBED_WARMUP_SHARE = 0.1
 # On fewer validation images, chance would end the probe.
 _FEWEST_PROBING_IMAGES = 50
+# Of the transformer on which the rates were chosen.
+_SMALL_WIDTH = 384
 # A student's epochs, as a multiple of fine-tuning's.
 _STUDENT_LENGTH = 2
 # Where an optimizer's usual rate is not Adam's.
@@ -85,7 +87,9 @@ class StageChooser:
                 self._choose("train.batch_size", min(16, self._data.train_count))
                 self._choose("train.cached_views", 4)
                 self._choose("train.layer_decay", 1.0)
-            self._choose("train.backbone_rate_factor", 0.1)
+            # Adam moves every weight by about the rate, so a wider layer's output moves further.
+            widening = max(self._network.widths) / _SMALL_WIDTH if self._network.transformer else 1
+            self._choose("train.backbone_rate_factor", round(0.1 / max(widening, 1), 3))
         if self._length_given or train.good_enough is not None:
             return
         self._choose_share()

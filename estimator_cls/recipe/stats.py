@@ -16,14 +16,25 @@ from estimator_cls.features.ridge import Ridge
 from estimator_cls.recipe.evidence import labels_of, sample_of
 from estimator_cls.tasks import Task, task_of
 
-__all__ = ["DatasetStats", "DeviceStats", "dataset_stats", "device_stats"]
+__all__ = ["DatasetStats", "DeviceStats", "dataset_stats", "device_stats", "gpu_gflops"]
 
 _SMALL_SIDE = 64
 # From here on, a small network can learn simple images as well as a large one that enlarges them.
 _ENOUGH_FROM_SCRATCH = 5000
 _THUMBNAIL_SIDE, _PIXEL_PENALTY = 16, 1.0
 # Rough rates of useful work, which only have to choose a number of epochs.
-_GFLOPS_PER_CORE, _GFLOPS_PER_GPU = 45, 3000
+_GFLOPS_PER_CORE, _GFLOPS_OF_UNKNOWN_GPU = 45, 3000
+# By the lowest compute capability of each kind of card: about a tenth of its published float16
+# peak. The fastest kind is held lower, as its host cannot feed it small networks at that rate.
+_GFLOPS_BY_CAPABILITY = {
+    (0, 0): 1500,  # No tensor cores, as in the P100.
+    (7, 0): 12_000,  # V100
+    (7, 5): 6000,  # T4
+    (8, 0): 30_000,  # A100
+    (8, 6): 12_000,  # A10, L4 and the RTX cards of their years
+    (9, 0): 60_000,  # H100 and B200
+    (11, 0): 12_000,  # Later desktop and embedded cards
+}
 
 
 @dataclass(frozen=True)
@@ -69,11 +80,13 @@ class DeviceStats:
     gpus: int
     cores: int
     cpu_bfloat16: bool = False
+    # Of the slowest GPU, for which the others wait at each step.
+    gflops_per_gpu: float = _GFLOPS_OF_UNKNOWN_GPU
 
     @property
     def gflops(self) -> float:
         """A rough rate of useful work, in GFLOP a second."""
-        return self.gpus * _GFLOPS_PER_GPU or self.cores * _GFLOPS_PER_CORE
+        return self.gpus * self.gflops_per_gpu or self.cores * _GFLOPS_PER_CORE
 
 
 def _thumbnail(example: Example) -> np.ndarray:
@@ -108,10 +121,20 @@ def dataset_stats(index: DataIndex) -> DatasetStats:
     return replace(stats, simple=stats.small_and_many and _pixels_tell_classes(index))
 
 
+def gpu_gflops(capability: tuple[int, int] | None) -> float:
+    """Estimate a GPU's rate of useful work from its compute capability, if it states one."""
+    if not capability:
+        return _GFLOPS_OF_UNKNOWN_GPU
+    return _GFLOPS_BY_CAPABILITY[max(low for low in _GFLOPS_BY_CAPABILITY if low <= capability)]
+
+
 def device_stats() -> DeviceStats:
     """Count this machine's GPUs and cores. TensorFlow must have been started."""
     import tensorflow as tf
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     bfloat16 = "avx512_bf16" in cpu_features() and os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0"
-    return DeviceStats(len(tf.config.list_logical_devices("GPU")), cores or 1, bfloat16)
+    cards = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+    rates = [gpu_gflops(card.get("compute_capability")) for card in cards]
+    slowest = min(rates, default=_GFLOPS_OF_UNKNOWN_GPU)
+    return DeviceStats(len(tf.config.list_logical_devices("GPU")), cores or 1, bfloat16, slowest)

@@ -26,6 +26,7 @@ def cluster_devices(group: WorkerGroup) -> DeviceStats:
         sum(host.gpus for host in hosts),
         sum(host.cores for host in hosts),
         all(host.cpu_bfloat16 for host in hosts),
+        min(host.gflops_per_gpu for host in hosts),
     )
 
 

@@ -13,7 +13,7 @@ from estimator_cls.recipe.builder import RecipeBuilder
 from estimator_cls.recipe.chosen import ChosenConfig
 from estimator_cls.recipe.evidence import Evidence
 from estimator_cls.recipe.recipe import total_steps
-from estimator_cls.recipe.stats import DatasetStats, DeviceStats, dataset_stats
+from estimator_cls.recipe.stats import DatasetStats, DeviceStats, dataset_stats, gpu_gflops
 
 PHOTOS = DatasetStats(600, 150, (300, 400), simple=False)
 TESTED = dataclasses.replace(PHOTOS, has_test=True)
@@ -64,6 +64,15 @@ def test_saved_choices_stay_on_another_machine(assignments):
     config = planned(PHOTOS, CPU, *assignments).config
     saved = load_config(overrides=flatten(config))
     assert RecipeBuilder(saved, ICONS, GPU).build().config.model_dump() == config.model_dump()
+
+
+@pytest.mark.parametrize(
+    ("capability", "epochs"), [(None, 1), ((6, 0), 1), ((7, 5), 1), ((8, 9), 3), ((9, 0), 5)]
+)
+def test_a_faster_card_gets_more_epochs_of_many_images(capability, epochs):
+    many = dataclasses.replace(PHOTOS, train_count=60_000)
+    card = DeviceStats(1, 8, gflops_per_gpu=gpu_gflops(capability))
+    assert planned(many, card).config.train.epochs == epochs
 
 
 def test_each_reason_is_told_only_for_a_choice():
@@ -141,6 +150,14 @@ def test_what_follows_from_evidence(data, device, evidence, expected):
     # A new run from the saved config is the same run, and measures nothing.
     again = RecipeBuilder(load_config(overrides=settings), data, CPU).build()
     assert (again.model, again.stages, again.trial_sizes) == (recipe.model, recipe.stages, ())
+
+
+@pytest.mark.parametrize(("network", "factor"), [("dinov2_small", 0.1), ("siglip2_base", 0.05)])
+def test_a_wider_transformer_is_tuned_more_gently(network, factor):
+    request = load_config(overrides={"model.network": network})
+    evidence = dataclasses.replace(PAYS, image_size=(112, 112))
+    recipe = RecipeBuilder(request, TESTED, CPU, None, evidence).build()
+    assert recipe.config.train.backbone_rate_factor == factor
 
 
 def test_a_short_run_leaves_steps_for_the_optimizer_that_it_names():
