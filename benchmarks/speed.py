@@ -24,6 +24,7 @@ PEERS = {
     "timm": ("timm_finetune.py", "usual"),
     "timm_careful": ("timm_finetune.py", "careful"),
     "timm_strong": ("timm_finetune.py", "strong"),
+    "timm_strong_small": ("timm_finetune.py", "strong_small"),
     "torch_frozen": ("torch_frozen.py",),
 }
 OURS = {

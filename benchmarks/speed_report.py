@@ -21,6 +21,7 @@ COMPARED = {
     "timm": "timm ResNet-18, 5 epochs",
     "timm_careful": "timm ResNet-18, 112 px, 10 epochs, no flips",
     "timm_strong": "timm ConvNeXt-T, 5 epochs, no flips",
+    "timm_strong_small": "timm ConvNeXt-T, 128 px, 5 epochs, no flips",
     "torch_frozen": "PyTorch script, frozen DINOv2",
     "resnet18": "`--network resnet18`",
     "fast": "`--preset fast`",

@@ -4,7 +4,8 @@ python timm_finetune.py train DATA MODEL_FILE SEED RECIPE
 python timm_finetune.py test DATA MODEL_FILE RECIPE       # prints the accuracy on DATA/test
 python timm_finetune.py export DATA MODEL_FILE ONNX_FILE RECIPE
 
-RECIPE is a key of RECIPES. Without DATA/val, the last epoch's model is kept.
+RECIPE is a key of RECIPES. Without DATA/val, the last epoch's model is kept. It takes a GPU if
+there is one, and bfloat16 on a CPU that has instructions for it.
 """
 
 import os
@@ -20,9 +21,12 @@ RECIPES = {
     "usual": ("resnet18.a1_in1k", 224, 5, 0.5, 1e-3),
     "careful": ("resnet18.a1_in1k", 112, 10, 0.0, 1e-3),
     "strong": ("convnext_tiny.fb_in22k", 224, 5, 0.0, 1e-4),
+    "strong_small": ("convnext_tiny.fb_in22k", 128, 5, 0.0, 1e-4),  # For images under that size.
 }
 NETWORK, SIDE, EPOCHS, FLIP, RATE = RECIPES[sys.argv.pop()]
 BATCH, HEAD_RATE = 32, 1e-3
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+HAS_BFLOAT16 = torch.cpu._is_avx512_bf16_supported()
 
 
 def loader(folder: str, model: torch.nn.Module, training: bool) -> DataLoader:
@@ -33,7 +37,8 @@ def loader(folder: str, model: torch.nn.Module, training: bool) -> DataLoader:
 
 
 def forward(model: torch.nn.Module, images: torch.Tensor) -> torch.Tensor:
-    return model(images.contiguous(memory_format=torch.channels_last))
+    with torch.autocast("cpu", enabled=HAS_BFLOAT16):
+        return model(images.to(DEVICE, memory_format=torch.channels_last)).float().cpu()
 
 
 @torch.inference_mode()
@@ -46,7 +51,7 @@ def accuracy(model: torch.nn.Module, batches: DataLoader) -> float:
 def build(data: str, pretrained: bool) -> torch.nn.Module:
     classes = len(ImageFolder(f"{data}/train").classes)
     model = timm.create_model(NETWORK, pretrained=pretrained, num_classes=classes)
-    return model.to(memory_format=torch.channels_last)
+    return model.to(DEVICE, memory_format=torch.channels_last)
 
 
 def train(data: str, model_file: str, seed: str) -> None:
@@ -83,7 +88,7 @@ def export(data: str, model_file: str, onnx_file: str) -> None:
     model = build(data, pretrained=False)
     model.load_state_dict(torch.load(model_file))
     image = torch.zeros(1, 3, SIDE, SIDE)
-    torch.onnx.export(model.eval(), (image,), onnx_file, input_names=["image"], dynamo=False)
+    torch.onnx.export(model.cpu().eval(), (image,), onnx_file, input_names=["image"], dynamo=False)
 
 
 if __name__ == "__main__":
