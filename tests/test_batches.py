@@ -1,6 +1,8 @@
+import threading
+
 import pytest
 
-from estimator_cls.support.batches import run_isolating_failures
+from estimator_cls.support.batches import run_isolating_failures, two_at_a_time
 
 
 def inverses(numbers):
@@ -25,3 +27,13 @@ def test_each_bad_item_stands_alone_and_the_others_keep_their_order():
 def test_an_error_that_no_item_caused_is_raised():
     with pytest.raises(TypeError):
         list(run_isolating_failures(inverses, [1, "2"], is_division))
+
+
+def test_two_batches_run_at_once_and_their_results_keep_the_order():
+    both = threading.Barrier(2, timeout=30)
+
+    def run(number):
+        both.wait()
+        return -number
+
+    assert list(two_at_a_time(run, range(4))) == [0, -1, -2, -3]

@@ -43,6 +43,12 @@ class Graph:
     objects_used: set[str] = field(default_factory=set)
     # The NumPy half of each GatheredMetric, noted while tracing.
     gathered: dict[str, Callable[..., Any]] = field(default_factory=dict)
+    # A training step gives its scalars as one vector, and this is the structure that they had.
+    scalars: Nest = None
+
+    def step(self, batch: Nest) -> Nest:
+        """Take a training step, and read all of its scalars with one copy from the device."""
+        return tf.nest.pack_sequence_as(self.scalars, self.run(batch).numpy().tolist())
 
 
 def split_batch(batch: Nest) -> tuple[Nest, "Nest | None"]:
@@ -111,7 +117,7 @@ class Graphs:
             raise ValueError(f"model_fn was called in mode {mode} but returned mode {spec.mode}.")
         return spec
 
-    def _train(self, batch: Nest, stage: TraceSettings, _: Graph) -> dict[str, tf.Tensor]:
+    def _train(self, batch: Nest, stage: TraceSettings, graph: Graph) -> tf.Tensor:
         specs = []
 
         def model(part: Nest) -> EstimatorSpec:
@@ -139,11 +145,13 @@ class Graphs:
         )
         optimizer = specs[0].optimizer
         scaled = scales_loss(optimizer)
-        return {
+        graph.scalars = {
             "results": dict(zip(shares[0], totals, strict=True)),
             "examples": examples,
             "loss_scale": loss_scale_state(optimizer, updates_before[0]) if scaled else {},
         }
+        scalars = (tf.reshape(scalar, ()) for scalar in tf.nest.flatten(graph.scalars))
+        return tf.stack([tf.cast(scalar, tf.float32) for scalar in scalars])
 
     def _summed_over_workers(self, scalars: list[tf.Tensor]) -> list[tf.Tensor]:
         """Sum each scalar over the workers of a cluster."""

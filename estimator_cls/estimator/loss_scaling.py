@@ -39,9 +39,9 @@ class SkippedSteps:
 
     def __init__(self) -> None:
         self._in_a_row = 0
-        self._state: Mapping[str, tf.Tensor] = {}
+        self._state: Mapping[str, float] = {}
 
-    def record(self, step: int, state: Mapping[str, tf.Tensor]) -> dict[str, float]:
+    def record(self, step: int, state: Mapping[str, float]) -> dict[str, float]:
         """Take in a step's `loss_scale_state`, and return the values that hooks get of it."""
         if not state:
             return {}
@@ -54,7 +54,7 @@ class SkippedSteps:
                 f"The gradients were not finite in {self._in_a_row} steps in a row, up to step "
                 f"{step}, so none of those was applied. {_REMEDY}."
             )
-        return {"loss_scale": float(state["scale"]), "skipped_steps": float(state["skipped"])}
+        return {"loss_scale": state["scale"], "skipped_steps": state["skipped"]}
 
     def end_stage(self, step: int, needs_update: bool) -> None:
         """Raise `RunError` if the stage `needs_update` and its optimizer has never applied one."""
@@ -70,6 +70,6 @@ class SkippedSteps:
             _log.info(
                 "Skipped %s: the gradients overflowed. The loss scale is now %g.",
                 f"step {last}" if count == 1 else f"steps {last - count + 1} to {last}",
-                float(self._state["scale"]),
+                self._state["scale"],
             )
         self._in_a_row = 0

@@ -123,7 +123,7 @@ class _StepTrainer(Trainer):
     def start(self, hooks: Sequence[SessionRunHook], context: SessionRunContext) -> None:
         # Tracing makes the optimizer, which must exist before a checkpoint is saved.
         spec = self._dataset.element_spec
-        self._train_step = self._runtime.graphs.get(ModeKeys.TRAIN, self._settings, spec).run
+        self._train_step = self._runtime.graphs.get(ModeKeys.TRAIN, self._settings, spec).step
 
     def step(self, hooks: Sequence[SessionRunHook], context: SessionRunContext) -> None:
         state = self._state
@@ -142,8 +142,7 @@ class _StepTrainer(Trainer):
         self._runtime.loaded = None
         outputs = self._train_step(batch)
         context.step = state.step = state.step + 1
-        results = {name: float(value) for name, value in outputs["results"].items()}
-        results |= self.skipped_steps.record(state.step, outputs["loss_scale"])
+        results = outputs["results"] | self.skipped_steps.record(state.step, outputs["loss_scale"])
         values = SessionRunValues(results, int(outputs["examples"]))
         for hook in hooks:
             hook.after_run(context, values)

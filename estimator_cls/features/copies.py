@@ -3,9 +3,11 @@
 A network's features would also join different photos of one thing, and would cost a pass.
 """
 
+import contextlib
 import functools
 import itertools
 import math
+import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -70,6 +72,23 @@ class Fingerprints:
     def missing(self, examples: Sequence[Example]) -> list[Example]:
         """List the distinct images that have yet to be decoded."""
         return list({e.digest: e for e in examples if e.digest not in self._store}.values())
+
+    @contextlib.contextmanager
+    def computing_meanwhile(self, examples: Sequence[Example]) -> Iterator[None]:
+        """Get ahead with the missing ones in one thread, for as long as the `with` block lasts."""
+        missing, has_ended = self.missing(examples), threading.Event()
+
+        def compute() -> None:
+            with self._store.adding(len(missing)) as add:
+                for example in itertools.takewhile(lambda _: not has_ended.is_set(), missing):
+                    add([example.digest], _fingerprint(example)[None])
+
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(compute)  # `rows` would meet any error again, and report it.
+            try:
+                yield
+            finally:
+                has_ended.set()
 
     def rows(self, examples: Sequence[Example]) -> Rows:
         """Return each example's fingerprint, computing those that are missing."""

@@ -1,6 +1,7 @@
 """Runs the frozen part of a classifier over images, once.
 
-It runs in TensorFlow: LiteRT is slower than bfloat16, and takes seconds to convert a network.
+It runs in TensorFlow, with float32 blocks fused by XLA. Another runtime would first take seconds to
+convert the network, and LiteRT is slower than bfloat16.
 """
 
 import contextlib
@@ -11,9 +12,7 @@ import itertools
 import json
 import logging
 import time
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +27,7 @@ from estimator_cls.features.shards import FeatureStore, Rows
 from estimator_cls.models.classifier import Classifier
 from estimator_cls.models.spec import ModelSpec, Readout
 from estimator_cls.support import cache
+from estimator_cls.support.batches import two_at_a_time
 from estimator_cls.support.meter import metered
 
 __all__ = ["Extractor", "Pass", "WideFeatures"]
@@ -84,19 +84,6 @@ class WideFeatures(NamedTuple):
         return Extractor(Classifier(model, blocks=blocks), self.extractors[0].config, self)
 
 
-def _two_at_a_time(
-    function: Callable[[tf.Tensor], list[tf.Tensor]], batches: Iterable[tf.Tensor]
-) -> Iterator[list[tf.Tensor]]:
-    """Map `function` in order. A second batch uses the cores that small ops leave idle."""
-    with ThreadPoolExecutor(2) as threads:
-        running: deque[Future[list[tf.Tensor]]] = deque()
-        for batch in batches:
-            running.append(threads.submit(function, batch))
-            if len(running) == 2:
-                yield running.popleft().result()
-        yield from (future.result() for future in running)
-
-
 class Extractor:
     """Computes activations, or finds them in the cache.
 
@@ -125,7 +112,8 @@ class Extractor:
         missing = [distinct[at] for at in _held_by_none(group, store, distinct)]
         share = missing[share_of(len(missing), group.rank, group.size)]
         wider, top, readout = self._wider, self.classifier.full_depth, self.classifier.spec.readout
-        is_few = missing and len(distinct) <= _MOST_WIDE_ROWS
+        # The wider features hold nothing at depth `via`, which would take a second pass.
+        is_few = missing and len(distinct) <= _MOST_WIDE_ROWS and not via
         if wider and readout and is_few and wanted == Pass(top, 0, wider.precision):
             features = wider.read(missing, readout, title)
             with store.adding(len(missing)) as add:
@@ -153,7 +141,7 @@ class Extractor:
         with naming_bad_images(examples, self._spec), contextlib.ExitStack() as stack:
             stores = [self._store(dataclasses.replace(wanted, depth=depth)) for depth in depths]
             adders = [stack.enter_context(store.adding(len(examples))) for store in stores]
-            outputs = _two_at_a_time(function, metered(batches, len(examples), title))
+            outputs = two_at_a_time(function, metered(batches, len(examples), title))
             for activations in outputs:
                 batch = list(itertools.islice(digests, len(activations[0])))
                 for add, values in zip(adders, activations, strict=True):

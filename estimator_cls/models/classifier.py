@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from estimator_cls.backbones.batch_norm import configure_batch_norm
 from estimator_cls.backbones.catalogue import listed_network
+from estimator_cls.backbones.fusing import fusing_if_faster
 from estimator_cls.backbones.network import BuildOptions, Network
 from estimator_cls.compat.keras_internals import (
     intercepted,
@@ -358,13 +359,14 @@ class Classifier:
 
     @contextlib.contextmanager
     def computing_in(self, dtype: str) -> Iterator[None]:
-        """What is traced in here computes in `dtype`. The variables stay float32."""
+        """Trace for speed in here, and not for an export. The variables stay float32."""
         layers = sublayers(*self.blocks)
         policies = [layer.dtype_policy for layer in layers]
         for layer in layers if dtype != "float32" else ():
             layer.dtype_policy = f"mixed_{dtype}"
         try:
-            yield
+            with fusing_if_faster(dtype):
+                yield
         finally:
             for layer, policy in zip(layers, policies, strict=True):
                 layer.dtype_policy = policy

@@ -31,6 +31,8 @@ class SavedModelPredictor(Predictor):
     def __init__(self, model: "GraphModel", manifest: Manifest, extras: Sequence[str] = ()) -> None:
         super().__init__(str(model.path), read_labels(model.path), manifest.info, manifest.step)
         self.model = model
+        # A model with a peak takes large photos, and already answers two at once.
+        self.gains_from_threads = not self.has_peak
         # What is asked of each signature: its name for each of ours.
         self._inspected = {name: INSPECTED[name] for name in extras}
         renamed = self.info.get("output_names", {})

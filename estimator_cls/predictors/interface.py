@@ -26,6 +26,8 @@ class Predictor(abc.ABC):
 
     # Whether the files cross a network to reach it.
     is_remote = False
+    # Whether it is safe, and quicker, to call `run` from two threads.
+    gains_from_threads = False
 
     def __init__(
         self, source: str, class_names: Sequence[str], info: ModelInfo, step: int | None

@@ -17,7 +17,7 @@ from estimator_cls.metrics.scores import Scores
 from estimator_cls.predictors.interface import Answers, Predictor
 from estimator_cls.predictors.status import invalid, is_rejection
 from estimator_cls.runs.manifest import ModelInfo
-from estimator_cls.support.batches import run_isolating_failures
+from estimator_cls.support.batches import run_isolating_failures, two_at_a_time
 from estimator_cls.support.meter import metered
 from estimator_cls.support.urls import Location
 from estimator_cls.tasks import Task
@@ -123,7 +123,9 @@ def score_examples(
     known, batch_size = known or {}, min(batch_size, MOST_REQUEST_IMAGES)
     new = [example for example in examples if example.digest not in known]
     batches = (new[at : at + batch_size] for at in range(0, len(new), batch_size))
-    parts = [part for batch in metered(batches, len(new), title) for part in answer(batch)]
+    each = two_at_a_time if predictor.gains_from_threads else map
+    answered = each(lambda batch: list(answer(batch)), metered(batches, len(new), title))
+    parts = [part for batch in answered for part in batch]
     rows = (row for part in parts for row in part["probabilities"])
     probabilities = np.array(
         [known[e.digest] if e.digest in known else next(rows) for e in examples]

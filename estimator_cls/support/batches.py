@@ -1,12 +1,25 @@
-"""Finds the items that make a batch fail, when the error does not say which they are."""
+"""Runs a function over batches: two at a time, or so as to find the items that make one fail."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-__all__ = ["run_isolating_failures"]
+__all__ = ["run_isolating_failures", "two_at_a_time"]
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
+
+
+def two_at_a_time(run: Callable[[_Item], _Result], batches: Iterable[_Item]) -> Iterator[_Result]:
+    """Yield the results in order. A second batch uses the cores that small ops leave idle."""
+    with ThreadPoolExecutor(2) as threads:
+        running: deque[Future[_Result]] = deque()
+        for batch in batches:
+            running.append(threads.submit(run, batch))
+            if len(running) == 2:
+                yield running.popleft().result()
+        yield from (future.result() for future in running)
 
 
 def run_isolating_failures(

@@ -16,6 +16,8 @@ from estimator_cls.errors import InputError
 from estimator_cls.estimator.devices.startup import start_tensorflow
 from estimator_cls.estimator.distributed.heartbeat import beating
 from estimator_cls.estimator.distributed.worker_group import current_group
+from estimator_cls.features.copies import Fingerprints
+from estimator_cls.metrics.neighbours import MOST_IMAGES
 from estimator_cls.recipe.builder import RecipeBuilder, needs_convolutions
 from estimator_cls.recipe.evidence import Evidence
 from estimator_cls.recipe.recipe import Recipe
@@ -45,7 +47,11 @@ class RecipeChooser:
         self._stats = self._stats_of(index)
         if not plugin_references(config.plugins):  # Loading them has started it.
             convolutions = needs_convolutions(config, self._stats)
-            start_tensorflow(config.session, convolutions=convolutions, cluster=True)
+            images = index.select("all")
+            searched = images if len(images) <= MOST_IMAGES else []
+            # The import takes seconds on one core, and the search for copies will want these.
+            with Fingerprints(config).computing_meanwhile(searched):
+                start_tensorflow(config.session, convolutions=convolutions, cluster=True)
 
     def draft(self) -> Recipe:
         """Make every choice that needs no pass over the images, and refuse what cannot be run."""

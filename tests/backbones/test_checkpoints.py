@@ -13,8 +13,10 @@ from estimator_cls import api
 from estimator_cls.__main__ import main
 from estimator_cls.backbones.families.joined import Joined
 from estimator_cls.backbones.lookup import find_network
+from estimator_cls.compat.tf_internals import must_compile
 from estimator_cls.config import Config, load_config
 from estimator_cls.errors import InputError, RunError
+from estimator_cls.estimator.devices.hardware import cpu_features
 from estimator_cls.formats.registry import FILE_FORMATS
 from estimator_cls.models.heat_maps import logits_and_maps
 from estimator_cls.runs.folder import RunFolder
@@ -84,6 +86,35 @@ def test_blocks_that_share_a_trace_keep_their_own_weights_and_precision(tmp_path
     np.testing.assert_allclose(exact(images), expected, atol=1e-4)
     functions = [str(each.graph.as_graph_def().library) for each in (exact, rounded)]
     assert ["DT_BFLOAT16" in text for text in functions] == [False, True]
+
+
+@pytest.mark.skipif("avx2" not in cpu_features(), reason="Only x86 CPUs fuse.")
+@pytest.mark.parametrize("write", [convnext, siglip, write_tiny_dinov2])
+def test_fused_blocks_have_the_plain_gradients_and_stay_out_of_later_traces(tmp_path, write):
+    classifier = build_classifier(find_network(str(write(tmp_path))), load_config())
+    images = np.random.default_rng(0).uniform(0, 255, (2, *classifier.shape_at(0))).astype("f")
+    variables = [variable.value for variable, _ in classifier.unfreeze(1)[2:]]
+
+    def gradients(pixels):
+        with tf.GradientTape() as tape:
+            features = classifier.run(pixels, 0, classifier.full_depth, learning_from=1)
+            loss = tf.reduce_sum(tf.sin(features))
+        return tape.gradient(loss, variables)
+
+    def traced(function):
+        return tf.function(lambda x: function(x), autograph=False).get_concrete_function(images)
+
+    def needs_xla(function):
+        return any(
+            must_compile(each.attr) for each in function.graph.as_graph_def().library.function
+        )
+
+    with classifier.computing_in("float32"):
+        fused, fused_pass = traced(gradients), traced(classifier.feature_map)
+    assert needs_xla(fused) and needs_xla(fused_pass)
+    assert not needs_xla(traced(classifier.feature_map))
+    for given, expected in zip(fused(images), gradients(images), strict=True):
+        np.testing.assert_allclose(given, expected, atol=1e-3 * max(np.abs(expected).max(), 1))
 
 
 def test_a_joined_network_gives_each_members_features(tmp_path):

@@ -4,6 +4,7 @@ import keras
 import tensorflow as tf
 
 from estimator_cls.backbones.arithmetic import Block, as_float, layer_norm, patches_as_rows, product
+from estimator_cls.backbones.fusing import fusible
 
 __all__ = ["Downsampling", "ResidualBlock"]
 
@@ -48,7 +49,11 @@ class ResidualBlock(Block):
 
     def call(self, maps: tf.Tensor, training: bool = False) -> tf.Tensor:
         """Add the block's result to its input."""
-        mixed = self.depthwise(tf.cast(maps, self.compute_dtype))
+        # XLA's depthwise convolution would make the block up to three times as slow.
+        return self._add_feed_forward(maps, self.depthwise(tf.cast(maps, self.compute_dtype)))
+
+    @fusible
+    def _add_feed_forward(self, maps: tf.Tensor, mixed: tf.Tensor) -> tf.Tensor:
         rows = tf.reshape(mixed, [-1, self.shape[2]])
         rows = layer_norm(rows, self.normalisation, self.compute_dtype)
         rows = product(tf.nn.gelu(product(rows, self.expansion)), self.projection)

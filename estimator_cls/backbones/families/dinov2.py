@@ -10,16 +10,16 @@ from estimator_cls.backbones.transformer import VisionTransformer
 if TYPE_CHECKING:
     import keras
 
-__all__ = ["DinoV2", "small_dinov2_side"]
+__all__ = ["SMALL_WIDTH", "DinoV2", "small_dinov2_side"]
 
-_SMALL_WIDTH = 384
+SMALL_WIDTH = 384
 # Patches along a side of the smallest input that is still useful.
 _FEWEST_PATCHES = 8
 
 
 def small_dinov2_side(network: Network) -> int | None:
     """Give a small DINOv2's `cheap_side`. Whoever picks a larger one wants its best."""
-    if network.patch_size and network.widths[-1] <= _SMALL_WIDTH:
+    if network.patch_size and network.widths[-1] <= SMALL_WIDTH:
         return _FEWEST_PATCHES * network.patch_size
     return None
 
@@ -36,7 +36,7 @@ class DinoV2(VisionTransformer):
     def listed(cls) -> Sequence[Self]:
         """Return the small and the base model."""
         return (
-            cls._variant("small", "ed25f3a31f01632728cabb09d1542f84ab7b0056", _SMALL_WIDTH),
+            cls._variant("small", "ed25f3a31f01632728cabb09d1542f84ab7b0056", SMALL_WIDTH),
             cls._variant("base", "f9e44c814b77203eaa57a6bdbbd535f21ede1415", 768),
         )
 

@@ -11,6 +11,7 @@ from estimator_cls.backbones.arithmetic import (
     product,
     resizing_weights,
 )
+from estimator_cls.backbones.fusing import fusible
 from estimator_cls.backbones.network import Size
 from estimator_cls.backbones.repeated import sharing_one_trace
 
@@ -60,6 +61,10 @@ class _FlatBlock(keras.layers.Layer):
         return shape
 
     def call(self, tokens: tf.Tensor, training: bool = False) -> tf.Tensor:
+        return self._encode(tokens)
+
+    @fusible
+    def _encode(self, tokens: tf.Tensor) -> tf.Tensor:
         layer, inner, dtype = self.layer, self.layer.attention.attention, self.compute_dtype
         _, count, width = tokens.shape
         rows = tf.reshape(as_float(tokens), [-1, width])

@@ -15,6 +15,7 @@ from estimator_cls.backbones.arithmetic import (
     product,
     resizing_weights,
 )
+from estimator_cls.backbones.fusing import fusible
 from estimator_cls.backbones.network import Size
 
 __all__ = ["Embedding", "Encoder", "Top"]
@@ -109,6 +110,10 @@ class Encoder(_AttentionBlock):
 
     def call(self, tokens: tf.Tensor, training: bool = False) -> tf.Tensor:
         """Add the attention's and the dense layers' results to the tokens."""
+        return self._encode(tokens)
+
+    @fusible
+    def _encode(self, tokens: tf.Tensor) -> tf.Tensor:
         count, width = self.shape
         rows = tf.reshape(as_float(tokens), [-1, width])
         normalised = layer_norm(rows, self.first_norm, self.compute_dtype)
