@@ -33,6 +33,8 @@ class Preset:
     # The most epochs, from published weights and from random ones.
     tune_epochs: int
     scratch_epochs: int
+    # On a CPU, the epochs of a run that has measured that tuning pays, if they are enough steps.
+    measured_epochs: int
     # The estimated training time that fewer epochs are chosen to stay within.
     seconds: float
     # A run that measures may try large networks, so its time also goes with the training images.
@@ -57,7 +59,9 @@ _FAST_RULES = ContestRules(("mobilenet_v3_timm",), 0.05, 1, 1)
 _BALANCED_RULES = ContestRules(("convnext_tiny",), 0.05, 1, 1)
 _ACCURATE_RULES = ContestRules(("convnext_tiny", "siglip2_base", "dinov2_base"), 0, 2, 0)
 PRESETS = {
-    "fast": Preset(112, 168, 3, 15, 150, 1.0, 0.2, 0.7, _FAST_RULES, 3.4),
-    "balanced": Preset(168, 224, 5, 30, 600, 1.0, 0.25, 0.9, _BALANCED_RULES, 2.3),
-    "accurate": Preset(224, 224, 8, 60, 3600, 1.4, 0.25, 1.0, _ACCURATE_RULES, 1, keeps_edges=True),
+    "fast": Preset(112, 168, 3, 15, 3, 150, 1.0, 0.2, 0.7, _FAST_RULES, 3.4),
+    "balanced": Preset(168, 224, 5, 30, 3, 600, 1.0, 0.25, 0.9, _BALANCED_RULES, 2.3),
+    "accurate": Preset(
+        224, 224, 8, 60, 8, 3600, 1.4, 0.25, 1.0, _ACCURATE_RULES, 1, keeps_edges=True
+    ),
 }

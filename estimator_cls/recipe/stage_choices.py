@@ -2,6 +2,7 @@
 
 import math
 
+from estimator_cls.backbones.families.dinov2 import SMALL_WIDTH
 from estimator_cls.backbones.network import Network
 from estimator_cls.config.presets import HEAD_LEARNING_RATE
 from estimator_cls.data.images.spec import ImageSpec
@@ -23,14 +24,16 @@ _TRAINING_COST = 3
 _SECONDS_BETWEEN_EXPORTS = 120
 # About as long, in steps of the head.
 _HEAD_STEPS_BETWEEN_EXPORTS = 100_000
-# Two epochs of five. Fine-tuning that pays has then halved the head's loss.
+# Fine-tuning from a solved head has about all of its gain after so many steps.
+_STEPS_TO_CONVERGE = 110
+# Of each image, where fine-tuning pays. The plain one counts too.
+_MOST_VIEWS = 5
+# Two epochs of three, or of five. Fine-tuning that pays has then halved the head's loss.
 _PROBED_SHARE = 0.35
 # The usual warm-up would last through the probe.
 _PROBED_WARMUP_SHARE = 0.1
 # On fewer validation images, chance would end the probe.
 _FEWEST_PROBING_IMAGES = 50
-# Of the transformer on which the rates were chosen.
-_SMALL_WIDTH = 384
 # A student's epochs, as a multiple of fine-tuning's.
 _STUDENT_LENGTH = 2
 # Where an optimizer's usual rate is not Adam's.
@@ -55,7 +58,7 @@ class StageChooser:
             self._follow(self._evidence)
         if self._config.train.teacher:
             self._plan_student()
-        self._choose("train.cached_views", 2 if "tune" in self._stages else 0)
+        self._choose("train.cached_views", self._cached_views())
         if "head" in self._stages:
             self._plan_head()
         steps_between_exports = _HEAD_STEPS_BETWEEN_EXPORTS
@@ -85,10 +88,10 @@ class StageChooser:
                 share = self._network.block_count / 3 / (evidence.readout.blocks[-1] + 1)
                 self._choose("train.unfreeze_share", round(min(share, 1.0), 2))
                 self._choose("train.batch_size", min(16, self._data.train_count))
-                self._choose("train.cached_views", 4)
                 self._choose("train.layer_decay", 1.0)
             # Adam moves every weight by about the rate, so a wider layer's output moves further.
-            widening = max(self._network.widths) / _SMALL_WIDTH if self._network.transformer else 1
+            # The rates were chosen on the small DINOv2.
+            widening = max(self._network.widths) / SMALL_WIDTH if self._network.transformer else 1
             self._choose("train.backbone_rate_factor", round(0.1 / max(widening, 1), 3))
         if self._length_given or train.good_enough is not None:
             return
@@ -104,6 +107,25 @@ class StageChooser:
         can_judge = self._data.val_count >= _FEWEST_PROBING_IMAGES
         if was_open and train.tune and can_judge and not self._device.gpus:
             self._choose("train.tune_probe", _PROBED_SHARE)
+
+    @property
+    def _pays_on_a_cpu(self) -> bool:
+        return bool(self._evidence and self._evidence.tuning_pays and not self._device.gpus)
+
+    def _cached_views(self) -> int:
+        if "tune" not in self._stages:
+            return 0
+        if not self._pays_on_a_cpu:
+            return 2
+        # The plain view takes one epoch, and no view is worth computing that no epoch reads.
+        epochs = _MOST_VIEWS if self._length_given else self._converging_epochs()
+        return min(epochs, _MOST_VIEWS) - 1
+
+    def _converging_epochs(self) -> int:
+        train = self._config.train
+        per_step = (train.batch_size or 1) * train.accumulation_steps
+        steps_per_epoch = math.ceil(self._data.train_count / per_step)
+        return max(self._preset.measured_epochs, math.ceil(_STEPS_TO_CONVERGE / steps_per_epoch))
 
     def _plan_student(self) -> None:
         self._choose("train.cached_views", 0)  # It sees each image augmented anew in every epoch.
@@ -212,6 +234,8 @@ class StageChooser:
             images = 1 + self._data.unlabelled_count / self._data.train_count
             wanted = math.ceil(max(wanted, _STUDENT_LENGTH * preset.tune_epochs) * images)
         wanted, affordable = wanted * stretch, max(self._affordable_epochs(), 1)
+        if self._pays_on_a_cpu:
+            wanted = min(wanted, self._converging_epochs())
         if train.tune is False:  # Unless the run is continued, no user need hear of them.
             self._choose("train.epochs", min(wanted, affordable))
         elif wanted <= affordable:

@@ -60,8 +60,9 @@ class InputFns:
         weights = example_weights(self._train, self._classes, self._config.data)
 
         def gather(step: np.ndarray, positions: np.ndarray) -> list[np.ndarray]:
-            dice = np.random.default_rng([seed, int(step)])
-            chosen_views = dice.integers(len(views), size=len(positions))[part]
+            # Each epoch takes an image's next view, so a short stage sees all that were computed.
+            epochs = (step * stage.batch_size + np.arange(len(positions))) // len(self._train)
+            chosen_views = ((positions + epochs) % len(views))[part]
             positions = positions[part]
             activations = np.empty((len(positions), *views[0].shape), np.float32)
             for view, rows in enumerate(views):

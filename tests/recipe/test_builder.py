@@ -197,3 +197,22 @@ def test_stating_a_setting_at_its_default_changes_nothing(data, evidence, stated
     unstated = plan_for(stated)
     for key, default in flatten(load_config()).items():
         assert plan_for({key: default} | stated) == unstated, key
+
+
+@pytest.mark.parametrize(
+    ("images", "device", "preset", "epochs", "views"),
+    [
+        (600, CPU, "balanced", 3, 2),
+        (480, CPU, "balanced", 4, 3),
+        (100, CPU, "balanced", 15, 4),
+        (600, DeviceStats(0, 16), "accurate", 8, 4),
+        (600, GPU, "balanced", 5, 2),
+    ],
+)
+def test_tuning_that_pays_gets_enough_steps_and_no_unread_view(
+    images, device, preset, epochs, views
+):
+    data = dataclasses.replace(PHOTOS, train_count=images)
+    request = load_config(None, [f"train.preset={preset}"])
+    train = RecipeBuilder(request, data, device, evidence=PAYS).build().config.train
+    assert (train.epochs, train.cached_views) == (epochs, views)
