@@ -4,6 +4,9 @@
 
 Each `--data` has class folders under train/, test/ and any val/. Results go to `--results`, where a
 later call finds them and runs only what is missing. speed_report.py writes them up.
+
+`relabelled` times a second run, into a new folder, after ten labels have changed. `first_ever` also
+downloads the weights.
 """
 
 import argparse
@@ -29,15 +32,18 @@ PEERS = {
 }
 OURS = {
     "default": [],
+    "relabelled": [],
+    "first_ever": [],
     "baseline": [],
     "resnet18": ["--network", "resnet18"],
     "fast": ["--preset", "fast"],
     "accurate": ["--preset", "accurate"],
 }
 USUAL = ["default", "timm", "timm_careful", "timm_strong"]
+Figures = dict[str, float]
 
 
-def timed(command: list[str | Path], log: Path, folder: Path | None = None) -> dict[str, float]:
+def timed(command: list[str | Path], log: Path, folder: Path | None = None) -> Figures:
     started = time.perf_counter()
     with log.open("w") as output:
         process = subprocess.Popen(command, stdout=output, stderr=output, cwd=folder)
@@ -63,19 +69,37 @@ def with_token_test(data: Path, folder: Path) -> Path:
     return folder
 
 
-def run_peer(name: str, seed: int, data: Path, python: str, work: Path) -> dict[str, float]:
+def change_ten_labels(images: Path) -> None:
+    first, second, *_ = sorted((images / "train").iterdir())
+    for link in sorted(first.iterdir())[:10]:
+        link.rename(second / f"moved_{link.name}")
+
+
+def run_peer(name: str, seed: int, data: Path, flags: argparse.Namespace, work: Path) -> Figures:
     file, *recipe = PEERS[name]
-    script, model = [python, HERE / "peers" / file], work / "model"
+    script, model = [flags.peer_python, HERE / "peers" / file], work / "model"
     result = timed([*script, "train", data, model, str(seed), *recipe], work / "log")
+    if flags.untested:
+        return result
     return result | {"accuracy": float(printed([*script, "test", data, model, *recipe]))}
 
 
-def run_ours(name: str, seed: int, data: Path, checkout: Path, work: Path) -> dict[str, float]:
-    images, run = with_token_test(data, work / "data"), work / "run"
-    command = [sys.executable, "-m", "estimator_cls.train", "--data", images, "--model_dir", run]
+def run_ours(name: str, seed: int, data: Path, flags: argparse.Namespace, work: Path) -> Figures:
+    images, run, log = with_token_test(data, work / "data"), work / "run", work / "log"
+    checkout = flags.baseline if name == "baseline" else HERE.parent
+    command = [sys.executable, "-m", "estimator_cls.train", "--data", images]
     command += ["--cache_dir", work / "cache", "--seed", str(seed), *OURS[name]]
-    result = timed(command, work / "log", checkout)
-    print((work / "log").read_text(), file=sys.stderr)
+    if name == "first_ever":
+        command = ["env", f"HF_HOME={work / 'hub'}", *command]
+    earlier = {}
+    if name == "relabelled":
+        first = timed([*command, "--model_dir", work / "first"], log, checkout)
+        earlier = {f"first_{key}": value for key, value in first.items()}
+        change_ten_labels(images)
+    result = timed([*command, "--model_dir", run], log, checkout) | earlier
+    print(log.read_text(), file=sys.stderr)
+    if flags.untested:
+        return result
     score = [sys.executable, "-I", HERE / "score_export.py", find_export(run), data / "test"]
     return result | json.loads(printed(score))
 
@@ -88,6 +112,7 @@ def main() -> None:
     parser.add_argument("--results", type=Path, default=Path("runs/speed.json"))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--only", nargs="+", choices=[*PEERS, *OURS], default=USUAL)
+    parser.add_argument("--untested", action="store_true", help="Only time the runs.")
     flags = parser.parse_args()
     if set(flags.only) & set(PEERS) and not flags.peer_python:
         parser.error("the peers need --peer_python")
@@ -99,11 +124,8 @@ def main() -> None:
         if str(seed) in runs:
             continue
         with tempfile.TemporaryDirectory() as folder:
-            if name in PEERS:
-                runs[str(seed)] = run_peer(name, seed, data, flags.peer_python, Path(folder))
-            else:
-                checkout = flags.baseline if name == "baseline" else HERE.parent
-                runs[str(seed)] = run_ours(name, seed, data, checkout, Path(folder))
+            run = run_peer if name in PEERS else run_ours
+            runs[str(seed)] = run(name, seed, data, flags, Path(folder))
         atomic.write_json(flags.results, results)
         print(data.name, name, seed, runs[str(seed)], flush=True)
 

@@ -1,6 +1,6 @@
 """Our default recipe as a plain PyTorch script: frozen DINOv2-small and a logistic regression.
 
-It exports and verifies nothing. Its commands are those of timm_finetune.py.
+It exports and verifies nothing. Its commands, and its precision, are those of timm_finetune.py.
 """
 
 import sys
@@ -19,12 +19,13 @@ SIZE, PENALTIES = 168, (100, 30, 10, 3, 1, 0.1)
 
 
 @torch.inference_mode()
+@torch.autocast("cpu", enabled=torch.cpu._is_avx512_bf16_supported())
 def features(model: torch.nn.Module, folder: str) -> tuple[np.ndarray, np.ndarray]:
     transform = timm.data.create_transform(SIZE, interpolation="bicubic", crop_pct=0.875)
     images = ImageFolder(folder, transform)
     outputs = (model(batch).last_hidden_state for batch, _ in DataLoader(images, 16))
     pooled = [torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1) for tokens in outputs]
-    return torch.cat(pooled).numpy(), np.array(images.targets)
+    return torch.cat(pooled).float().numpy(), np.array(images.targets)
 
 
 def backbone() -> torch.nn.Module:
