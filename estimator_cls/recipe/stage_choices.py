@@ -26,6 +26,8 @@ _SECONDS_BETWEEN_EXPORTS = 120
 _HEAD_STEPS_BETWEEN_EXPORTS = 100_000
 # Fine-tuning from a solved head has about all of its gain after so many steps.
 _STEPS_TO_CONVERGE = 110
+# At 2.2 times the usual rate, a short stage ended with a higher validation loss again.
+_MOST_HASTE = 1.5
 # Of each image, where fine-tuning pays. The plain one counts too.
 _MOST_VIEWS = 5
 # Two epochs of three, or of five. Fine-tuning that pays has then halved the head's loss.
@@ -92,7 +94,8 @@ class StageChooser:
             # Adam moves every weight by about the rate, so a wider layer's output moves further.
             # The rates were chosen on the small DINOv2.
             widening = max(self._network.widths) / SMALL_WIDTH if self._network.transformer else 1
-            self._choose("train.backbone_rate_factor", round(0.1 / max(widening, 1), 3))
+            factor = 0.1 * self._haste() / max(widening, 1)
+            self._choose("train.backbone_rate_factor", round(factor, 3))
         if self._length_given or train.good_enough is not None:
             return
         self._choose_share()
@@ -126,6 +129,12 @@ class StageChooser:
         per_step = (train.batch_size or 1) * train.accumulation_steps
         steps_per_epoch = math.ceil(self._data.train_count / per_step)
         return max(self._preset.measured_epochs, math.ceil(_STEPS_TO_CONVERGE / steps_per_epoch))
+
+    def _haste(self) -> float:
+        """By what factor the blocks' rate rises, to get as far in fewer epochs than usual."""
+        if self._length_given or not self._pays_on_a_cpu:
+            return 1.0
+        return min(max(self._preset.tune_epochs / self._converging_epochs(), 1), _MOST_HASTE)
 
     def _plan_student(self) -> None:
         self._choose("train.cached_views", 0)  # It sees each image augmented anew in every epoch.

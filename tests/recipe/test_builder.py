@@ -200,19 +200,19 @@ def test_stating_a_setting_at_its_default_changes_nothing(data, evidence, stated
 
 
 @pytest.mark.parametrize(
-    ("images", "device", "preset", "epochs", "views"),
+    ("images", "device", "preset", "epochs", "views", "rate"),
     [
-        (600, CPU, "balanced", 3, 2),
-        (480, CPU, "balanced", 4, 3),
-        (100, CPU, "balanced", 15, 4),
-        (600, DeviceStats(0, 16), "accurate", 8, 4),
-        (600, GPU, "balanced", 5, 2),
+        (600, CPU, "balanced", 3, 2, 0.15),
+        (480, CPU, "balanced", 4, 3, 0.125),
+        (100, CPU, "balanced", 15, 4, 0.1),
+        (600, DeviceStats(0, 16), "accurate", 8, 4, 0.1),
+        (600, GPU, "balanced", 5, 2, 0.1),
     ],
 )
 def test_tuning_that_pays_gets_enough_steps_and_no_unread_view(
-    images, device, preset, epochs, views
+    images, device, preset, epochs, views, rate
 ):
     data = dataclasses.replace(PHOTOS, train_count=images)
     request = load_config(None, [f"train.preset={preset}"])
     train = RecipeBuilder(request, data, device, evidence=PAYS).build().config.train
-    assert (train.epochs, train.cached_views) == (epochs, views)
+    assert (train.epochs, train.cached_views, train.backbone_rate_factor) == (epochs, views, rate)
