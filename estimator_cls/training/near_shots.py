@@ -17,6 +17,7 @@ from estimator_cls.estimator.distributed.worker_group import current_group
 from estimator_cls.features.copies import Fingerprints
 from estimator_cls.features.shots import copy_pairs, shot_pairs
 from estimator_cls.metrics.neighbours import MOST_IMAGES, label_kinds, near_pairs
+from estimator_cls.models.classifier import Classifier
 from estimator_cls.recipe.measuring import load_classifier
 from estimator_cls.recipe.recipe import Recipe
 from estimator_cls.runs.findings import Finding
@@ -106,7 +107,8 @@ def _embeddings(job: Job, tested: np.ndarray) -> np.ndarray:
     """
     is_warm = bool(job.recipe.model.warm_start.path)
     if job.extractor:
-        classifier = job.extractor.classifier
+        # The extractor's own is a draft's, which does not know how deep the run will tune.
+        classifier = Classifier(job.recipe.model, blocks=job.extractor.classifier.blocks)
     else:
         # Training makes its own warm start, and reports that one.
         with quietly(logging.INFO) if is_warm else contextlib.nullcontext():

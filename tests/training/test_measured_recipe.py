@@ -144,6 +144,21 @@ def test_no_image_goes_through_the_network_twice(
     assert RunFolder(measured(epochs=1, exports=False)).checkpoints.steps()[-1] > 1
 
 
+def test_a_run_that_tunes_passes_over_its_validation_images_once(
+    measured, tuning_pays, monkeypatch
+):
+    extract, titles = Extractor._extract, []
+
+    def noted(extractor, examples, wanted, title, depths):
+        titles.append(title)
+        extract(extractor, examples, wanted, title, depths)
+
+    monkeypatch.setattr(Extractor, "_extract", noted)
+    run = measured(settings={"train.cached_views": 0}, exports=False, epochs=1)
+    assert RunFolder(run).checkpoints.steps()[-1] > 1
+    assert titles.count("Validation features") == 1
+
+
 @pytest.mark.slow
 def test_the_head_is_published_first_and_a_kill_anywhere_changes_nothing(
     measured, tuning_pays, weights, tmp_path, monkeypatch
