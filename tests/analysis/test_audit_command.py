@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 import shutil
 
 import pytest
@@ -54,6 +55,13 @@ def test_the_page_shows_pictures_and_keeps_names_as_text(outputs):
     assert "&lt;img src=x" in page
     assert MARKUP not in page
     assert "<b id=file>" not in page
+
+
+def test_the_page_gives_the_probability_beside_the_label_that_it_is_of(outputs):
+    page = (outputs / "findings.html").read_text("utf-8")
+    issues = json.loads((outputs / "findings.json").read_bytes())["label_issues"]
+    shown = re.findall(r"</b>, (\d+)% likely<br>Suggested", page)
+    assert shown == [f"{100 * (1 - issue['score']):.0f}" for issue in issues]
 
 
 def test_the_csv_is_the_same_data_with_suspects_first_and_no_formulas(outputs, flawed_data):
