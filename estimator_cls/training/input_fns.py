@@ -59,10 +59,15 @@ class InputFns:
         part = share(stage.batch_size)
         weights = example_weights(self._train, self._classes, self._config.data)
 
-        def gather(step: np.ndarray, positions: np.ndarray) -> list[np.ndarray]:
-            # Each epoch takes an image's next view, so a short stage sees all that were computed.
+        def views_of(step: int, positions: np.ndarray) -> np.ndarray:
+            if not 0 < (self._config.train.epochs or 0) <= len(views):
+                return np.random.default_rng([seed, step]).integers(len(views), size=len(positions))
+            # In so few epochs, draws would repeat some views and miss a third of them.
             epochs = (step * stage.batch_size + np.arange(len(positions))) // len(self._train)
-            chosen_views = ((positions + epochs) % len(views))[part]
+            return np.asarray((positions + epochs) % len(views))
+
+        def gather(step: np.ndarray, positions: np.ndarray) -> list[np.ndarray]:
+            chosen_views = views_of(int(step), positions)[part]
             positions = positions[part]
             activations = np.empty((len(positions), *views[0].shape), np.float32)
             for view, rows in enumerate(views):

@@ -152,7 +152,7 @@ def test_what_follows_from_evidence(data, device, evidence, expected):
     assert (again.model, again.stages, again.trial_sizes) == (recipe.model, recipe.stages, ())
 
 
-@pytest.mark.parametrize(("network", "factor"), [("dinov2_small", 0.1), ("siglip2_base", 0.05)])
+@pytest.mark.parametrize(("network", "factor"), [("dinov2_small", 0.15), ("siglip2_base", 0.075)])
 def test_a_wider_transformer_is_tuned_more_gently(network, factor):
     request = load_config(overrides={"model.network": network})
     evidence = dataclasses.replace(PAYS, image_size=(112, 112))
