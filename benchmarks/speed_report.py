@@ -27,7 +27,7 @@ COMPARED = {
     "fast": "`--preset fast`",
     "accurate": "`--preset accurate`",
 }
-HEADLINES = ("default", "timm", "timm_careful", "timm_strong")
+HEADLINES = ("default", "timm_strong")
 
 
 def values(runs: Runs, key: str) -> list[float]:
@@ -60,7 +60,6 @@ if __name__ == "__main__":
         "seeds": {
             "Test accuracy, %": each("accuracy", ".1f", 100),
             "Calibration error": each("calibration_error", ".3f"),
-            "Seconds": each("seconds", ".0f"),
             "Peak GB": each("peak_gb", ".1f"),
             "One image, ms": each("latency_ms", ".0f"),
         },
