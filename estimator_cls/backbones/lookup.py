@@ -72,9 +72,10 @@ def find_network(name: str, weights: Path | None = None, by_keras_hub: bool = Fa
     listed = listed_network(name)
     if listed is None:
         source = folder or name
-        return _preset_record(
-            {"name": name, "source": source, **describe_preset(source)}, by_keras_hub
-        )
+        fields = {"name": name, "source": source, **describe_preset(source)}
+        if twins := [each for each in NETWORKS.values() if each.source == name]:
+            fields["licence"] = twins[0].licence
+        return _preset_record(fields, by_keras_hub)
     if folder and isinstance(listed, PresetNetwork):
         local = {"source": folder, "revision": None, "architecture": preset_architecture(folder)}
         return _preset_record(dataclasses.asdict(listed) | local, by_keras_hub)

@@ -46,9 +46,9 @@ class Graph:
     # A training step gives its scalars as one vector, and this is the structure that they had.
     scalars: Nest = None
 
-    def step(self, batch: Nest) -> Nest:
+    def step(self, batch: Nest) -> dict[str, Any]:
         """Take a training step, and read all of its scalars with one copy from the device."""
-        return tf.nest.pack_sequence_as(self.scalars, self.run(batch).numpy().tolist())
+        return dict(tf.nest.pack_sequence_as(self.scalars, self.run(batch).numpy().tolist()))
 
 
 def split_batch(batch: Nest) -> tuple[Nest, "Nest | None"]:

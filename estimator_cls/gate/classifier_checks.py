@@ -56,7 +56,7 @@ def decision(export: Export) -> str:
         problems += export.differences(name, expected, {key: given[key] for key in expected})
     fail_if(problems)
     rate = info.get("unknown_rate")
-    rules = [f"unknown for {rate:.1%} of ordinary images"] if rate else []
+    rules = [f"unknown is set for {rate:.1%} of images like the training ones"] if rate else []
     rules += [f"positive from {info['positive_threshold']:.3g}"] if rule.positives else []
     return ", and ".join(rules)
 

@@ -48,6 +48,9 @@ class Contest:
         referee, sample = self._referee, first.sample
         if first.evidence.error * referee.share_left(first) <= self._rules.error_to_mend:
             return first
+        if referee.draft.rivals and current_group().is_chief:
+            wrong = f"{first.title} gets {first.evidence.error:.1%} of held-out images wrong"
+            _log.info("%s. Trying %s.", wrong, ", ".join(referee.draft.rivals))
         is_large = referee.probe_size < len(sample)
         probe = sample_of(sample, referee.probe_size) if is_large else sample
         loaded = (self._probed(NETWORKS[name], first, probe) for name in referee.draft.rivals)

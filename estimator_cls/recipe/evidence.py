@@ -218,7 +218,7 @@ def compare_readouts(
         pays = may_tune and wins and min(fits[chosen].error, lower.error) >= _ERROR_WORTH_TUNING
         if pays and lower.loss < _TUNING_MAKES_UP * fits[chosen].loss:
             chosen = cut_readout  # The blocks above it need never run.
-        verdict = "the top of the network loses little, so fine-tuning would gain little"
+        verdict = "the top is not clearly worse, so the run expects little of fine-tuning"
         if fits[chosen].unsolved > NEAR_GUESSING:
             verdict = "no block sees much of what tells these classes apart"
         if wins:

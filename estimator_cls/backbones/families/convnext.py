@@ -50,7 +50,7 @@ class ConvNeXt(CheckpointNetwork):
             "342f2588bb2ea79d793d0712c9be16ec6ae0149a",
             architecture,
             crop_fraction=0.875,
-            licence="Apache-2.0",
+            licence="Apache-2.0, trained on ImageNet",
         )
         return (tiny,)
 

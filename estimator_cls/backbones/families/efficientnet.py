@@ -64,7 +64,7 @@ class EfficientNet(CheckpointNetwork):
             "96f46a1c52932f27492dff66c72378eb99b443a7",
             architecture,
             crop_fraction=0.875,
-            licence="Apache-2.0",
+            licence="Apache-2.0, trained on ImageNet",
         )
         return (large,)
 

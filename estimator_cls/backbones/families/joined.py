@@ -43,7 +43,7 @@ class Joined(Network):
             patch_size=math.lcm(*(member.patch_size or 1 for member in members)),
             transformer=any(member.transformer for member in members),
             gflops=sum(member.gflops_at((last.image_size,) * 2) for member in members),
-            licence=" and ".join(dict.fromkeys(member.licence for member in members)),
+            licence="; ".join(dict.fromkeys(member.licence for member in members)),
             members=tuple(members),
         )
 

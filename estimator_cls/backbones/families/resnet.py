@@ -66,7 +66,7 @@ class TimmResNet(PresetNetwork):
             architecture={"architecture": name},
             crop_fraction=0.95,
             gflops=gflops,
-            licence="Apache-2.0",
+            licence="Apache-2.0, trained on ImageNet",
             simulates_int8=True,
         )
 

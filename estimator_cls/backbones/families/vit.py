@@ -46,7 +46,7 @@ class ViT(VisionTransformer):
             mean=(0.5, 0.5, 0.5),
             std=(0.5, 0.5, 0.5),
             resize_method="bilinear",
-            licence="Apache-2.0",
+            licence="Apache-2.0, trained on ImageNet",
         )
         return (base,)
 
