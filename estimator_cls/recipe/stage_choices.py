@@ -124,10 +124,12 @@ class StageChooser:
         epochs = _MOST_VIEWS if self._length_given else self._converging_epochs()
         return min(epochs, _MOST_VIEWS) - 1
 
+    def _steps_per_epoch(self, batch_size: int) -> int:
+        per_step = batch_size * self._config.train.accumulation_steps
+        return math.ceil(self._data.train_count / per_step)
+
     def _converging_epochs(self) -> int:
-        train = self._config.train
-        per_step = (train.batch_size or 1) * train.accumulation_steps
-        steps_per_epoch = math.ceil(self._data.train_count / per_step)
+        steps_per_epoch = self._steps_per_epoch(self._config.train.batch_size or 1)
         return max(self._preset.measured_epochs, math.ceil(_STEPS_TO_CONVERGE / steps_per_epoch))
 
     def _haste(self) -> float:
@@ -229,8 +231,7 @@ class StageChooser:
     def _choose_length(self, batch_size: int) -> None:
         train, preset = self._config.train, self._preset
         # A few dozen images still need more than a handful of steps, and of steps to judge by.
-        per_step = batch_size * train.accumulation_steps
-        steps_per_epoch = math.ceil(self._data.train_count / per_step)
+        steps_per_epoch = self._steps_per_epoch(batch_size)
         has_much_to_learn = self._evidence and self._evidence.tuning_pays
         stretch = math.ceil(
             _STEPS_PER_EVALUATION * (2 if has_much_to_learn else 1) / steps_per_epoch
