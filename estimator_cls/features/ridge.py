@@ -57,6 +57,8 @@ class HeldOutFit:
     error: float
     # That rate with all classes weighing the same, as a share of a blind guess's.
     unsolved: float
+    # The part of that error rate that is put down to wrong labels, which no network would mend.
+    label_noise: float
 
     @staticmethod
     def of(logits: np.ndarray, labels: Labels) -> "HeldOutFit":
@@ -68,7 +70,12 @@ class HeldOutFit:
         evenly = targets @ (1 / targets.sum(axis=0).clip(1))
         blind = task.blind_error_rate(np.eye(max(targets.shape[1], 2)))
         unsolved = task.error_rate(logits[judged], targets, evenly) / blind
-        return HeldOutFit(logits, losses, labels.groups[judged], error, unsolved)
+        # Wrong labels fall on all images alike, and a fit's own mistakes on those that it doubts.
+        doubts = task.cross_entropy(logits[judged], task.probabilities(logits[judged]))
+        surer = np.argsort(doubts, kind="stable")[: len(doubts) // 2]
+        sure_error = task.error_rate(logits[judged][surer], targets[surer], weights[surer])
+        noise = min(sure_error, error / 2)  # A fit that only guesses errs in both halves too.
+        return HeldOutFit(logits, losses, labels.groups[judged], error, unsolved, noise)
 
     @property
     def loss(self) -> float:

@@ -46,7 +46,8 @@ class Contest:
     def winner(self, first: PooledTrial) -> PooledTrial:
         """Return the best trial. Its evidence says why, if any other network was tried."""
         referee, sample = self._referee, first.sample
-        if first.evidence.error * referee.share_left(first) <= self._rules.error_to_mend:
+        mendable = first.evidence.error - first.evidence.label_noise
+        if mendable * referee.share_left(first) <= self._rules.error_to_mend:
             return first
         if referee.draft.rivals and current_group().is_chief:
             wrong = f"{first.title} gets {first.evidence.error:.1%} of held-out images wrong"

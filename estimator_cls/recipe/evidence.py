@@ -66,8 +66,9 @@ class Evidence:
     # For the user: why this read-out, and why fine-tuning pays or does not.
     why_readout: str
     why_tuning: str
-    # See `HeldOutFit.unsolved`.
+    # See `HeldOutFit`.
     unsolved: float = 0.0
+    label_noise: float = 0.0
     why_size: str = ""
     # Set if the head on patches has beaten the pooled one.
     why_patches: str = ""
@@ -237,6 +238,5 @@ def compare_readouts(
         why_readout += f"; the last block's means, {fits[plain].error:.1%}"
     elif len(whole) > 1:
         why_readout += f"; none of {len(whole) - 1} richer read-outs is clearly better"
-    return Evidence(
-        size, chosen, fit.penalty, fit.loss, fit.error, pays, why_readout, why_tuning, fit.unsolved
-    )
+    figures, reasons = (fit.penalty, fit.loss, fit.error), (why_readout, why_tuning)
+    return Evidence(size, chosen, *figures, pays, *reasons, fit.unsolved, fit.label_noise)

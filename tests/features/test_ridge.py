@@ -90,3 +90,17 @@ def test_a_class_in_one_group_is_learnt_but_not_judged():
         fit = Ridge(kernel := features @ features.T, labels).best()
         assert len(fit.losses) == judged
         assert (kernel @ fit.dual + fit.bias).argmax(axis=1).tolist() == [0, 0, 1, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("spread", "wrong", "noise"), [(0.6, 0, 0), (0.6, 0.05, 0.05), (0, 0, 1 / 3)]
+)
+def test_wrong_labels_are_told_from_a_fits_own_mistakes(spread, wrong, noise):
+    random = np.random.default_rng(0)
+    features, targets = blobs([1 / 3] * 3, 900, random, spread=spread)
+    changed = random.choice(900, int(900 * wrong), replace=False)
+    targets[changed] = np.roll(targets[changed], 1, axis=1)
+    features -= features.mean(axis=0)
+    fit = Ridge(features @ features.T, alone(targets)).fit(1.0)
+    assert fit.label_noise == pytest.approx(noise, abs=0.02)
+    assert fit.error - fit.label_noise > 0.01

@@ -60,7 +60,7 @@ def test_a_challenger_sees_all_images_only_if_it_is_on_course_to_win(lead, goes_
     best, trial = Mock(), Mock()
     best.model.image_size, noise = (8, 8), np.resize([1.0, -1.0], 100)
     losses = {best: 2 + noise + lead / 10, trial: np.full(100, 2.0)}
-    fits = {key: HeldOutFit(noise, each, np.arange(100), 0, 0) for key, each in losses.items()}
+    fits = {key: HeldOutFit(noise, each, np.arange(100), 0, 0, 0) for key, each in losses.items()}
     look = CloserLook(Mock(preset=PRESETS["balanced"]), Mock(), load_config(), Mock(), best)
     assert look._wins(trial, fits, share_seen=0.25) == goes_on
     assert not look._wins(trial, fits)
