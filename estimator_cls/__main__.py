@@ -10,9 +10,11 @@ __all__ = ["main"]
 
 _COMMANDS = {
     "describe": "Say how a data set is read, and what is left out",
+    "review": "Label photos and correct labels in a page",
     "train": "Train a classifier and export it for TensorFlow Serving",
     "validate": "Check that an export will work on the server; a gate for CI",
     "serve": "Serve exports over TensorFlow Serving's REST and gRPC protocols",
+    "monitor": "Say whether new photos have shifted from those that a model was tested on",
     "evaluate": "Score an export, a run or a checkpoint on labelled images",
     "compare": "Say whether one model is better than another, on images that neither has seen",
     "predict": "Label images, to CSV, JSON Lines or .npz",

@@ -44,10 +44,10 @@ def main() -> None:
         say(f"{title + ':':22}{count:,}")
     issues = found.to_dict()["label_issues"][:_SHOWN_ISSUES]
     if issues:
-        say("The likeliest label errors (doubt, image: label -> suggestion):")
+        say("The likeliest label errors (image: its label, how likely that is -> a likelier one):")
     for issue in issues:
         given, suggested = _in_words(issue["given"]), _in_words(issue["suggested"])
-        say(f"  {issue['score']:.2f}  {issue['id']!r}: {given} -> {suggested}")
+        say(f"  {issue['id']!r}: {given}, {1 - issue['score']:.0%} -> {suggested}")
     for output in _command.flags.output:
         say(f"Wrote {output}")
 

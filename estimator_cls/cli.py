@@ -1,13 +1,16 @@
 """One command's flags, its help page, and the translation of errors to exit statuses."""
 
+import contextlib
 import io
 import itertools
 import os
 import re
 import shlex
+import signal
 import sys
 import textwrap
-from collections.abc import Callable, Collection, Mapping, Sequence
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from absl import flags
@@ -21,7 +24,7 @@ from estimator_cls.support.parameters import Parameter, parameters_of
 from estimator_cls.support.terminal import as_command, log_to_stderr
 from estimator_cls.support.urls import Location, as_location, as_url, with_urls
 
-__all__ = ["STDOUT", "Command"]
+__all__ = ["STDOUT", "Command", "stop_signal"]
 
 STDOUT = "-"
 # The parameters of an API function that a command fills from its config, and not from one flag.
@@ -301,6 +304,27 @@ class Command:
                 text, 100, initial_indent=f"  --{name}".ljust(width), subsequent_indent=" " * width
             )
         return "\n".join(lines)
+
+
+@contextlib.contextmanager
+def stop_signal() -> Iterator[threading.Event]:
+    """The first SIGTERM or SIGINT sets the event; a second one ends the process at once."""
+    stop = threading.Event()
+
+    def handle(number: int, frame: object) -> None:
+        for other in previous:
+            signal.signal(other, signal.SIG_DFL)
+        # From another thread, because the interrupted one may hold the event's lock.
+        threading.Thread(target=stop.set).start()
+
+    previous = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT)}
+    for number in previous:
+        signal.signal(number, handle)
+    try:
+        yield stop
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
 
 
 def _as_flag_help(description: str, flag_names: Mapping[str, str]) -> str:

@@ -6,19 +6,16 @@ New versions go live without dropping a request. SIGTERM or Ctrl-C drains the se
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import logging
 import os
-import signal
 import sys
 import threading
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from estimator_cls import api
-from estimator_cls.cli import Command
+from estimator_cls.cli import Command, stop_signal
 from estimator_cls.config import Config, load_config
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.devices.startup import start_tensorflow
@@ -69,6 +66,14 @@ _number("model_config_file_poll_wait_seconds", int, 0, "How often to read the mo
 _number("max_num_load_retries", int, 5, "How many more times to try a version that failed to load.")
 _number("load_retry_interval_micros", int, 60_000_000, "The pause between those tries.")
 _flag("page", bool, True, "Show a page at / to try the model on; --nopage turns it off.")
+_flag(
+    "capture",
+    str,
+    None,
+    "A folder in which to keep the doubtful and unknown images and a random share, for `monitor` "
+    "and `review`.",
+)
+_flag("capture_gb", float, 1.0, "The most gigabytes that those may take. The oldest make room.")
 _flag("enable_model_warmup", bool, True, "Replay a version's warm-up file before serving it.")
 _flag(
     "allow_version_labels_for_unavailable_models",
@@ -86,7 +91,7 @@ def main() -> None:
     """Serve until a signal comes."""
     _check_flags()
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Its failures reach us as exceptions.
-    with _stop_signal() as stop:
+    with stop_signal() as stop:
         config = _config()
         start_tensorflow(config.session)  # The options' module would import it unconfigured.
         server = api.serve(_models(), _options(), cancel=stop, config=config)
@@ -158,30 +163,11 @@ def _options() -> ServerOptions:
         load_retries=_FLAGS.max_num_load_retries,
         load_retry_seconds=_FLAGS.load_retry_interval_micros / 1e6,
         page=_FLAGS.page,
+        capture=_FLAGS.capture,
+        capture_gb=_FLAGS.capture_gb,
         warmup=_FLAGS.enable_model_warmup,
         allow_labels_for_unavailable_versions=_FLAGS.allow_version_labels_for_unavailable_models,
     )
-
-
-@contextlib.contextmanager
-def _stop_signal() -> Iterator[threading.Event]:
-    """The first SIGTERM or SIGINT sets the event; a second one ends the process at once."""
-    stop = threading.Event()
-
-    def handle(number: int, frame: object) -> None:
-        for other in previous:
-            signal.signal(other, signal.SIG_DFL)
-        # From another thread, because the interrupted one may hold the event's lock.
-        threading.Thread(target=stop.set).start()
-
-    previous = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT)}
-    for number in previous:
-        signal.signal(number, handle)
-    try:
-        yield stop
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
 
 
 def _announce(server: Server) -> None:

@@ -128,3 +128,20 @@ def chromium():
     if not path:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Run .ci/install-browser.")
     return path
+
+
+@pytest.fixture
+def page(chromium):
+    from playwright.sync_api import expect, sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+        page = browser.new_context(viewport={"width": 320, "height": 640}).new_page()
+        page.faults, page.asked = [], []
+        page.on("dialog", lambda dialog: page.faults.append(dialog.dismiss() or dialog.message))
+        page.on("pageerror", page.faults.append)
+        page.on("request", lambda request: page.asked.append(request.url))
+        expect.set_options(timeout=60_000)
+        yield page
+        browser.close()
+    assert page.faults == []

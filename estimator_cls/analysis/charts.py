@@ -142,7 +142,7 @@ def reliability_chart(before: Sequence[Bin], after: Sequence[Bin], shots: float 
     bars = [(x(confidence), y(low), y(high)) for confidence, low, high in intervals]
     chart.series = [
         Series("ideal", "ideal", [(x(0), y(0)), (x(1), y(1))]),
-        Series("before calibration", "before", dots=dots(before)),
+        *[Series("before calibration", "before", dots=dots(before))] * bool(before),
         Series("as exported", "val", dots=dots(after), bars=bars),
     ]
     return chart

@@ -6,6 +6,7 @@ Any path may be a URL such as `s3://bucket/photos`. Each result prints as one li
 
 from estimator_cls.analysis.compare.result import ModelComparison
 from estimator_cls.analysis.evaluate.result import Evaluation
+from estimator_cls.analysis.monitor.result import Drift
 from estimator_cls.analysis.predict.label_images import PredictionFile
 from estimator_cls.analysis.predict.loaded_model import Model
 from estimator_cls.analysis.predict.rows import Prediction, Predictions
@@ -17,11 +18,13 @@ from estimator_cls.api.evaluate import evaluate, watch
 from estimator_cls.api.explain import HeatMaps, explain
 from estimator_cls.api.export import export
 from estimator_cls.api.load import load
+from estimator_cls.api.monitor import monitor
 from estimator_cls.api.networks import Networks, networks
 from estimator_cls.api.predict import predict
 from estimator_cls.api.preview import Preview, preview
 from estimator_cls.api.records import Records, records
 from estimator_cls.api.report import ReportPage, report
+from estimator_cls.api.review import review
 from estimator_cls.api.sample_photos import sample_photos
 from estimator_cls.api.serve import serve
 from estimator_cls.api.shrink import shrink
@@ -36,6 +39,7 @@ from estimator_cls.training.export_model import ExportResult
 __all__ = [
     "Audit",
     "DataDescription",
+    "Drift",
     "Evaluation",
     "ExportResult",
     "HeatMaps",
@@ -60,11 +64,13 @@ __all__ = [
     "explain",
     "export",
     "load",
+    "monitor",
     "networks",
     "predict",
     "preview",
     "records",
     "report",
+    "review",
     "sample_photos",
     "serve",
     "shrink",

@@ -19,6 +19,7 @@ from estimator_cls.support import atomic, cache
 from estimator_cls.support.outputs import writing
 from estimator_cls.support.results import Record, Result, framed
 from estimator_cls.support.urls import Url
+from estimator_cls.training.labelled_data import runs_data
 
 if TYPE_CHECKING:
     from estimator_cls.analysis.audit.findings import AuditFindings
@@ -66,7 +67,7 @@ class Audit(Result):
                 "group": None,
             } | more
 
-        for at, suggested, score in found.label_issues or ():
+        for at, suggested, score, _ in found.label_issues or ():
             yield row("label", at, suggested=suggested, score=score)
         yield from (row("outlier", at, score=score) for at, score in found.outliers or ())
         for kind, groups in {"copy": found.duplicates, "near shot": found.near_leaks}.items():
@@ -89,9 +90,10 @@ def audit(
     """Find likely label errors, copies, leaks between splits, outliers and tiny classes.
 
     Args:
-        data: The labelled images, as for `train`.
+        data: The labelled images, as for `train`. The default is those of `model`.
         output: Any files to write: a .html page, the findings as .json, or a .csv table to correct.
-        model: A run whose trained network gives the features. The default is a pretrained one.
+        model: A run whose trained network gives the features, and whose images are the default
+            data. Without it, a pretrained network gives them.
         split: The split to audit, or "all".
         config: As for `train`.
         settings: As for `train`.
@@ -111,8 +113,9 @@ def audit(
 
     config = build_config(config, settings, data)
     cache_dir = config.project.cache_dir
-    if not (config.data.path or config.plugins.input):
-        raise InputError("No data was given. Pass --data.")
+    has_data = config.data.path or config.plugins.input
+    if not (has_data or model):
+        raise InputError("No data was given. Pass --data, or a run as --model.")
     if model and (config.model.network or config.model.image_size):
         raise InputError("--model brings its own network. Drop --network and --image_size.")
     outputs = [output] if isinstance(output, str | Path) else output
@@ -121,7 +124,11 @@ def audit(
     endings = [Path(name).suffix.lower() for name in outputs]
     tables = [name for name, ending in zip(outputs, endings, strict=True) if ending == ".csv"]
     with writing(*outputs):
-        index = load_audited(config)
+        model = model and fetch_model(model, cache_dir, checkpoints=True)
+        if has_data or not model:
+            index = load_audited(config)
+        else:
+            index, config = runs_data(model, config)
         audited = _chosen_split(index, split)
         if tables:
             check_listable(audited)
@@ -133,7 +140,7 @@ def audit(
                     "The manifest will name files in the cache. To keep it, unpack the data."
                 )
         if model:
-            run = started_run(fetch_model(model, cache_dir, checkpoints=True), config.session)
+            run = started_run(model, config.session)
             findings = audit_with_run(run, config, index, audited)
         else:
             findings = audit_data(with_models_fetched(config), index, audited)

@@ -17,6 +17,7 @@ from estimator_cls.runs.remote import fetch_model
 from estimator_cls.storage.staging import delivering
 from estimator_cls.support.results import Record, Result, picture_html
 from estimator_cls.support.urls import Location, public_path
+from estimator_cls.training.labelled_data import runs_data
 
 if TYPE_CHECKING:
     from estimator_cls.analysis.explain.heat_map_pages import HeatMap
@@ -56,7 +57,7 @@ def explain(
     """Draw a heat map over each image, of where the model found a class.
 
     Args:
-        model: A run folder, or a checkpoint or an export in one.
+        model: A run folder, or a checkpoint or an export in one. Its images are the default data.
         data: One or many images, as `Model.predict` takes them.
         output: The folder to write the pictures and their page into.
         class_name: The class to draw. The default is each image's top one.
@@ -81,9 +82,14 @@ def explain(
     with delivering(output, cache_dir) as folder:
         if folder.exists() and not folder.is_dir():
             raise InputError(f"--output must be a folder, and {folder} is a file.")
-        examples = load_data(config.data, cache_dir=cache_dir, keep_unlabelled=True).select(split)
+        model = model and fetch_model(model, cache_dir, checkpoints=True)
+        if model and not config.data.path:
+            index, _ = runs_data(model, config)
+        else:
+            index = load_data(config.data, cache_dir=cache_dir, keep_unlabelled=True)
+        examples = index.select(split)
         examples = [examples[at] for at in spread(len(examples), count or len(examples))]
-        run = started_run(model and fetch_model(model, cache_dir, checkpoints=True), config.session)
+        run = started_run(model, config.session)
         names = run.model.class_names
         if class_name is not None and class_name not in names:
             raise InputError(

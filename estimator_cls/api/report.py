@@ -7,7 +7,7 @@ from pathlib import Path
 from estimator_cls.api.arguments import Data, Settings, build_config, check_ending
 from estimator_cls.config import Config, load_config
 from estimator_cls.config.loading import flatten
-from estimator_cls.errors import InputError
+from estimator_cls.errors import InputError, require_positive
 from estimator_cls.predictors.opening import started_run
 from estimator_cls.runs.folder import Summary
 from estimator_cls.runs.remote import editing_run, with_models_fetched
@@ -44,6 +44,7 @@ def report(
     output: str | Path | None = None,
     *,
     audit: bool = True,
+    most: int | None = None,
     data: Data | None = None,
     config: Config | None = None,
     settings: Settings | None = None,
@@ -54,6 +55,7 @@ def report(
         model: The run folder. Its best export is reported.
         output: A .html file. The default is the run's report.html.
         audit: Audit the data, which takes a pass over all of it.
+        most: How many items each list shows. The default is 12.
         data: The run's images, if they have moved.
         config: As for `train`.
         settings: As for `train`.
@@ -64,6 +66,7 @@ def report(
     Raises:
         InputError: The run or its data cannot be read.
     """
+    require_positive(most=most)
     stated = build_config(config, settings, data)
     if output:
         check_ending(output, (".html", ".htm"))
@@ -78,7 +81,7 @@ def report(
             config = with_models_fetched(config, keys=["model.weights"])
         from estimator_cls.analysis.report.full_report import full_report
 
-        page = full_report(run, config, audit).html()
+        page = full_report(run, config, audit, most).html()
         file = output or run.folder.report_file
         deliver_text(file, page, stated.project.cache_dir)
         return ReportPage(public_path(as_location(file)), page, run.folder.read_summary())

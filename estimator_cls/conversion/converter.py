@@ -169,6 +169,7 @@ class Converter:
             step=manifest.step,
             model=manifest.model,
             findings=manifest.findings,
+            usual=manifest.usual,
             labels=list(self._original.class_names),
             quantize="int8" if precision in (WEIGHTS_ONLY, FAST_INT8) else precision,
         )

@@ -16,6 +16,7 @@ __all__ = [
     "calibration_error",
     "confidence_cuts",
     "fit_temperature",
+    "helpful_temperature",
     "reliability_bins",
 ]
 
@@ -23,6 +24,7 @@ __all__ = [
 _COLDEST, _HOTTEST = 0.1, 10.0
 # One number needs no more logits than this, and it is fitted at every evaluation.
 _FITTED_CELLS, _FEWEST_FITTED_ROWS = 500_000, 1000
+_FOLDS = 5
 _BINS = 15
 _CUTS = (0.0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 
@@ -43,9 +45,32 @@ class Cut(NamedTuple):
     kept: int
 
 
+def _fitted_rows(logits: np.ndarray) -> np.ndarray:
+    return spread(len(logits), max(_FITTED_CELLS // logits.shape[1], _FEWEST_FITTED_ROWS))
+
+
+def helpful_temperature(logits: np.ndarray, targets: np.ndarray, task: Task) -> float:
+    """Fit the temperature, but give 1 unless it helps answers that it was not fitted on.
+
+    Each fifth of the answers is judged under the others' temperature. Their loss must fall by more
+    than its standard error.
+    """
+    rows = _fitted_rows(logits)
+    logits, targets = np.asarray(logits[rows], np.float64), targets[rows]
+    if len(rows) < 2 or not np.isfinite(logits).all():
+        return 1.0
+    folds, temperatures = np.arange(len(rows)) % _FOLDS, np.empty((len(rows), 1))
+    for held in (folds == fold for fold in np.unique(folds)):
+        temperatures[held] = fit_temperature(logits[~held], targets[~held], task)
+    doubted = task.doubted_targets(logits, targets > 0.5)
+    gains = task.cross_entropy(logits, doubted) - task.cross_entropy(logits / temperatures, doubted)
+    helps = gains.mean() > gains.std(ddof=1) / np.sqrt(len(gains))
+    return fit_temperature(logits, targets, task) if helps else 1.0
+
+
 def fit_temperature(logits: np.ndarray, targets: np.ndarray, task: Task) -> float:
     """Find the divisor of the logits that makes the targets likeliest, or 1 if none stands out."""
-    rows = spread(len(logits), max(_FITTED_CELLS // logits.shape[1], _FEWEST_FITTED_ROWS))
+    rows = _fitted_rows(logits)
     logits, positive = np.asarray(logits[rows], np.float64), targets[rows] > 0.5
     if not logits.size or not np.isfinite(logits).all():
         return 1.0

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from estimator_cls.metrics.calibration import fit_temperature
+from estimator_cls.metrics.calibration import helpful_temperature
 from estimator_cls.metrics.operating_points import RateTarget, choose_point
 from estimator_cls.runs.manifest import ModelInfo
 from estimator_cls.tasks import Cutoffs, Task, task_of
@@ -60,7 +60,7 @@ class DecisionRule:
         cls, logits: np.ndarray, targets: np.ndarray, task: Task, given: float | None = None
     ) -> Self:
         """Fit the temperature, unless it is `given`, and then the task's default cutoffs."""
-        temperature = np.float32(given or fit_temperature(logits, targets, task))
+        temperature = np.float32(given or helpful_temperature(logits, targets, task))
         return cls(task, float(temperature), *task.default_cutoffs(logits / temperature, targets))
 
     def meeting(

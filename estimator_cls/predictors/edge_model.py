@@ -70,7 +70,8 @@ class EdgeModel(ServedModel):
         if any(spec.conversion):
             unused = {"unused": tf.TensorSpec([None])}
             signatures[CONVERSION_SIGNATURE] = _signature(unused, {"settings": _STRINGS})
-        super().__init__(meta_graph_pb2.MetaGraphDef(signature_def=signatures), file.info)
+        meta_graph = meta_graph_pb2.MetaGraphDef(signature_def=signatures)
+        super().__init__(meta_graph, file.info, file.class_names)
 
     def _answers(self, pixels: np.ndarray) -> dict[str, np.ndarray]:
         # A runtime takes no empty batch, and a server must.

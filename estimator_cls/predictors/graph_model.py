@@ -19,8 +19,8 @@ from estimator_cls.compat.tf_internals import session_callable
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.checkpoints.tensor_files import without_wildcards
 from estimator_cls.predictors.served_model import INIT_SIGNATURE, ServedModel
-from estimator_cls.predictors.status import ServingError, StatusCode, invalid
-from estimator_cls.runs.manifest import ModelInfo, read_manifest
+from estimator_cls.predictors.status import ServingError, StatusCode, invalid, without_nodes
+from estimator_cls.runs.manifest import ModelInfo, read_labels, read_manifest
 
 __all__ = ["GraphModel", "as_serving_error", "init_op_name", "read_saved_model", "serving_graph"]
 
@@ -73,10 +73,11 @@ class GraphModel(ServedModel, AbstractContextManager["GraphModel"]):
     """One version of an export in a graph-mode session. A failed load is a `ServingError`."""
 
     def __init__(self, path: str | Path) -> None:
-        self.path, info = Path(path), ModelInfo()
+        self.path, info, class_names = Path(path), ModelInfo(), []
         with suppress(InputError):
             info = read_manifest(self.path).info
-        super().__init__(serving_graph(read_saved_model(self.path)), info)
+            class_names = read_labels(self.path)
+        super().__init__(serving_graph(read_saved_model(self.path)), info, class_names)
         self._callables: dict[tuple[tuple[str, ...], ...], Callable[..., list[np.ndarray]]] = {}
         self._locks: dict[tuple[tuple[str, ...], ...], threading.Lock] = {}
         graph = tf.Graph()
@@ -166,7 +167,7 @@ def as_serving_error() -> Iterator[None]:
 
 
 def _cause(text: str) -> str:
-    """Keep the words of a failed assertion, or else the runtime's message without its stack."""
+    """Keep the words of a failed assertion, or else the runtime's message without its nodes."""
     if asserted := re.search(r"assertion failed: \[(.*?)\]\s*(\[\[|$)", text):
         return asserted[1]
-    return text.rpartition("\nNode: ")[2].partition("\nOriginal stack trace")[0].strip()
+    return without_nodes(text)

@@ -10,7 +10,7 @@ import numpy as np
 from estimator_cls.data.images.spec import Conversion, ImageSpec
 from estimator_cls.errors import InputError
 from estimator_cls.metrics.decision import DecisionRule
-from estimator_cls.predictors.status import invalid
+from estimator_cls.predictors.status import invalid, without_nodes
 from estimator_cls.runs.manifest import ModelInfo
 
 __all__ = ["INSPECTED", "Answers", "Predictor"]
@@ -135,4 +135,4 @@ def _rejecting_bad_files() -> Iterator[None]:
     try:
         yield
     except tf.errors.InvalidArgumentError as error:
-        raise invalid(error.message.rpartition("\nNode: ")[2].strip()) from error
+        raise invalid(without_nodes(error.message)) from error

@@ -34,7 +34,10 @@ class ServedModel(abc.ABC):
     `info` is from its manifest. If `train` made it, each row is an image that is answered alone.
     """
 
-    def __init__(self, meta_graph: meta_graph_pb2.MetaGraphDef, info: ModelInfo) -> None:
+    def __init__(
+        self, meta_graph: meta_graph_pb2.MetaGraphDef, info: ModelInfo, class_names: Sequence[str]
+    ) -> None:
+        self.class_names = class_names
         self.meta_graph, self.info, self.is_classifier = meta_graph, info, "preprocessing" in info
         self.signatures = callable_signatures(meta_graph)
 

@@ -1,10 +1,20 @@
 """The error that models, the server and the clients raise, and its HTTP and gRPC codes."""
 
+import re
+
 from grpc import StatusCode
 
 from estimator_cls.errors import RunError
 
-__all__ = ["ServingError", "StatusCode", "code_from_http", "http_status", "invalid", "is_rejection"]
+__all__ = [
+    "ServingError",
+    "StatusCode",
+    "code_from_http",
+    "http_status",
+    "invalid",
+    "is_rejection",
+    "without_nodes",
+]
 
 _HTTP_STATUS = {
     StatusCode.OK: 200,
@@ -35,6 +45,13 @@ class ServingError(RunError):
 def invalid(message: str) -> ServingError:
     """Make a `ServingError` with the code INVALID_ARGUMENT, which is HTTP 400."""
     return ServingError(StatusCode.INVALID_ARGUMENT, message)
+
+
+def without_nodes(message: str) -> str:
+    """Cut the graph's nodes and Python's stack out of the message of a TensorFlow error."""
+    cause = re.split(r"Node: '.*'\n|Detected at node (?s:.*?)\n\n(?=\S)", message)[-1]
+    cause = cause.partition("\nOriginal stack trace")[0]
+    return re.sub(r"\{\{function_node \S+\}\} |\n\s*\[\[.*", "", cause).strip()
 
 
 def is_rejection(error: Exception) -> bool:

@@ -23,7 +23,9 @@ __all__ = [
     "Manifest",
     "ModelInfo",
     "Sample",
+    "Spread",
     "TargetInfo",
+    "UsualImages",
     "installed_versions",
     "labels_text",
     "parse_manifest",
@@ -131,6 +133,26 @@ class Figures(BaseModel):
     metrics: dict[str, float]
 
 
+class Spread(BaseModel):
+    """Some values of a measure, each with how many of the objects lie below or above it."""
+
+    objects: int
+    below: list[tuple[float, int]]
+    above: list[tuple[float, int]]
+
+
+class UsualImages(BaseModel):
+    """What `monitor` compares new images with: a summary of a held-out split's objects."""
+
+    split: str
+    objects: int
+    # How many of them were given each class.
+    class_counts: list[int]
+    spreads: dict[str, Spread]
+    # Images whose layouts are closer than this count as one scene.
+    scene_distance: float
+
+
 class Manifest(BaseModel):
     """Where an export came from. `model` is free-form: each kind of model fills it as it needs."""
 
@@ -141,6 +163,7 @@ class Manifest(BaseModel):
     # Those of the step's evaluation, by which it was chosen.
     metrics: dict[str, float] = Field(default_factory=dict)
     figures: Figures | None = None
+    usual: UsualImages | None = None
     findings: list[Finding] = Field(default_factory=list)
     versions: dict[str, str] = Field(default_factory=installed_versions)
     model: dict[str, Any] = Field(default_factory=dict)

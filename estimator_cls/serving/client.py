@@ -5,7 +5,7 @@ import json
 import random
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,6 +19,8 @@ from estimator_cls.data.in_memory import Images, Picture, each_image
 from estimator_cls.errors import InputError
 from estimator_cls.predictors.status import ServingError, StatusCode, invalid, is_rejection
 from estimator_cls.serving.answers import Tensors
+from estimator_cls.serving.capture import Capture
+from estimator_cls.serving.json_tensors import plain_rows
 from estimator_cls.serving.rest_transport import RestTransport
 from estimator_cls.serving.transport import Metadata, ModelAddress, Transport
 from estimator_cls.support.batches import run_isolating_failures
@@ -49,6 +51,9 @@ class Client(AbstractContextManager["Client"]):
         timeout: The seconds to wait for each attempt.
         retries: How many more attempts to make after the first.
         backoff: About how many seconds to pause before the first retry. Each pause doubles it.
+        capture: A folder in which `predict` keeps the doubtful and unknown images and a random
+            share, for `monitor` and `review`. Close the client to have the last ones written.
+        capture_gb: The most gigabytes that those may take. The oldest make room.
 
     Raises:
         InputError: The address is malformed, a number is out of range, or both `version` and
@@ -66,6 +71,8 @@ class Client(AbstractContextManager["Client"]):
         timeout: float = 30.0,
         retries: int = 3,
         backoff: float = 0.25,
+        capture: str | Path | None = None,
+        capture_gb: float = 1.0,
     ) -> None:
         if version is not None and label is not None:
             raise InputError("Give a version or a label, not both.")
@@ -78,6 +85,8 @@ class Client(AbstractContextManager["Client"]):
         self._backoff = backoff
         self._input_name = ""
         self._transport = _connect(server, ModelAddress(model_name, version, label), timeout)
+        self._model_name, self._asked_version = model_name, version
+        self._capture = Capture(capture, capture_gb) if capture else None
 
     def predict(self, images: Images) -> list[dict[str, Any]]:
         """Run the default signature on images.
@@ -96,8 +105,9 @@ class Client(AbstractContextManager["Client"]):
         for batch in self._batches(images):
             self._input_name = self._input_name or self._only_input()
             outputs = self._predict_batch(batch)
-            for row in range(len(batch)):
-                rows.append({name: _plain(name, array[row]) for name, array in outputs.items()})
+            rows += plain_rows(outputs)
+            if self._capture:
+                self._capture.offer(_files(batch), outputs, self._model_name, self._version)
         return rows
 
     def classify(
@@ -174,11 +184,19 @@ class Client(AbstractContextManager["Client"]):
         return self._retried(self._transport.status)
 
     def close(self) -> None:
-        """Close the connections to the server."""
+        """Write any images that wait to be captured, and close the connections to the server."""
+        if self._capture:
+            self._capture.close()
         self._transport.close()
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _version(self) -> int | None:
+        """Ask which version answers, as a REST reply does not say. Capture's thread calls this."""
+        with suppress(ServingError):
+            return self._asked_version or self._transport.metadata().version
+        return None
 
     def _predict_batch(self, batch: _Batch) -> dict[str, np.ndarray]:
         def run(images: Sequence[tuple[str, bytes]]) -> dict[str, np.ndarray]:
@@ -256,10 +274,3 @@ def _read(image: Picture, name: str, conversion: Callable[[], Conversion]) -> by
         raise InputError(f"Cannot read {image}: {error.strerror}. Check the path.") from error
     except ValueError as error:
         raise InputError(f"{image}: {error}") from error
-
-
-def _plain(name: str, value: np.ndarray | bytes) -> object:
-    """Convert an output to Python's own types. Only outputs named `*_bytes` stay binary."""
-    if isinstance(value, bytes):
-        return value if name.endswith("_bytes") else value.decode(errors="replace")
-    return [_plain(name, item) for item in value] if value.dtype == object else value.tolist()

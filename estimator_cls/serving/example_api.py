@@ -17,6 +17,7 @@ __all__ = [
     "call_with_examples",
     "check_classify_signature",
     "classification_result",
+    "example_image",
     "image_example",
     "serialized_examples",
 ]
@@ -29,6 +30,12 @@ def image_example(image: bytes) -> example_pb2.Example:
     example = example_pb2.Example()
     example.features.feature["image_bytes"].bytes_list.value.append(image)
     return example
+
+
+def example_image(record: bytes) -> bytes:
+    """Take the image file out of a serialised `image_example`."""
+    feature = example_pb2.Example.FromString(record).features.feature["image_bytes"]
+    return b"".join(feature.bytes_list.value)
 
 
 def call_with_examples(

@@ -4,14 +4,23 @@ import base64
 import itertools
 import json
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeGuard
 
 import numpy as np
 
 from estimator_cls.predictors.status import ServingError, StatusCode, invalid
 
-__all__ = ["REST_TYPES", "brief", "decode_string", "is_base64", "json_rows", "to_array", "to_json"]
+__all__ = [
+    "REST_TYPES",
+    "brief",
+    "decode_string",
+    "is_base64",
+    "json_rows",
+    "plain_rows",
+    "to_array",
+    "to_json",
+]
 
 # The only types that REST carries, by their names in a signature.
 REST_TYPES: dict[str, np.dtype] = {
@@ -149,3 +158,16 @@ def _nest(texts: list[str], shape: Sequence[int], keep: int = 0) -> list[str]:
         size, groups = shape[axis], int(np.prod(shape[:axis]))
         texts = [f"[{', '.join(texts[i * size : (i + 1) * size])}]" for i in range(groups)]
     return texts
+
+
+def plain_rows(outputs: Mapping[str, np.ndarray]) -> list[dict[str, Any]]:
+    """Turn a request's outputs into a row for each image, with Python's own types."""
+    rows = zip(*outputs.values(), strict=True)
+    return [dict(zip(outputs, map(_plain, outputs, row), strict=True)) for row in rows]
+
+
+def _plain(name: str, value: np.ndarray | bytes) -> object:
+    """Convert an output to Python's own types. Only outputs named `*_bytes` stay binary."""
+    if isinstance(value, bytes):
+        return value if name.endswith("_bytes") else value.decode(errors="replace")
+    return [_plain(name, item) for item in value] if value.dtype == object else value.tolist()

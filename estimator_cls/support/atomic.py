@@ -21,14 +21,19 @@ def temporary_path(folder: Path, suffix: str = "") -> Path:
     return folder / f"{PARTIAL}{uuid.uuid4().hex[:12]}{suffix}"
 
 
+def sync_entries(path: Path) -> None:
+    """Flush a file, or just the names in a folder, so that a rename there outlasts a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def sync(path: Path) -> None:
     """Flush a file, or a folder and all in it, so that a rename cannot outrun the data."""
     for entry in [path, *(path.rglob("*") if path.is_dir() else [])]:
-        descriptor = os.open(entry, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        sync_entries(entry)
 
 
 def remove(path: Path) -> None:

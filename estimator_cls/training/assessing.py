@@ -25,7 +25,7 @@ from estimator_cls.runs.manifest import (
 from estimator_cls.runs.model_paths import edge_file_in, find_export
 from estimator_cls.support import atomic
 from estimator_cls.training.held_out import read_record
-from estimator_cls.training.stored_answers import read_scores
+from estimator_cls.training.stored_answers import read_scores, read_usual_images
 
 __all__ = ["assess_exports", "assessed"]
 
@@ -33,7 +33,7 @@ __all__ = ["assess_exports", "assessed"]
 def assessed(
     run: RunFolder, model: ModelSpec, checkpoint: str | None, manifest: Manifest
 ) -> Manifest:
-    """Complete the manifest of a `checkpoint`'s export with its findings and its figures.
+    """Complete the manifest of a `checkpoint`'s export with its findings, figures and usual images.
 
     They come from the answers that the run stored at its end, if it is of that step, and else from
     the checkpoint's own validation answers.
@@ -55,7 +55,8 @@ def assessed(
     findings = score_findings(answers, names, info, max(evaluations, 1))
     findings += record.findings if record else ()
     findings = merged(findings, _findings_of_best_step(run, manifest))
-    return manifest.assessed(findings, figures)
+    usual = read_usual_images(run, manifest)
+    return manifest.assessed(findings, figures).model_copy(update={"usual": usual})
 
 
 def _findings_of_best_step(run: RunFolder, manifest: Manifest) -> list[Finding]:
@@ -108,6 +109,8 @@ def assess_exports(run: RunFolder, model: ModelSpec) -> Manifest:
         else:  # The user has exported it with another target.
             continue
         new = old.assessed(findings, old.figures if file or old.step != best.step else best.figures)
+        if old.step == best.step:
+            new.usual = best.usual
         if new != old and file and isinstance(new, Description):
             atomic.write_bytes(file, with_description(file.read_bytes(), format_of_file(file), new))
         elif new != old:

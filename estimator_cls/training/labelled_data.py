@@ -14,13 +14,20 @@ from estimator_cls.estimator.devices.startup import start_tensorflow
 from estimator_cls.features.copies import Fingerprints, duplicate_groups
 from estimator_cls.metrics.neighbours import MOST_IMAGES
 from estimator_cls.runs.folder import RunFolder
-from estimator_cls.runs.model_paths import StoredModel
+from estimator_cls.runs.model_paths import StoredModel, find_checkpoint, find_model
 from estimator_cls.support.terminal import quietly
 from estimator_cls.support.urls import resolved
 from estimator_cls.training.data_source import load_index
 from estimator_cls.training.resume import carried_settings, stated_settings
 
-__all__ = ["labelled_data", "run_config", "training_data", "with_copies_traced", "with_good_class"]
+__all__ = [
+    "labelled_data",
+    "run_config",
+    "runs_data",
+    "training_data",
+    "with_copies_traced",
+    "with_good_class",
+]
 
 _log = logging.getLogger(__name__)
 
@@ -88,6 +95,13 @@ def with_copies_traced(
                 traced[copy] = replace(copy, copy_of=examples[first].image_digest)
         index = index.with_replaced(traced)
     return index
+
+
+def runs_data(path: str | Path, config: Config) -> tuple[DataIndex, Config]:
+    """Load all the images of the run that a path lies in, and give `config` its data settings."""
+    run, checkpoint = find_checkpoint(path)
+    index = training_data(find_model(checkpoint), config).as_given()
+    return index, config.model_copy(update={"data": run_config(run, config).data})
 
 
 def training_data(model: StoredModel, config: Config) -> DataIndex:

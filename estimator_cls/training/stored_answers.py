@@ -1,18 +1,20 @@
 """The best export's answers on the held-out images, which a run keeps for its report."""
 
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from estimator_cls.data.images.appearance import appearances_of
 from estimator_cls.data.index import DataIndex, Example
-from estimator_cls.data.sampling import targets_of
+from estimator_cls.data.sampling import spread, targets_of
 from estimator_cls.data.splits import object_numbers
+from estimator_cls.metrics import drift
 from estimator_cls.metrics.decision import DecisionRule
 from estimator_cls.metrics.scores import Scores
 from estimator_cls.runs.folder import RunFolder
-from estimator_cls.runs.manifest import Manifest, ModelInfo
+from estimator_cls.runs.manifest import Manifest, ModelInfo, UsualImages
 from estimator_cls.support import atomic
 
 __all__ = [
@@ -20,6 +22,7 @@ __all__ = [
     "known_probabilities",
     "read_scores",
     "read_split_answers",
+    "read_usual_images",
     "write_split_answers",
 ]
 
@@ -59,10 +62,15 @@ def _scores(
     return Scores(probabilities, targets, rule, ap_method, novelty=novelty, objects=objects)
 
 
+def _judged_split(splits: Collection[str]) -> str:
+    """Name the split that stands for the usual images."""
+    return "test" if "test" in splits else "val"
+
+
 def write_split_answers(
     run: RunFolder, manifest: Manifest, splits: Mapping[str, SplitAnswers]
 ) -> None:
-    """Store the answers of the export that has this manifest."""
+    """Store the answers of the export that has this manifest, and how its images look."""
     arrays: dict[str, Any] = {"format_version": _FORMAT_VERSION, "step": manifest.step}
     arrays["unknown_rate"] = manifest.info.get("unknown_rate", 0)
     for split, (examples, scores) in splits.items():
@@ -73,6 +81,11 @@ def write_split_answers(
             arrays[f"{split}_novelty"] = scores.novelty
         if scores.peaks is not None:
             arrays[f"{split}_peaks"] = scores.peaks
+    examples, scores = splits[_judged_split(splits)]
+    firsts = np.unique(scores.objects, return_index=True)[1]
+    measured = [examples[at] for at in firsts[spread(len(firsts), drift.MEASURED_IMAGES)]]
+    arrays["looks"], layouts = appearances_of(measured, manifest.info["image_size"])
+    arrays["scene_distance"] = drift.scene_distance(layouts)
     with atomic.replacing(run.answers_file, durable=False) as temporary:
         np.savez(temporary, **arrays)
 
@@ -105,6 +118,16 @@ def read_scores(run: RunFolder, manifest: Manifest) -> dict[str, tuple[list[str]
             digests = [digest.decode() for digest in arrays[f"{split}_digests"]]
             found[split] = digests, _scores(info, probabilities, targets, objects, novelty)
     return found
+
+
+def read_usual_images(run: RunFolder, manifest: Manifest) -> UsualImages | None:
+    """Sum up the stored answers and looks, for an export of the same step."""
+    arrays, stored = _arrays(run, manifest.step), read_scores(run, manifest)
+    if "looks" not in arrays:
+        return None
+    split, distance = _judged_split(stored), float(arrays["scene_distance"])
+    rate = manifest.info.get("unknown_rate")
+    return drift.usual_images(split, stored[split][1], arrays["looks"], distance, rate)
 
 
 def known_probabilities(run: RunFolder, step: int) -> dict[str, np.ndarray]:

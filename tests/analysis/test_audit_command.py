@@ -240,3 +240,13 @@ def test_corrections_in_a_bucket_are_kept(s3, audits):
     with pytest.raises(InputError, match=f"{url} has rows that differ"):
         api.audit("photos", url)
     assert s3.files.cat(url) == edited
+
+
+def test_the_table_marks_near_shots(flawed_data):
+    findings = AuditFindings(load_data(DataConfig(path=flawed_data)), near_leaks=[[3, 50]])
+    rows = list(csv.DictReader(io.StringIO(manifest_text(findings))))
+    assert [row["findings"] for row in rows[:3]] == ["near shot 1", "near shot 1", ""]
+
+
+def test_a_run_brings_its_own_data(flawed_run, flawed_data):
+    assert api.audit(model=flawed_run).counts == api.audit(flawed_data, model=flawed_run).counts

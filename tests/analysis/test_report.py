@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 from html.parser import HTMLParser
@@ -200,3 +201,36 @@ def test_curves_survive_a_cut_line_and_mark_stages_and_the_best_step(tmp_path):
     (chart,) = learning_curves(RunFolder(tmp_path).read_history(), "accuracy", 75)
     assert chart.series[0].line == [(155, 20), (365, 200), (470, 110)]
     assert chart.marks == [(260, "tune begins", "stage"), (365, "best: step 75", "best")]
+
+
+@pytest.mark.parametrize(
+    ("right_share", "count", "verdict"),
+    [
+        (0.9, 400, "Yes. Its answers claim 90% on average, and 90% came true"),
+        (0.6, 400, "No, it is too sure. Of 400 answers given with about 0.90, 60% came true"),
+        (1.0, 400, "No, it is right more often than it claims"),
+        (0.9, 20, "These are too few to tell"),
+    ],
+)
+def test_calibration_is_judged_in_words(flawed_run, right_share, count, verdict):
+    examples = [example(at, [int(at >= right_share * count)]) for at in range(count)]
+    scored = SplitAnswers.of(examples, np.tile([0.9, 0.1], (count, 1)), {})
+    assert verdict in Page(made_up_report(flawed_run, "ab", scored)).text
+
+
+def test_a_cut_list_gives_the_command_that_shows_it_whole(flawed_run, tmp_path):
+    def page(most):
+        flags = [f"--model={flawed_run}", f"--output={tmp_path}/page.html", f"--most={most}"]
+        assert report.main(flags) == 0
+        return Page((tmp_path / "page.html").read_text("utf-8")).text
+
+    text = page(1)
+    lengths = [int(length) for length in re.findall(r"report --model \S+ --most (\d+)", text)]
+    assert lengths and re.search(r"% likelySuggested .*?, \d+% likely", text)
+    assert "For all of them" not in page(max(lengths))
+
+
+def test_it_fits_a_phones_width(page, full_report):
+    page.goto(full_report.as_uri())
+    page.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
+    assert page.evaluate("document.documentElement.scrollWidth") == 320

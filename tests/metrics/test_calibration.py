@@ -141,3 +141,17 @@ def test_validation_logits_stay_out_of_the_export(flawed_run):
     shipped = read_tensors(find_export(flawed_run) / "variables" / "variables")
     kept = DecisionVariables(3, SINGLE_LABEL).variables[2].shape
     assert tuple(kept) not in {np.shape(tensor) for tensor in shipped.values()}
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_a_temperature_is_applied_only_where_it_helps_held_out_answers(multi_label):
+    logits, targets = honest(multi_label)
+    task, samples = task_of(multi_label), np.split(np.arange(6000), 40)
+
+    def applied(factor):
+        rules = (
+            DecisionRule.fitted(logits[rows] * factor, targets[rows], task) for rows in samples
+        )
+        return np.mean([rule.temperature != 1 for rule in rules])
+
+    assert applied(1) <= 0.1 and applied(3) == applied(0.3) == 1

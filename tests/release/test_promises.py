@@ -193,8 +193,9 @@ def test_a_stored_run_opens_in_every_command(commit, name, tmp_path, monkeypatch
     for command in (
         f"train --data=images --model_dir={name}",
         f"report --model={name}",
-        f"audit --model={name} --data=images --output=audit.json",
-        f"explain --model={name} --data=images --count=1",
+        f"audit --model={name} --output=audit.json",
+        f"explain --model={name} --count=1",
+        f"monitor --model={name} --data=images/test",
         f"compare {name} finished/export/tflite",
         f"export --model_dir={name} --output=again",
         f"validate --model=again --baseline={name} --data=images --min_images=6 "
@@ -204,6 +205,8 @@ def test_a_stored_run_opens_in_every_command(commit, name, tmp_path, monkeypatch
         f"train --data=images --warm_start={name} --model_dir=warm {short}",
     ):
         assert main(command.split()) == 0, command
+    with api.review(model=name, port=0, settings={"model.network": "weights"}):
+        assert "images/test/" in (tmp_path / "labels.csv").read_text("utf-8")
     assert (tmp_path / name / "summary.json").read_bytes() == summary
     options = ServerOptions(grpc_port=0, rest_port=0)
     with api.serve(name, options) as server, Client(server.rest_url) as client:

@@ -2,12 +2,13 @@
 
 import base64
 import json
+import re
 import shutil
 import subprocess
 import sys
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from estimator_cls import api
 from estimator_cls.config import Config
@@ -32,21 +33,6 @@ def run(image_folder, built_once):
     return built_once("page_run", train) / "run"
 
 
-@pytest.fixture
-def page(chromium):
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
-        page = browser.new_page(viewport={"width": 320, "height": 640})
-        page.faults, page.asked = [], []
-        page.on("dialog", lambda dialog: page.faults.append(dialog.dismiss() or dialog.message))
-        page.on("pageerror", page.faults.append)
-        page.on("request", lambda request: page.asked.append(request.url))
-        expect.set_options(timeout=60_000)
-        yield page
-        browser.close()
-    assert page.faults == []
-
-
 def test_photos_are_answered_and_a_file_that_is_none_is_explained(
     page, serve, run, image_folder, tmp_path
 ):
@@ -63,6 +49,7 @@ def test_photos_are_answered_and_a_file_that_is_none_is_explained(
     chooser.value.set_files([red, notes, image_folder / "test/blue/0.png"])
     expect(page.get_by_role("status")).to_have_text("2 of 3 answered, 1 failed")
     assert page.locator(".card h2").all_inner_texts() == [HOSTILE, "No answer", "blue"]
+    expect(page.locator("#privacy")).to_contain_text("does not store")
 
     first, (expected,) = page.locator(".card").first, api.predict(run, [red], config=Config())
     assert first.locator(".decided span").all_inner_texts() == [
@@ -80,6 +67,10 @@ def test_photos_are_answered_and_a_file_that_is_none_is_explained(
     assert page.evaluate("document.documentElement.scrollWidth") == 320
     assert page.locator("img[src=x]").count() == 0
     assert all(url.removeprefix("blob:").startswith(server.rest_url) for url in page.asked)
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    first.get_by_role("button", name="Copy the curl command").click()
+    expect(first.locator(".copy").first).to_have_text("Copied")
+    assert page.evaluate("navigator.clipboard.readText()") == first.locator(".curl").inner_text()
     curl, python = (first.locator(f".{kind}").inner_text() for kind in ("curl", "python"))
     answer = json.loads(subprocess.check_output(["bash", "-c", curl], cwd=tmp_path))
     assert answer["predictions"][0]["class_names"] == HOSTILE
@@ -109,6 +100,41 @@ def test_photos_can_be_dropped_and_pasted_and_a_lost_server_is_named(
     expect(page.locator(".failed .error")).to_contain_text("The server does not answer")
     page.get_by_role("button", name="Clear").click()
     expect(page.locator(".card")).to_have_count(0)
+
+
+def test_each_failure_has_a_next_step_and_an_unknown_photo_no_class(
+    page, serve, run, image_folder, tmp_path
+):
+    page.goto(serve(ModelSource.from_model("model", run)).rest_url)
+    red = image_folder / "test/red/1.jpg"
+    (damaged := tmp_path / "damaged.jpg").write_bytes(red.read_bytes()[:40] + b"\xff\xd9")
+    (heic := tmp_path / "a.heic").write_bytes(b"\0\0\0\x18ftypheic" + bytes(40))
+
+    def as_unknown(route):
+        reply = route.fetch()
+        route.fulfill(
+            response=reply, body=re.sub('"unknown": false', '"unknown": true', reply.text())
+        )
+
+    page.route("**/*:predict", as_unknown)
+    page.locator("#files").set_input_files([damaged, heic, red])
+    expect(page.locator(".card h2")).to_have_text(["No answer", "No answer", "Unknown"])
+    of_damaged, of_heic = page.locator(".failed .error").all_inner_texts()
+    assert "save it again as JPEG" in of_damaged and not re.search(r"[Nn]ode|\[\[|/", of_damaged)
+    assert "Most Compatible" in of_heic
+    expect(page.get_by_role("button", name="Try again")).to_have_count(0)
+
+    page.get_by_role("button", name="Clear").click()
+    page.evaluate(
+        "() => {window.wait = AbortSignal.timeout.bind(AbortSignal); AbortSignal.timeout = () => wait(2000)}"
+    )
+    page.route("**/*:predict", lambda route: None)
+    page.locator("#files").set_input_files(red)
+    expect(page.locator(".failed .error")).to_contain_text("has not answered in 45 seconds")
+    page.unroute_all(behavior="ignoreErrors")
+    page.evaluate("() => {AbortSignal.timeout = wait}")
+    page.get_by_role("button", name="Try again").click()
+    expect(page.locator(".card h2")).to_have_text(HOSTILE)
 
 
 def test_it_can_be_turned_off(serve, classifier):

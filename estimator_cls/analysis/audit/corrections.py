@@ -19,7 +19,7 @@ from estimator_cls.storage.staging import fetch
 from estimator_cls.support import atomic
 from estimator_cls.support.urls import absolute, as_location
 
-__all__ = ["check_listable", "check_unedited", "manifest_text", "write_manifest"]
+__all__ = ["check_listable", "check_unedited", "label_cell", "manifest_text", "write_manifest"]
 
 _INSTEAD = "Write the findings as .json or .html instead."
 # The columns that each audit fills anew. The others are the user's to correct.
@@ -36,8 +36,9 @@ def _needs_list(name: str, multi_label: bool) -> bool:
     return multi_label or inert_cell(name) != name or bool(re.search(r"[,;|]|^\[", name))
 
 
-def _label_cell(names: Sequence[str], multi_label: bool) -> str:
-    if not multi_label and not _needs_list(names[0], multi_label):
+def label_cell(names: Sequence[str], as_list: bool) -> str:
+    """Write labels as a cell, which is a list if that is asked for or the name needs one."""
+    if not as_list and not _needs_list(names[0], as_list):
         return names[0]
     return f"[{', '.join(map(_quoted, names))}]"
 
@@ -66,6 +67,9 @@ def _notes(findings: AuditFindings) -> dict[int, list[str]]:
         for group in groups or ():
             for at in group:
                 notes[at].append(f"copy {numbers[group[0]]}" if kind == "copy" else kind)
+    for number, group in enumerate(findings.near_leaks or (), 1):
+        for at in group:
+            notes[at].append(f"near shot {number}")
     for outlier in findings.outliers or ():
         notes[outlier.position].append("outlier")
     return notes
@@ -88,8 +92,8 @@ def manifest_text(findings: AuditFindings) -> str:
         writer.writerow(
             [
                 os.path.abspath(example.source.path),
-                _label_cell(example.label_names, multi_label),
-                _label_cell(issue.suggested, multi_label) if issue else "",
+                label_cell(example.label_names, multi_label),
+                label_cell(issue.suggested, multi_label) if issue else "",
                 f"{issue.score:.3f}" if issue else "",
                 ", ".join(notes.get(at, ())),
                 findings.splits[at],

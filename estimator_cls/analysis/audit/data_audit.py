@@ -27,10 +27,17 @@ from estimator_cls.runs.folder import RunFolder
 from estimator_cls.training.data_source import load_index
 
 if TYPE_CHECKING:
-    from estimator_cls.models.classifier import Classifier
+    from estimator_cls.features.extractor import Extractor
     from estimator_cls.models.saved_run import SavedRun
 
-__all__ = ["audit_data", "audit_with_run", "load_audited"]
+__all__ = [
+    "audit_data",
+    "audit_with_run",
+    "cached_features",
+    "has_published_start",
+    "load_audited",
+    "published_extractor",
+]
 
 _log = logging.getLogger(__name__)
 _DEFAULT_NETWORK = "dinov2_small"
@@ -66,14 +73,12 @@ def _with_widest_readout(model: ModelSpec, images: int) -> ModelSpec:
     return dataclasses.replace(model, readout=widest(readouts))
 
 
-def _cached_features(
-    classifier: "Classifier", config: Config, examples: Sequence[Example]
-) -> list[Features]:
+def cached_features(extractor: "Extractor", examples: Sequence[Example]) -> list[Features]:
     """Get the embeddings and, if the classifier pools more, each block's mean and deviation."""
     from estimator_cls.features.bank import FeatureBank
-    from estimator_cls.features.extractor import Extractor
 
-    rows = FeatureBank(Extractor(classifier, config), {"all": examples}, config.train).rows("all")
+    classifier = extractor.classifier
+    rows = FeatureBank(extractor, {"all": examples}, extractor.config.train).rows("all")
     *grid, width = classifier.shape_at(classifier.full_depth)
     columns, readout = [np.arange(width)], classifier.spec.readout
     if readout:
@@ -93,13 +98,21 @@ def _cached_features(
     return [functools.partial(features, read) for read in columns]
 
 
-def audit_data(
-    config: Config, index: DataIndex, audited: DataIndex, run: RunFolder | None = None
-) -> AuditFindings:
-    """Audit a part of `index` on the network that `train` would start with, or that `run` did."""
+def has_published_start(run: "SavedRun") -> bool:
+    """Whether a run began with published weights, which have learnt none of its labels."""
+    config = run.config
+    is_custom = config.plugins.model_fn or run.model.network.users_own
+    return bool(config.model.pretrained and not (is_custom or config.train.warm_start.path))
+
+
+def published_extractor(
+    config: Config, index: DataIndex, run: RunFolder | None = None
+) -> "Extractor":
+    """Load the network that `train` would start with on `index`, or that `run` did."""
     if not (config.model.network or config.plugins.architecture):
         config = load_config(overrides={"model.network": _DEFAULT_NETWORK}, base=config)
     start_tensorflow(config.session, convolutions=has_convolutions(config.model.network))
+    from estimator_cls.features.extractor import Extractor
     from estimator_cls.models.classifier import Classifier
 
     splits = _as_trained(index, config)
@@ -114,7 +127,16 @@ def audit_data(
     model = recipe.model
     if model.settings.head == "linear" and (recipe.trial_sizes or (run and model.readout)):
         model = _with_widest_readout(model, stats.train_count)
-    features = _cached_features(Classifier(model), recipe.config, audited.select("all"))
+    return Extractor(Classifier(model), recipe.config)
+
+
+def audit_data(
+    config: Config, index: DataIndex, audited: DataIndex, run: RunFolder | None = None
+) -> AuditFindings:
+    """Audit a part of `index` on the features of its `published_extractor`."""
+    extractor = published_extractor(config, index, run)
+    features = cached_features(extractor, audited.select("all"))
+    name = Path(extractor.classifier.network.name).name
     return with_feature_findings(find_copies(audited, Fingerprints(config)), features, name)
 
 
@@ -122,6 +144,7 @@ def audit_with_run(
     run: "SavedRun", config: Config, index: DataIndex, audited: DataIndex
 ) -> AuditFindings:
     """Audit on the run's own network, which needs no download. `config` names the cache."""
+    from estimator_cls.features.extractor import Extractor
     from estimator_cls.models.classifier import Classifier
 
     config = run.config.model_copy(update={"project": config.project})
@@ -130,6 +153,6 @@ def audit_with_run(
         if readout and readout.blocks[-1] == run.model.network.block_count:  # None was dropped.
             model = _with_widest_readout(run.model, len(_as_trained(index, config)["train"]))
             classifier = Classifier(model, blocks=classifier.blocks)
-        features = _cached_features(classifier, config, audited.select("all"))
+        features = cached_features(Extractor(classifier, config), audited.select("all"))
     name = f"this run's {Path(run.model.network.name).name}"
     return with_feature_findings(find_copies(audited, Fingerprints(config)), features, name)

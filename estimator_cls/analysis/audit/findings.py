@@ -26,7 +26,9 @@ class LabelIssue(NamedTuple):
 
     position: int
     suggested: tuple[str, ...]
+    # 1 minus the given labels' probability, and the suggested ones' own.
     score: float
+    probability: float
 
 
 class Outlier(NamedTuple):
@@ -117,7 +119,7 @@ class AuditFindings:
                     "suggested": label(suggested),
                     "score": round(score, 6),
                 }
-                for at, suggested, score in self.label_issues or ()
+                for at, suggested, score, _ in self.label_issues or ()
             ],
             "duplicates": ids(self.duplicates or ()),
             "conflicts": ids(self.conflicts),
@@ -162,8 +164,8 @@ def with_feature_findings(
         opinions = second_opinions(readouts, examples, copies, len(names), index.task)
         sizes = Counter(label for example in examples for label in example.labels)
         issues = [
-            LabelIssue(at, tuple(names[label] for label in labels), score)
-            for at, (labels, score) in enumerate(opinions)
+            LabelIssue(at, tuple(names[label] for label in labels), score, probability)
+            for at, (labels, score, probability) in enumerate(opinions)
             # Nothing is left to speak for the only image of a class.
             if labels != examples[at].labels
             and all(sizes[label] > 1 for label in examples[at].labels)

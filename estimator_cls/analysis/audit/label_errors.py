@@ -44,6 +44,8 @@ class Opinion(NamedTuple):
     labels: tuple[int, ...]
     # The doubt in the given labels, from 0 to 1.
     score: float
+    # The probability of `labels`.
+    probability: float
 
 
 class _BlockwiseFit:
@@ -139,7 +141,8 @@ def _opinions(probabilities: np.ndarray, given: np.ndarray, task: Task) -> list[
         chosen = np.where(likelier, probabilities.argmax(axis=1), given.argmax(axis=1))
         scores, suggested = 1 - of_given, chosen[:, None] == np.arange(given.shape[1])
     labels = [tuple(np.flatnonzero(row).tolist()) for row in suggested]
-    return list(map(Opinion, labels, scores.tolist()))
+    sureness = task.confidence(probabilities, suggested)
+    return list(map(Opinion, labels, scores.tolist(), sureness.tolist()))
 
 
 def second_opinions(

@@ -3,32 +3,24 @@
 import contextlib
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-import tensorflow as tf
 from PIL import Image, PngImagePlugin
 
-from estimator_cls.analysis.explain.overlays import heat_over, overlay, peak_of
+from estimator_cls.analysis.explain.heat_mapper import HeatMapper
 from estimator_cls.analysis.pages import render
-from estimator_cls.data.images.failures import naming_bad_images
 from estimator_cls.data.images.pictures import data_url, picture_of
 from estimator_cls.data.index import Example
-from estimator_cls.data.inputs import view_dataset
 from estimator_cls.errors import InputError
-from estimator_cls.models.heat_maps import logits_and_maps
 from estimator_cls.models.saved_run import SavedRun
 from estimator_cls.support import atomic
-from estimator_cls.support.meter import metered
 from estimator_cls.support.outputs import reading_files, writing
 
 __all__ = ["HeatMap", "write_heat_maps"]
 
 _FORMAT_VERSION = 1
-_BATCH = 16
-_SIDE, _SMALLEST_SIDE = 512, 256
 _SHOWN, _SHOWN_SIDE = 200, 256
 _LONGEST_NAME_BYTES = 200
 _LIST, _PAGE = "heat_maps.jsonl", "index.html"
@@ -47,29 +39,6 @@ class HeatMap(NamedTuple):
     picture: str
 
 
-def _maps(
-    run: SavedRun, examples: Sequence[Example], wanted: int | None
-) -> Iterator[tuple[int, float, np.ndarray]]:
-    """Each example's class, its probability and its map."""
-    spec, data = run.model.image, run.config.data
-    batches = view_dataset(
-        examples, spec=spec, config=data, batch_size=spec.batch_size(_BATCH), seed=0, view=0
-    )
-    with run.restored() as (classifier, decisions, _):
-
-        def explained(images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-            logits, chosen, maps = logits_and_maps(classifier, images, wanted)
-            probabilities = decisions.answers(logits)["probabilities"]
-            return chosen, tf.gather(probabilities, chosen, batch_dims=1), maps
-
-        images = tf.TensorSpec((None, *classifier.shape_at(0)))
-        function = tf.function(explained, autograph=False).get_concrete_function(images)
-    with naming_bad_images(examples, run.model.image):
-        for batch in metered(batches, len(examples), "Heat maps"):
-            chosen, probabilities, maps = (tensor.numpy() for tensor in function(batch))
-            yield from zip(chosen.tolist(), probabilities.tolist(), maps, strict=True)
-
-
 def _file_name(example_id: str, taken: set[str]) -> str:
     """Make one plain, unused file name of an id, which may be absolute or climb out with `..`."""
     plain = re.sub(r"[^\w.#-]+", "_", example_id).lstrip("._-")
@@ -80,12 +49,6 @@ def _file_name(example_id: str, taken: set[str]) -> str:
         name = f"{stem}-{number}.png"
     taken.add(name.casefold())
     return name
-
-
-def _picture(example: Example) -> Image.Image:
-    picture = picture_of(example, _SIDE)
-    zoom = max(_SMALLEST_SIDE // max(picture.size), 1)
-    return picture.resize((picture.width * zoom, picture.height * zoom), Image.Resampling.NEAREST)
 
 
 def _listed(output: Path) -> set[str]:
@@ -122,16 +85,9 @@ def write_heat_maps(
     _check_ours(output, names, examples)
     mark = PngImagePlugin.PngInfo()
     mark.add_text("Software", _SOFTWARE)
-    maps = _maps(run, examples, wanted)
-    for example, name, (chosen, probability, grid) in zip(examples, names, maps, strict=True):
-        picture = _picture(example)
-        heat = heat_over(grid, picture.size, run.model.image)
-        # A model that gives a peak gives its highest cell, which smoothing may leave lower.
-        cells = (
-            heat_over(grid, picture.size, run.model.image, False) if run.model.has_peak else heat
-        )
-        peak = peak_of(cells)
-        drawn = overlay(picture, heat, peak)
+    drawings = HeatMapper(run, wanted).draw(examples)
+    for example, name, drawing in zip(examples, names, drawings, strict=True):
+        chosen, probability, grid, peak, drawn = drawing
         with atomic.replacing(output / name, durable=False) as temporary:
             drawn.save(temporary, "PNG", compress_level=3, pnginfo=mark)
         entry = {

@@ -18,7 +18,6 @@ from estimator_cls.training.stored_answers import SplitAnswers
 __all__ = ["class_rows", "confident_mistakes", "confusion_of", "located_answers"]
 
 _MOST_CLASSES = 16
-_MOST_PAIRS = 10
 _RIGHT, _WRONG = np.array([29, 78, 216]), np.array([220, 38, 38])
 
 
@@ -39,7 +38,7 @@ class Confusion(NamedTuple):
     # True classes down, predicted ones across.
     counts: list[list[int]]
     totals: list[int]
-    # The commonest mistakes, as the true class, the predicted one and a count.
+    # The mistakes from the commonest on, as the true class, the predicted one and a count.
     pairs: list[tuple[str, str, int]]
     # If `names` leaves some out, the whole matrix as a picture with a pixel for each cell.
     overview: str
@@ -85,7 +84,7 @@ def confusion_of(scores: Scores, names: Sequence[str]) -> Confusion:
         [names[c] for c in shown],
         counts[np.ix_(shown, shown)].tolist(),
         counts[shown].sum(axis=1).tolist(),
-        [(names[true], names[said], int(counts[true, said])) for true, said in wrong[:_MOST_PAIRS]],
+        [(names[true], names[said], int(counts[true, said])) for true, said in wrong],
         _overview(counts) if many else "",
     )
 

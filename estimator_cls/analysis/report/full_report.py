@@ -2,9 +2,9 @@
 
 import logging
 
-from estimator_cls.analysis.audit.data_audit import audit_data, audit_with_run
+from estimator_cls.analysis.audit.data_audit import audit_data, audit_with_run, has_published_start
 from estimator_cls.analysis.audit.findings import AuditFindings
-from estimator_cls.analysis.report.page import RunReport
+from estimator_cls.analysis.report.page import USUAL_LIST_LENGTH, RunReport
 from estimator_cls.config import Config
 from estimator_cls.data.data_record import data_changes
 from estimator_cls.data.index import DataIndex
@@ -47,8 +47,7 @@ def _audit(run: SavedRun, config: Config, index: DataIndex) -> AuditFindings:
     if run.config.plugins.model_fn:  # It has no layers that we could read.
         usual = Config(project=config.project, data=config.data, session=config.session)
         return audit_data(usual, index, index)
-    has_custom_start = run.model.network.users_own or config.train.warm_start.path
-    if config.model.pretrained and not has_custom_start:
+    if has_published_start(run):
         try:
             return audit_data(config, index, index, run.folder)
         except (InputError, RunError) as error:  # The latter, if they cannot be downloaded.
@@ -56,7 +55,7 @@ def _audit(run: SavedRun, config: Config, index: DataIndex) -> AuditFindings:
     return audit_with_run(run, config, index, index)
 
 
-def full_report(run: SavedRun, config: Config, audit: bool) -> RunReport:
+def full_report(run: SavedRun, config: Config, audit: bool, most: int | None) -> RunReport:
     """Make the report. `config` is the run's, with the data and the cache where they are now."""
     index, export = _load_index(run, config), find_export(run.folder.path)
     manifest = read_manifest(export)
@@ -72,5 +71,5 @@ def full_report(run: SavedRun, config: Config, audit: bool) -> RunReport:
     findings = _audit(run, config, index.as_given()) if audit else AuditFindings(index.as_given())
     _log.info("Checking the export.")
     checks = validate_export(export).checks
-    folder = run.folder
-    return RunReport(folder, config, index, export, manifest, answers, findings, checks, changes)
+    facts = run.folder, config, index, export, manifest, answers, findings
+    return RunReport(*facts, checks, changes, most or USUAL_LIST_LENGTH)

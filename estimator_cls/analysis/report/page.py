@@ -21,12 +21,14 @@ from estimator_cls.analysis.report.frontier_section import frontier_html
 from estimator_cls.config import Config
 from estimator_cls.data.data_record import in_recorded_order
 from estimator_cls.data.index import DataIndex, Example
+from estimator_cls.errors import counted
 from estimator_cls.metrics.assessment import score_findings
 from estimator_cls.metrics.calibration import confidence_cuts, reliability_bins
 from estimator_cls.metrics.decision import DecisionRule
 from estimator_cls.metrics.intervals import share_interval, shots_per_object, wilson_interval
 from estimator_cls.metrics.operating_points import target_in_words, trade_off
 from estimator_cls.metrics.registry import METRICS, decision_metrics, is_share, metric_title
+from estimator_cls.metrics.scores import Scores
 from estimator_cls.runs.findings import Finding, merged
 from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.frontier import Frontier
@@ -37,11 +39,15 @@ from estimator_cls.training.stored_answers import SplitAnswers
 if TYPE_CHECKING:
     from estimator_cls.gate.report import CheckResult
 
-__all__ = ["RunReport"]
+__all__ = ["USUAL_LIST_LENGTH", "RunReport"]
 
 _SPLIT_NAMES = {"test": "test", "val": "validation"}
-_MISTAKES, _STRANGEST, _TARGETS = 12, 6, 6
-_PLOTTED_BINS = 10
+USUAL_LIST_LENGTH = 12
+# Of the lists that only give examples.
+_LOCATED, _ODDEST_GOOD = 12, 6
+_PLOTTED_BINS, _WORDED_BINS = 10, 5
+# How far a band's confidence must lie outside its interval, and the objects that can show that.
+_NOTABLE_GAP, _ENOUGH_OBJECTS = 0.01, 100
 # The bootstrap goes class by class, and on more than this it would hold up the end of a run.
 _QUICK_CLASSES, _QUICK_CELLS = 12, 20_000
 
@@ -78,6 +84,8 @@ class RunReport:
     checks: Sequence["CheckResult"] | None = None
     # How the data differs from what the run was trained on.
     data_changes: str = ""
+    # How many items each list shows.
+    most: int = USUAL_LIST_LENGTH
 
     def html(self) -> str:
         """Render the page."""
@@ -92,6 +100,7 @@ class RunReport:
             findings=self.findings,
             name=Path(os.path.abspath(self.run.path)).name,
             folder=_as_typed(self.run.path),
+            most=self.most,
             today=datetime.date.today().isoformat(),
             steps=max([step, *(row["step"] for row in history)]),
             headlines=self._headlines(),
@@ -136,7 +145,7 @@ class RunReport:
     def _targets(self) -> list[tuple[str, Chart | None]]:
         """Describe the first few targets, each with its trade-off."""
         info, step, saved = self.manifest.info, self.manifest.step, self.run.checkpoints
-        targets = info.get("rate_targets", [])[:_TARGETS]
+        targets = info.get("rate_targets", [])[: self.most]
         if not targets:
             return []
         answers = {}
@@ -173,7 +182,33 @@ class RunReport:
             return []
         scores = DecisionRule.stored_in(self.manifest.info).probabilities(logits)[:, 1]
         good = [(examples[at], float(scores[at])) for at in truth[:, 0].nonzero()[0].tolist()]
-        return sorted(good, key=lambda pair: -pair[1])[:_STRANGEST]
+        return sorted(good, key=lambda pair: -pair[1])[:_ODDEST_GOOD]
+
+    @staticmethod
+    def _confidence_in_words(scores: Scores) -> str:
+        """Say whether the answers are right as often as they claim, as far as these can show."""
+        claimed, true = scores.rule.task.claims(scores.probabilities, scores.targets)
+        shots = shots_per_object(scores.objects)
+        bins = reliability_bins(
+            scores.probabilities, scores.targets, scores.rule.task, _WORDED_BINS
+        )
+        gaps = {}
+        for band in bins:
+            low, high = wilson_interval(band.right, band.total, shots)
+            gaps[band] = max(band.confidence - high, low - band.confidence)
+        worst = max(gaps, key=gaps.__getitem__)
+        if gaps[worst] > _NOTABLE_GAP:
+            share = worst.right / worst.total
+            verdict = "too sure" if worst.confidence > share else "right more often than it claims"
+            return (
+                f"No, it is {verdict}. Of {counted(worst.total, 'answer')} given with about "
+                f"{worst.confidence:.2f}, {share:.0%} came true."
+            )
+        verdict = "Yes" if scores.object_count >= _ENOUGH_OBJECTS else "These are too few to tell"
+        return (
+            f"{verdict}. Its answers claim {claimed.mean():.0%} on average, and {true.mean():.0%} "
+            "came true. No band of confidence is clearly off."
+        )
 
     def _folds(self) -> list[Headline]:
         found = self.run.read_summary().get("cross_validation")
@@ -191,6 +226,7 @@ class RunReport:
         after, truth = scores.probabilities, (scores.targets, scores.rule.task)
         both = scores.rule.uncalibrated(after), after
         bins_before, bins_after = (reliability_bins(one, *truth, _PLOTTED_BINS) for one in both)
+        is_scaled = scores.rule.temperature != 1
         cuts = confidence_cuts(scores.confidence(), scores.right)
         rates, shots = decision_metrics(scores), shots_per_object(scores.objects)
         novelty = () if scores.novelty is None else scores.novelty.tolist()
@@ -202,13 +238,14 @@ class RunReport:
             "wrong": int((~scores.right).sum()),
             "metrics": {m.title: m.shown(m.compute(scores)) for m in METRICS.values()},
             "rates": {metric_title(name): value for name, value in rates.items()},
-            "strangest": sorted(unknown, key=lambda pair: -pair[1])[:_STRANGEST],
+            "strangest": sorted(unknown, key=lambda pair: -pair[1]),
             "classes": class_rows(scores, names),
             "confusion": None if scores.rule.task.multi_label else confusion_of(scores, names),
-            "mistakes": confident_mistakes(self.answers[split], names, _MISTAKES),
-            "located": located_answers(self.answers[split], names, _MISTAKES),
+            "mistakes": confident_mistakes(self.answers[split], names, self.most),
+            "located": located_answers(self.answers[split], names, _LOCATED),
             "is_calibrated": not self.config.model.good_centres,
             **scores.calibration_errors(),
-            "reliability": reliability_chart(bins_before, bins_after, shots),
+            "confidence": self._confidence_in_words(scores),
+            "reliability": reliability_chart(bins_before * is_scaled, bins_after, shots),
             "cuts": [(cut, wilson_interval(cut.right, cut.kept, shots)) for cut in cuts],
         }

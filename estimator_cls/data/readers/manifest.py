@@ -19,7 +19,7 @@ from estimator_cls.data.readers.reading import OpenQuestionError
 from estimator_cls.data.readers.table import Cell, Row, Table
 from estimator_cls.errors import InputError, counted
 
-__all__ = ["Locator", "list_table"]
+__all__ = ["Locator", "list_table", "split_in_row"]
 
 # Finds the images of some paths, each with the split and labels that may tell namesakes apart.
 Locator = Callable[[Sequence[str], Sequence[Sequence[str]]], list[Located]]
@@ -65,7 +65,7 @@ def list_table(
 
     paths = [_text(table, row, columns.path) for row in table.rows]
     splits = [
-        _split(table, row, columns.split) if path and columns.split is not None else split
+        split_in_row(table, row, columns.split) if path and columns.split is not None else split
         for row, path in zip(table.rows, paths, strict=True)
     ]
     filled = [at for at, path in enumerate(paths) if path]
@@ -204,7 +204,8 @@ def _is_set(table: Table, row: Row, column: int) -> bool:
     return value
 
 
-def _split(table: Table, row: Row, column: int) -> str:
+def split_in_row(table: Table, row: Row, column: int) -> str:
+    """Read the split that a row's cell stands for."""
     if meanings := _SPLIT_FLAGS.get(plain(table.header[column])):
         return meanings[not _is_set(table, row, column)]
     cell = _text(table, row, column)

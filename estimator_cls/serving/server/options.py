@@ -129,6 +129,8 @@ class ServerOptions:
         allow_labels_for_unavailable_versions: Whether a new label may point at a version that
             is not loaded yet.
         page: Whether `/` shows a page on which to try the models.
+        capture: A folder in which to keep the doubtful and unknown images and a random share.
+        capture_gb: The most gigabytes that those may take. The oldest make room.
     """
 
     host: str = "127.0.0.1"
@@ -145,3 +147,5 @@ class ServerOptions:
     warmup: bool = True
     allow_labels_for_unavailable_versions: bool = False
     page: bool = True
+    capture: str | Path | None = None
+    capture_gb: float = 1.0

@@ -1,57 +1,45 @@
-"use strict";
-// Names of classes, files and models are users' text. They only ever become `textContent`.
-
 const BARS = 5;
 // The server takes 100 MiB, and base64 makes a file a third larger.
 const MOST_BYTES = 74 * 2 ** 20;
-const byId = (id) => document.getElementById(id);
+const PATIENCE_SECONDS = 45;
 const models = JSON.parse(byId("models").textContent);
-const classNames = new Map();
 let queue = Promise.resolve();
 
-function element(tag, text = "", className = "") {
-  return Object.assign(document.createElement(tag), { textContent: text, className });
-}
-
-function show(node, text) {
-  Object.assign(node, { textContent: text, hidden: !text });
-}
+// A failure that another try would meet again.
+class Refusal extends Error {}
 
 async function call(route, body) {
-  let reply;
+  const signal = AbortSignal.timeout(1000 * PATIENCE_SECONDS);
+  let reply, text;
   try {
-    reply = await fetch(route, body && { method: "POST", body: JSON.stringify(body) });
+    reply = await fetch(route, { signal, ...(body && { method: "POST", body: JSON.stringify(body) }) });
+    text = await reply.text();
   } catch {
-    throw new Error("The server does not answer. Check that it is still running, and try again.");
+    const fact = signal.aborted ? `has not answered in ${PATIENCE_SECONDS} seconds` : "does not answer";
+    throw new Error(`The server ${fact}. Check that it is still running, and try again.`);
   }
-  const content = await reply.json().catch(() => ({}));
-  if (reply.ok) return content;
+  if (reply.ok) return JSON.parse(text);
+  const cause = text.startsWith("{") ? JSON.parse(text).error : "";
+  if (reply.status === 400) {
+    throw new Refusal(`The model cannot read this file. Open it, and save it again as JPEG or PNG. (${cause})`);
+  }
   const meaning = {
-    400: "The model cannot read this file.",
     404: "The model is not loaded just now. Try again in a moment.",
     503: "The server is busy. Try again in a moment.",
     504: "The server took too long. Try again, or send a smaller photo.",
   }[reply.status];
-  throw new Error(`${meaning ?? "The server has failed."} ${content.error ?? ""}`);
+  throw new Error(meaning ?? `The server has failed. ${cause}`);
 }
 
 // Asked before each photo, since a new version may go live at any time.
-async function describe({ name, framing, good }) {
+async function describe(name) {
+  const { version, classes, framing, good, captures } = await call(`page?model=${encodeURIComponent(name)}`);
+  if (!classes.length) throw new Refusal(`${name} is not an image classifier, so this page cannot try it.`);
+  const kept = captures ? "It keeps some of them, to check and improve the model." : "It does not store them.";
+  show(byId("privacy"), `They go to this server only. ${kept}`);
   const base = `v1/models/${encodeURIComponent(name)}`;
-  const reply = await call(`${base}/metadata`);
-  const version = reply.model_spec.version;
-  const signatures = reply.metadata.signature_def.signature_def;
   const route = `${base}/versions/${version}`;
-  const inputs = Object.values(signatures.serving_default?.inputs ?? {});
-  if (inputs.length !== 1 || inputs[0].dtype !== "DT_STRING" || !signatures.classify) {
-    throw new Error(`${name} is not an image classifier, so this page cannot try it.`);
-  }
-  if (!classNames.has(route)) {
-    const b64 = element("canvas").toDataURL().split(",")[1];
-    const examples = [{ image_bytes: { b64 } }];
-    const { results } = await call(`${route}:classify`, { signature_name: "classify", examples });
-    classNames.set(route, results[0].map(([label]) => label));
-  }
+  const signatures = (await call(`${route}/metadata`)).metadata.signature_def.signature_def;
   // By type, because a config may have renamed them.
   const outputs = Object.entries(signatures.serving_default.outputs);
   const others = outputs.filter(([key]) => key !== "unknown" && key !== "novelty");
@@ -60,7 +48,6 @@ async function describe({ name, framing, good }) {
     return names.find((key) => key !== "peak") ?? names[0];
   };
   const keys = { scores: ofType("DT_FLOAT"), id: ofType("DT_INT64"), said: ofType("DT_BOOL") };
-  const classes = classNames.get(route);
   const hasMaps = ["heat_map", "class_maps"].some((key) => signatures.inspect?.outputs[key]);
   const listed = classes.slice(0, 8).join(", ") + (classes.length > 8 ? ", …" : "");
   show(byId("about"), `${name}, version ${version}. ${classes.length} classes: ${listed}`);
@@ -71,7 +58,7 @@ function base64Of(file) {
   return new Promise((resolve, reject) => {
     const reader = new FileReader();
     reader.onload = () => resolve(reader.result.slice(reader.result.indexOf(",") + 1));
-    reader.onerror = () => reject(new Error("This cannot be read. If it is a folder, pick its photos."));
+    reader.onerror = () => reject(new Refusal("This cannot be read. If it is a folder, pick its photos."));
     reader.readAsDataURL(file);
   });
 }
@@ -130,21 +117,37 @@ function writeCode(card, model, name) {
     "from estimator_cls.serving import Client\n\n" +
     `client = Client(${JSON.stringify(server)}, ${JSON.stringify(model.name)})\n` +
     `print(client.predict(${JSON.stringify(name)}))`;
+  for (const button of card.querySelectorAll(".copy")) {
+    button.onclick = async () => {
+      const code = button.parentElement.nextElementSibling;
+      getSelection().selectAllChildren(code);
+      // Over plain HTTP to another host, a page has no clipboard of its own.
+      await (navigator.clipboard?.writeText(code.textContent) ?? document.execCommand("copy"));
+      button.textContent = "Copied";
+    };
+  }
   card.querySelector("details").hidden = false;
 }
 
 async function answer(card, file, chosen) {
-  if (file.size > MOST_BYTES) throw new Error("This file is over 74 MiB, which is more than the server takes.");
+  if (file.size > MOST_BYTES) throw new Refusal("This file is over 74 MiB, which is more than the server takes.");
   const [model, b64] = await Promise.all([describe(chosen), base64Of(file)]);
+  if (/^....ftyp(hei|hev|mif|msf|avi)/s.test(atob(b64.slice(0, 16)))) {
+    throw new Refusal(
+      "The model cannot read HEIC or AVIF photos. Save this one as JPEG. On an iPhone, choose Settings, " +
+        "Camera, Formats, Most Compatible. The Python client converts them by itself.",
+    );
+  }
   const instances = [{ b64 }];
   const started = performance.now();
   const [row] = (await call(`${model.route}:predict`, { instances })).predictions;
   const latency = performance.now() - started;
   const [scores, said] = [row[model.keys.scores], row[model.keys.said]];
   const decided = said ? said.flatMap((yes, at) => (yes ? [at] : [])) : [row[model.keys.id]];
-  show(card.querySelector("h2"), decided.map((at) => model.classes[at]).join(", ") || "None of the classes");
+  const named = decided.map((at) => model.classes[at]).join(", ") || "None of the classes";
+  show(card.querySelector("h2"), row.unknown ? "Unknown" : named);
   card.querySelector(".unknown").hidden = !row.unknown;
-  drawBars(card, model.classes, scores, decided);
+  drawBars(card, model.classes, scores, row.unknown ? [] : decided);
   const facts = [`${latency.toFixed(0)} ms`, `version ${model.version}`];
   if ("novelty" in row) facts.push(`novelty ${row.novelty.toFixed(2)}`);
   const peak = model.keys.scores !== "peak" && row.peak;
@@ -171,6 +174,32 @@ function count() {
   byId("status").textContent = `${all - waiting - failed} of ${all} answered${failed ? `, ${failed} failed` : ""}`;
 }
 
+// One at a time, so that each latency is one photo's own.
+function enqueue(card, file, chosen) {
+  const retry = card.querySelector(".retry");
+  retry.onclick = () => {
+    card.className = "card waiting";
+    retry.hidden = true;
+    show(card.querySelector("h2"), "Waiting…");
+    show(card.querySelector(".error"), "");
+    card.querySelector(".bars").replaceChildren();
+    enqueue(card, file, chosen);
+    count();
+  };
+  queue = queue.then(async () => {
+    try {
+      if (card.isConnected) await answer(card, file, chosen);
+    } catch (error) {
+      card.classList.add("failed");
+      if (!card.querySelector(".bars li")) show(card.querySelector("h2"), "No answer");
+      show(card.querySelector(".error"), error.message);
+      retry.hidden = error instanceof Refusal;
+    }
+    card.classList.remove("waiting");
+    count();
+  });
+}
+
 function add(files) {
   const chosen = models[byId("model").selectedIndex];
   const cards = [...files].map((file) => {
@@ -179,18 +208,7 @@ function add(files) {
     image.onerror = () => (card.querySelector(".picture").hidden = true);
     Object.assign(image, { alt: file.name, src: URL.createObjectURL(file) });
     card.querySelector(".name").textContent = file.name;
-    // One at a time, so that each latency is one photo's own.
-    queue = queue.then(async () => {
-      try {
-        if (card.isConnected) await answer(card, file, chosen);
-      } catch (error) {
-        card.classList.add("failed");
-        if (!card.querySelector(".bars li")) show(card.querySelector("h2"), "No answer");
-        show(card.querySelector(".error"), error.message);
-      }
-      card.classList.remove("waiting");
-      count();
-    });
+    enqueue(card, file, chosen);
     return card;
   });
   byId("cards").prepend(...cards);
@@ -226,7 +244,7 @@ for (const kind of ["dragover", "dragleave", "drop"]) {
   });
 }
 addEventListener("paste", (event) => add(event.clipboardData.files));
-byId("model").append(...models.map(({ name }) => element("option", name)));
+byId("model").append(...models.map((name) => element("option", name)));
 byId("model").onchange = greet;
 byId("chooser").hidden = models.length < 2;
 greet();

@@ -19,7 +19,7 @@ from estimator_cls.predictors.status import ServingError, StatusCode, http_statu
 from estimator_cls.serving.example_api import Method
 from estimator_cls.serving.server import rest_bodies
 from estimator_cls.serving.server.options import MAX_REQUEST_BYTES
-from estimator_cls.serving.server.page import try_it_page
+from estimator_cls.serving.server.page import page_facts, try_it_page
 from estimator_cls.serving.server.service import Service
 from estimator_cls.serving.transport import ModelAddress
 
@@ -84,10 +84,11 @@ class RestApi:
         if request.method in ("GET", "HEAD") and request.path == "/" and self._options.page:
             text, headers = try_it_page(self._service.repository)
             return web.Response(text=text, content_type="text/html", headers=headers)
-        if not request.raw_path.lower().startswith("/v1/"):
+        is_for_page = request.path == "/page" and self._options.page
+        if not (is_for_page or request.raw_path.lower().startswith("/v1/")):
             return web.Response(status=404, text="404 Not Found")
         try:
-            response = await self._route(request)
+            response = self._page_facts(request) if is_for_page else await self._route(request)
         except ServingError as error:
             status = 413 if isinstance(error, _BodyTooLarge) else http_status(error.code)
             response = _json_response(json.dumps({"error": str(error)}), status)
@@ -97,6 +98,10 @@ class RestApi:
         if self._options.cors:
             response.headers.update(_CORS_HEADERS)
         return response
+
+    def _page_facts(self, request: web.BaseRequest) -> web.Response:
+        name, captures = request.query.get("model", ""), bool(self._options.capture)
+        return _json_response(json.dumps(page_facts(self._service.repository, name, captures)))
 
     async def _route(self, request: web.BaseRequest) -> web.Response:
         if request.method == "OPTIONS":

@@ -13,10 +13,13 @@ from tensorflow_serving.apis.input_pb2 import Input
 from tensorflow_serving.apis.regression_pb2 import RegressionResult
 
 from estimator_cls.data.images.spec import MOST_REQUEST_IMAGES, TOO_MANY_IMAGES
+from estimator_cls.estimator.receiver import DEFAULT_SIGNATURE
+from estimator_cls.metrics.decision import DecisionRule
 from estimator_cls.predictors.served_model import ServedModel
 from estimator_cls.predictors.status import ServingError, StatusCode, invalid
 from estimator_cls.serving.answers import Tensors
-from estimator_cls.serving.example_api import Method, call_with_examples
+from estimator_cls.serving.capture import Capture
+from estimator_cls.serving.example_api import Method, call_with_examples, example_image
 from estimator_cls.serving.server.batcher import Batcher
 from estimator_cls.serving.server.budget import Budget
 from estimator_cls.serving.server.metrics import Metrics
@@ -40,6 +43,7 @@ class Service:
         self._places = threading.Semaphore(options.max_pending_requests)
         self._bytes = Budget(_PENDING_MIB * 2**20, 2**20, f"{_PENDING_MIB} MiB")
         self._rows = Budget(_PENDING_ROWS, _IMAGES_AT_ONCE, f"{_PENDING_ROWS:,} rows")
+        self._capture = Capture(options.capture, options.capture_gb) if options.capture else None
 
     @contextmanager
     def admitted(
@@ -105,7 +109,26 @@ class Service:
         answers = {k: np.concatenate([p[k] for p in parts]) for k in parts[0]} if step else parts[0]
         micros = (time.perf_counter() - started) * 1e6
         self.metrics.runtime_latency.labels(servable.name, api, "TF1").observe(micros)
+        if model.is_classifier:
+            self._note_answers(servable, signature or DEFAULT_SIGNATURE, inputs, answers)
         return answers
+
+    def _note_answers(
+        self, servable: Servable, signature: str, inputs: Tensors, answers: Tensors
+    ) -> None:
+        """Count and capture what a classifier has decided. `inspect` only looks again."""
+        name, version, model = servable
+        if signature == "classify" and "scores" in answers:
+            rule, scores = DecisionRule.stored_in(model.info), answers["scores"]
+            answers = {"probabilities": scores, "class_ids": rule.class_ids(scores)}
+            answers |= {"predicted": rule.predicted(scores)} if rule.task.multi_label else {}
+        elif signature not in (DEFAULT_SIGNATURE, "pixels"):
+            return
+        self.metrics.count_answers(name, version, model.class_names, answers)
+        if self._capture and signature != "pixels":
+            files = [file for array in inputs.values() for file in array.flat]
+            files = list(map(example_image, files)) if signature == "classify" else files
+            self._capture.offer(files, answers, name, lambda: version)
 
     def _pieces(self, model: ServedModel, signature: str, inputs: Tensors) -> tuple[int, int]:
         """Count a request's rows, and those of each piece. The second is 0 to run it whole."""
@@ -154,4 +177,6 @@ class Service:
     def close(self) -> None:
         """Finish the queued requests, then unload the models."""
         self._batcher.close()
+        if self._capture:
+            self._capture.close()
         self.repository.close()
