@@ -29,7 +29,8 @@ from estimator_cls.predictors.labelled import score_examples
 from estimator_cls.predictors.opening import open_predictor
 from estimator_cls.runs.model_paths import find_model
 
-BATCH, BATCHES, CHANGED_PHOTOS, RUNS, FRAMES = 100, 200, 120, 12, 10
+# Batches drawn from only a few runs would all be one trial, over and over.
+BATCH, BATCHES, CHANGED_PHOTOS, RUNS, FRAMES = 100, 200, 120, 60, 10
 DICE = np.random.default_rng(0)
 
 
@@ -43,8 +44,10 @@ def tinted(photo: Image.Image) -> Image.Image:
 
 def another_frame(photo: Image.Image) -> Image.Image:
     """Move the camera by up to 1%, change the light by up to 2%, and add noise."""
-    corner = DICE.uniform(0, 0.01, 2) * photo.size
-    moved = photo.resize(photo.size, box=(*corner, *(corner + 0.99 * np.array(photo.size))))
+    # By whole pixels, since resampling would blur the photo, which a camera's next frame does not.
+    margin = np.ceil(0.01 * np.array(photo.size)).astype(int)
+    corner = DICE.integers(0, margin + 1)
+    moved = photo.crop((*corner, *(corner + photo.size - margin)))
     pixels = np.asarray(ImageEnhance.Brightness(moved).enhance(DICE.uniform(0.98, 1.02)))
     return Image.fromarray((pixels + DICE.normal(0, 1, pixels.shape)).clip(0, 255).astype("uint8"))
 

@@ -13,6 +13,7 @@ import itertools
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -56,11 +57,11 @@ class Way:
 
 
 @contextlib.contextmanager
-def served(export: Path) -> Iterator[list[str]]:
+def served(export: Path, *flags: str) -> Iterator[list[str]]:
     """Yields the REST and gRPC addresses of a `serve` process."""
     with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
         ports = [f"--port={a.getsockname()[1]}", f"--rest_api_port={b.getsockname()[1]}"]
-    command = [sys.executable, "-m", "estimator_cls.serve", f"--model={export}", *ports]
+    command = [sys.executable, "-m", "estimator_cls.serve", f"--model={export}", *ports, *flags]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             addresses = [line.split()[1] for line in itertools.islice(server.stdout or (), 2)]
@@ -87,7 +88,11 @@ def main() -> int:
     if len(images) < clients:
         parser.error(f"{arguments.images} needs at least {clients} JPEG or PNG files")
 
-    with served(arguments.model) as (rest_url, grpc_address):
+    with (
+        served(arguments.model) as (rest_url, grpc_address),
+        tempfile.TemporaryDirectory() as folder,
+        served(arguments.model, f"--capture={folder}") as (capturing_url, _),
+    ):
         start_tensorflow()
         from estimator_cls.predictors.graph_model import GraphModel
 
@@ -95,6 +100,7 @@ def main() -> int:
             GraphModel(arguments.model) as model,
             Client(rest_url, retries=0) as rest,
             Client(grpc_address, retries=0) as grpc,
+            Client(capturing_url, retries=0) as capturing,
         ):
             (input_name,) = model.signature("serving_default").inputs
             ways = [
@@ -102,6 +108,7 @@ def main() -> int:
                 Way(f"In-process, batches of {clients}", model.run, 1, clients),
                 Way(f"REST, {clients} clients", rest.run, clients),
                 Way(f"gRPC, {clients} clients", grpc.run, clients),
+                Way(f"REST, {clients} clients, with --capture", capturing.run, clients),
             ]
             for way in ways:  # oneDNN prepares its kernels anew for each batch size.
                 way.measure(input_name, images, min(arguments.seconds, 3))

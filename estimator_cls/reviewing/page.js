@@ -168,7 +168,7 @@ function wordsFor({ kind, photos, likely }) {
     random: ["What is this?", "This one was drawn at random to measure the accuracy, so it has no suggestion."],
     rejected: ["What is this?", "You took it out of the grid."],
     grid: [`Are these all “${said}”?`, "Untick those that are not, and accept the rest."],
-    suspect: [`Is this really “${given}”?`, `Going by the other photos, it is ${percent(probability)} likely to be “${said}”.`],
+    suspect: [`Is this really “${given}”?`, `Going by the other photos, it looks like “${said}”. Hard photos are doubted too.`],
     mistake: [`Is this really “${given}”?`, `The trained model said “${said}”, ${percent(probability)} sure. It may well be wrong itself.`],
     conflict: ["One picture has different labels", "Choose the right class for all of its copies."],
     outlier: ["Does this photo belong here?", "It is unlike all the others."],
@@ -253,7 +253,7 @@ function drawButtons() {
     byId(id).firstElementChild.textContent = text || "";
     byId(id).hidden = !text;
   };
-  const accepting = question?.kind === "grid" ? `Accept ${chosen.length} as` : isDoubt ? "Change to" : "It is";
+  const accepting = question?.kind === "grid" ? `Accept ${chosen.length} as` : isDoubt ? "Change to" : "Accept";
   word("accept", question?.kind === "shots" ? "Yes, one object" : said && `${accepting} “${said}”`);
   word("keep", isDoubt && (question.photos.length > 1 ? "Leave them as they are" : `Keep “${question.photos[0].answer[LABEL]}”`));
   word("skip", queue === "browse" ? "Next" : "Skip");

@@ -249,4 +249,6 @@ def test_the_table_marks_near_shots(flawed_data):
 
 
 def test_a_run_brings_its_own_data(flawed_run, flawed_data):
-    assert api.audit(model=flawed_run).counts == api.audit(flawed_data, model=flawed_run).counts
+    own, given = api.audit(model=flawed_run), api.audit(flawed_data, model=flawed_run)
+    assert own.counts["Images"] == given.counts["Images"] == 70
+    assert own.to_dict()["leaks"] == given.to_dict()["leaks"] != []

@@ -218,6 +218,7 @@ def test_calibration_is_judged_in_words(flawed_run, right_share, count, verdict)
     assert verdict in Page(made_up_report(flawed_run, "ab", scored)).text
 
 
+@pytest.mark.slow
 def test_a_cut_list_gives_the_command_that_shows_it_whole(flawed_run, tmp_path):
     def page(most):
         flags = [f"--model={flawed_run}", f"--output={tmp_path}/page.html", f"--most={most}"]
@@ -225,9 +226,11 @@ def test_a_cut_list_gives_the_command_that_shows_it_whole(flawed_run, tmp_path):
         return Page((tmp_path / "page.html").read_text("utf-8")).text
 
     text = page(1)
-    lengths = [int(length) for length in re.findall(r"report --model \S+ --most (\d+)", text)]
-    assert lengths and re.search(r"% likelySuggested .*?, \d+% likely", text)
-    assert "For all of them" not in page(max(lengths))
+    assert re.search(r"% likelySuggested .*?, \d+% likely", text) and "For all of them" in text
+    for _ in range(2):  # A group that was left out may be longer than any list that was shown.
+        if lengths := re.findall(r"report --model \S+ --most (\d+)", text):
+            text = page(max(map(int, lengths)))
+    assert "For all of them" not in text
 
 
 def test_it_fits_a_phones_width(page, full_report):

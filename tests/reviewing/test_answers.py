@@ -57,7 +57,7 @@ def test_only_the_random_photos_validate_and_give_the_accuracy(review, heap, tab
         for question in questions:
             photo = question["photos"][0]
             kinds[photo["name"]] = question["kind"]
-            assert bool(question["likely"]) == (question["kind"] == "doubtful")
+            assert bool(question["likely"]) == (len(kinds) > 20 and question["kind"] != "random")
             assert label(page, photo, photo["name"].partition("-")[0]).json() == {"outdated": []}
     drawn = {name for name, kind in kinds.items() if kind == "random"}
     assert len(kinds) == 54 and 5 <= len(drawn) <= 18

@@ -126,7 +126,8 @@ def test_each_failure_has_a_next_step_and_an_unknown_photo_no_class(
 
     page.get_by_role("button", name="Clear").click()
     page.evaluate(
-        "() => {window.wait = AbortSignal.timeout.bind(AbortSignal); AbortSignal.timeout = () => wait(2000)}"
+        "() => {window.wait = AbortSignal.timeout.bind(AbortSignal); "
+        "AbortSignal.timeout = () => wait(2000)}"
     )
     page.route("**/*:predict", lambda route: None)
     page.locator("#files").set_input_files(red)
