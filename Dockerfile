@@ -15,7 +15,7 @@ COPY hooks hooks
 COPY exporters exporters
 COPY estimator_cls estimator_cls
 # A new volume takes its owner from the folder that it is mounted on.
-RUN pip install --no-cache-dir -c constraints.txt '.[cuda,heic,parquet,s3]' \
+RUN pip install --no-cache-dir -c constraints.txt '.[cuda,gcs,heic,parquet,s3]' \
     && useradd --uid 1000 --create-home trainer \
     && install -d -o trainer -g trainer /runs /home/trainer/.cache
 
@@ -46,7 +46,8 @@ EXPOSE 8500 8501
 HEALTHCHECK --interval=10s --timeout=5s --start-period=60s \
     CMD ["bash", "/usr/local/bin/healthcheck.sh"]
 # The base image's entry point would leave bash as PID 1. Arguments to `docker run` are added to
-# these flags, and of two with one name the later wins.
+# these flags, and of two with one name the later wins. The server stops if it has a parameters
+# file and no batching, so `--enable_batching=false` needs `--batching_parameters_file=` beside it.
 ENTRYPOINT ["/usr/bin/tensorflow_model_server", \
     "--port=8500", \
     "--rest_api_port=8501", \

@@ -72,12 +72,21 @@ spec:
           ports:
             - containerPort: 2222
           resources:
+            # Without a request, the threads that decode images may get no CPU, and the pod is the
+            # first to be evicted.
+            requests:
+              cpu: 4
+              memory: 12Gi
             limits:
               nvidia.com/gpu: 1
           volumeMounts:
             - {name: data, mountPath: /data, readOnly: true}
             - {name: runs, mountPath: /runs}
+            - {name: shared-memory, mountPath: /dev/shm}
       volumes:
+        # NCCL needs more than a container's 64 MB.
+        - name: shared-memory
+          emptyDir: {medium: Memory, sizeLimit: 2Gi}
         - name: data
           persistentVolumeClaim: {claimName: photos, readOnly: true}
         # ReadWriteMany: every pod needs the run folder.

@@ -3,6 +3,7 @@
 import base64
 import itertools
 import json
+import re
 import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeGuard
@@ -69,7 +70,18 @@ def decode_string(value: object) -> bytes:
     try:
         return base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
     except ValueError:
-        raise invalid("Unable to base64 decode") from None
+        raise invalid(f"Unable to base64 decode: {_base64_fault(text)}") from None
+
+
+def _base64_fault(text: str) -> str:
+    if text.startswith("data:"):
+        return 'it is a data URL. Send only what follows "base64,".'
+    stray = re.search("[^A-Za-z0-9+/=]", text)
+    if stray and stray[0] in "-_":
+        return "it is in the URL-safe alphabet. Use the standard one, with + and / for - and _."
+    if stray:
+        return f"it holds {stray[0]!a}. Send the file's bytes in base64, and nothing else."
+    return "it is cut short, or has = before its end. Encode each file whole, and by itself."
 
 
 def to_array(value: object, type_name: str) -> np.ndarray:

@@ -48,6 +48,21 @@ def test_the_image_runs_the_server_as_a_plain_user_and_each_image_alone():
             assert allowed & {f"!{source}", f"!{source.partition('/')[0]}"}
 
 
+def test_the_manuals_flags_for_no_batching_also_drop_its_file(capsys):
+    """TensorFlow Serving stops if it has the one without the other, and so does `serve`."""
+    manual = (ROOT / "docs/serving.md").read_text()
+    added = re.search("`(--enable_batching=false [^`]*)`", manual)[1].split()
+    batching = [flag for flag in ENTRYPOINT if "batching" in flag]
+    for flags, stops in ((added[:1], True), (added, False)):
+        assert (
+            serve_command.main(
+                [*batching, *flags, "--model_base_path=b", "--port=0", "--rest_api_port=0"]
+            )
+            == 2
+        )
+        assert ("needs --enable_batching" in capsys.readouterr().err) == stops
+
+
 def test_one_serving_version_everywhere():
     workflow = yaml.safe_load((ROOT / "deploy" / "github-workflow.yml").read_text())
     assert workflow["jobs"]["validate"]["env"]["TF_SERVING_VERSION"] == DEFAULT_SERVING_VERSION

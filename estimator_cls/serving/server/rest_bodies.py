@@ -22,6 +22,14 @@ __all__ = [
 ]
 
 
+def _not_json(text: str) -> str:
+    """Say what a body is if it does not even begin as JSON, and what to send."""
+    if text.startswith(("{", "[")):
+        return ""
+    kind = "a form upload" if text.startswith("--") else "a file itself, or other text than JSON"
+    return f'. The body is {kind}. Send {{"instances": [{{"b64": "<the file in base64>"}}]}}.'
+
+
 def parse(body: bytes) -> tuple[dict[str, object], str]:
     """Parse a body into its JSON object and signature name, ignoring any text after it."""
     text = body.decode(errors="surrogateescape").lstrip(" \t\r\n")
@@ -32,7 +40,7 @@ def parse(body: bytes) -> tuple[dict[str, object], str]:
     except RecursionError:
         raise invalid("JSON Parse error: The document is nested too deeply") from None
     except ValueError as error:
-        raise invalid(f"JSON Parse error: {error}") from None
+        raise invalid(f"JSON Parse error: {error}{_not_json(text)}") from None
     if not isinstance(document, dict):
         raise invalid(f"{json_tensors.brief(document)} Is not object")
     signature = document.get("signature_name", "")

@@ -8,7 +8,13 @@ from estimator_cls.data.images.graph.binary import big_endian, little_endian, ma
 from estimator_cls.data.images.graph.branches import branch, run_branch
 from estimator_cls.data.images.graph.exif import turn_upright
 from estimator_cls.data.images.graph.gif import decode_gif
-from estimator_cls.data.images.graph.guards import UNKNOWN_FORMAT, checked, on_white, within_limit
+from estimator_cls.data.images.graph.guards import (
+    UNKNOWN_FORMAT,
+    checked,
+    on_white,
+    why_unknown,
+    within_limit,
+)
 from estimator_cls.data.images.graph.webp import decode_webp
 from estimator_cls.data.images.mending import END_OF_IMAGE, NOISE, PROGRESSIVE, SLACK
 
@@ -37,7 +43,7 @@ def decode(
     }
     known = tf.equal(tf.strings.substr(encoded, 0, 2), list(decoders))
     choice = tf.argmax(tf.cast(known, tf.int32), output_type=tf.int32)
-    choice = checked(choice, tf.reduce_any(known), UNKNOWN_FORMAT)
+    choice = checked(choice, tf.reduce_any(known), why_unknown(encoded))
     image = run_branch(choice, list(decoders.values()), encoded)
     return turn_upright(image, encoded)
 

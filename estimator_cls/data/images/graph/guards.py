@@ -2,19 +2,31 @@
 
 import tensorflow as tf
 
+from estimator_cls.data.images.graph.binary import matches
 from estimator_cls.data.images.spec import LONGEST_SIDE
 
-__all__ = ["UNKNOWN_FORMAT", "checked", "on_canvas", "on_white", "within_limit"]
+__all__ = ["UNKNOWN_FORMAT", "checked", "on_canvas", "on_white", "why_unknown", "within_limit"]
 
 # `convert.graph_decodes` recognises the same formats outside the graph.
 _FORMATS = "JPEG, PNG, GIF, WebP and uncompressed 8-, 24- or 32-bit BMP"
 UNKNOWN_FORMAT = f"Not an image that this model can decode. It takes {_FORMATS}."
+_STILL_BASE64 = (
+    # TensorFlow would show a quotation mark with a backslash.
+    " This is base64 text, and not the bytes of a file. Over REST, put it in an object under the "
+    "key b64, encoded once and without a data: prefix."
+)
 
 
-def checked(value: tf.Tensor, condition: tf.Tensor, message: str) -> tf.Tensor:
+def checked(value: tf.Tensor, condition: tf.Tensor, message: str | tf.Tensor) -> tf.Tensor:
     """Return `value` behind an assertion, which fails with `message` unless `condition` holds."""
     with tf.control_dependencies([tf.raw_ops.Assert(condition=condition, data=[message])]):
         return tf.identity(value)
+
+
+def why_unknown(encoded: tf.Tensor) -> tf.Tensor:
+    """Word the refusal of a file of no known format. It is in the graph, so any server gives it."""
+    is_base64 = matches(tf.strings.substr(encoded, 0, 32), r"data:|[\w+/-]{32}")
+    return tf.where(is_base64, UNKNOWN_FORMAT + _STILL_BASE64, UNKNOWN_FORMAT)
 
 
 def within_limit(encoded: tf.Tensor, size: tf.Tensor, max_megapixels: float) -> tf.Tensor:
