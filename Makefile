@@ -13,6 +13,16 @@ install: .venv/.installed
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev,edge,heic,parquet,s3]'
 	touch $@
 
+# What the code in docs/runtimes.md needs, and nothing of this package. Later releases of MediaPipe
+# report their use to Google. This one's own requirements add JAX, and an OpenCV that needs a screen.
+.venv-runtimes/.installed: constraints.txt
+	$(PYTHON) -m venv .venv-runtimes
+	.venv-runtimes/bin/python -m pip install --quiet --no-compile \
+		$$(grep -E '^(absl-py|ai-edge-litert|attrs|matplotlib|onnxruntime|pillow)==' constraints.txt) \
+		opencv-python-headless==4.14.0.94 protobuf==4.25.9
+	.venv-runtimes/bin/python -m pip install --quiet --no-compile --no-deps mediapipe==0.10.21
+	touch $@
+
 demo: install
 	$(BIN)/python -m estimator_cls.train --gpu 0
 
@@ -26,7 +36,7 @@ test: bytecode
 test-slow: bytecode
 	$(PYTEST) -m 'slow and not full_size'
 
-test-readme: bytecode
+test-readme: bytecode .venv-runtimes/.installed
 	$(PYTEST) -m readme
 
 test-full-size: bytecode

@@ -17,6 +17,7 @@ nav:
   - tutorial.md
   - Guides:
       - data.md
+      - labelling.md
       - training.md
       - inspection.md
       - decisions.md
@@ -35,6 +36,7 @@ nav:
       - configuration.md
       - api.md
       - images.md
+      - runtimes.md
       - faults.md
   - Background:
       - performance.md

@@ -24,6 +24,7 @@ setup(
         "aiohttp>=3.10",
         "easydict>=1.13",
         "filelock>=3.16",
+        "flatbuffers>=24.3",
         "fsspec>=2025.3",
         "google-crc32c>=1.6",
         "grpcio>=1.66",
@@ -63,6 +64,7 @@ setup(
         "azure": ["adlfs>=2024.12"],
         "parquet": ["pyarrow>=17"],
         "dev": [
+            "alembic",  # It and SQLAlchemy give mlflow-skinny a local store.
             "build",
             "datasets",
             "flask",
@@ -71,6 +73,7 @@ setup(
             "import-linter",
             "ipykernel",
             "mkdocs",
+            "mlflow-skinny",
             "moto[s3]",
             "mypy",
             "nbclient",
@@ -79,6 +82,7 @@ setup(
             "pytest",
             "pytest-xdist",
             "ruff",
+            "SQLAlchemy",
             "types-PyYAML",
         ],
     },

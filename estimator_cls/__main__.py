@@ -9,7 +9,7 @@ from estimator_cls.errors import did_you_mean
 __all__ = ["main"]
 
 _COMMANDS = {
-    "describe": "Say how a data set is read, and what is left out",
+    "describe": "Say how a data set is read, or where a model came from",
     "review": "Label photos and correct labels in a page",
     "train": "Train a classifier and export it for TensorFlow Serving",
     "validate": "Check that an export will work on the server; a gate for CI",

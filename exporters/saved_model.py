@@ -11,7 +11,8 @@ from estimator_cls.estimator.estimator import Estimator
 from estimator_cls.estimator.receiver import ReceiverFn
 from estimator_cls.estimator.signatures import Signatures
 from estimator_cls.estimator.versions import latest_version, prune_versions, publish_version
-from estimator_cls.runs.manifest import Manifest, read_manifest, write_labels, write_manifest
+from estimator_cls.runs.manifest import Manifest, read_manifest, write_labels
+from estimator_cls.runs.provenance import model_id, record_manifest
 from estimator_cls.serving.answers import TOLERANCE
 from estimator_cls.serving.verification import Verifier
 
@@ -89,6 +90,7 @@ class SavedModelExporter(Exporter):
     def _manifest(self, checkpoint_path: str, metrics: Metrics) -> Manifest:
         info = self._model_info
         manifest = Manifest(
+            id=model_id(checkpoint_path),
             step=int(metrics["global_step"]),
             metrics={name: value for name, value in metrics.items() if name != "global_step"},
             model=dict(info(checkpoint_path) if callable(info) else info),
@@ -126,7 +128,7 @@ class SavedModelExporter(Exporter):
         def finish(folder: Path, signatures: Signatures) -> None:
             if self._labels is not None:
                 write_labels(folder, self._labels)
-            write_manifest(folder, manifest)
+            record_manifest(folder, manifest)
             self._verifier.record_and_verify(folder, signatures)
 
         return Path(

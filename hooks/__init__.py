@@ -9,11 +9,13 @@ from estimator_cls.hooks.early_stopping import (
 from estimator_cls.hooks.nan_guard import NanGuardHook, NanLossDuringTrainingError
 from estimator_cls.hooks.progress import ProgressHook
 from estimator_cls.hooks.scalars import MetricsFileHook, TensorBoardHook
+from estimator_cls.hooks.tracking import MlflowHook
 
 __all__ = [
     "EarlyStoppingHook",
     "GoodEnoughHook",
     "MetricsFileHook",
+    "MlflowHook",
     "NanGuardHook",
     "NanLossDuringTrainingError",
     "ProbeHook",

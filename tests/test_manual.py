@@ -11,9 +11,12 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
+import urllib3
 import yaml
 
+from estimator_cls.data.sources import digest_of
 from tests.serving.wire import free_ports, listening, wait_until
 
 ROOT = Path(__file__).parents[1]
@@ -27,6 +30,28 @@ def blocks(page):
     """Each block of code with its language, unless a comment above it says why it is not run."""
     found = re.findall(r"(?s)(<!-- not run: [^\n]*\n)?```(sh|python)\n(.*?)```", page.read_text())
     return [(language, code) for excused, language, code in found if not excused]
+
+
+def review(command, shell):
+    """Stand in for a person: answer twenty questions, with each photo's own folder as its class."""
+    truth = {
+        digest_of(f.read_bytes())[:16]: f.parent.name for f in shell["cwd"].glob("this_week/*/*")
+    }
+    with subprocess.Popen(
+        ["bash", "-c", f"exec {command} --port=0"], stdout=subprocess.PIPE, **shell
+    ) as server:
+        try:
+            url, answered = server.stdout.readline().split()[1], 0
+            while answered < 20:
+                asked = urllib3.request("POST", f"{url}questions", json={"queue": "label"}).json()
+                for photo in (question["photos"][0] for question in asked["questions"]):
+                    now = [truth.get(Path(photo["name"]).stem, ""), "person", "", False]
+                    change = {"id": photo["id"], "was": photo["answer"], "now": now}
+                    assert urllib3.request("POST", f"{url}answers", json=[change]).status == 200
+                    answered += 1
+        finally:
+            server.terminate()
+    assert server.returncode == 0
 
 
 def follow(page, folder):
@@ -44,6 +69,9 @@ def follow(page, folder):
                 continue
             lines = code.replace("|\n", "|").replace("\\\n", "").splitlines()
             for command in filter(None, (line.partition("#")[0].strip() for line in lines)):
+                if " review " in command:
+                    review(command, shell)
+                    continue
                 if " serve " not in command:
                     printed.append(subprocess.check_output(["bash", "-c", command], **shell))
                     continue
@@ -53,6 +81,21 @@ def follow(page, folder):
                 wait_until(lambda server=server: server.poll() is not None or listening(rest))
                 assert server.poll() is None, command
     return printed
+
+
+def run_files_elsewhere(folder):
+    """Run the code of runtimes.md without this package, against the server's answers."""
+    agreements = runpy.run_path(str(ROOT / "benchmarks/runtimes.py"))["agreements"]
+    photos, phone_file = sorted(folder.glob("new_photos/*/*.jpg"))[::3], folder / "photos.tflite"
+    found = [
+        *agreements(folder / "runs/photos", [folder / "whole.onnx"], photos),
+        *agreements(phone_file, [phone_file], photos),
+    ]
+    assert len(found) == 4
+    for way, is_same, differences in found:
+        assert is_same.mean() >= 0.9, way
+        assert np.median(differences) < (0.02 if way == "MediaPipe" else 0.002), way
+        assert differences[-1] < 0.1, way
 
 
 def run_notebook(folder):
@@ -72,7 +115,10 @@ def test_the_readme_the_tutorial_the_guides_and_the_notebook_work(s3, tmp_path):
         shutil.copytree(ROOT / "examples", folder / "examples")
 
     def follow_all(pages):
-        return {page.name: "".join(follow(page, manual)) for page in pages}
+        printed = {page.name: "".join(follow(page, manual)) for page in pages}
+        if "small-models.md" in printed:
+            run_files_elsewhere(manual)
+        return printed
 
     with ThreadPoolExecutor(2) as pool:
         shown = pool.submit(run_notebook, notebook)
@@ -87,6 +133,9 @@ def test_the_readme_the_tutorial_the_guides_and_the_notebook_work(s3, tmp_path):
     assert "network: dinov2_small" in (manual / "runs/photos/config.yaml").read_text()
     assert "Published as s3://bucket/served/" in printed["buckets.md"]
     assert re.search(r'"class_names": ?"defective"', printed["inspection.md"])
+    assert "Nothing has shifted" in printed["retraining.md"]
+    counts = json.loads((manual / "runs/week2/summary.json").read_bytes())["examples"]
+    assert sum(counts.values()) >= 180 + 19
     assert "Target:" in printed["decisions.md"]
     assert (manual / "photos.tflite").stat().st_size <= 5e6
     assert all(tag in shown.result() for tag in ("<table", "<img", "<iframe"))

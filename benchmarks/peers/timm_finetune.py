@@ -2,7 +2,6 @@
 
 python timm_finetune.py train DATA MODEL_FILE SEED RECIPE
 python timm_finetune.py test DATA MODEL_FILE RECIPE       # prints the accuracy on DATA/test
-python timm_finetune.py export DATA MODEL_FILE ONNX_FILE RECIPE
 
 RECIPE is a key of RECIPES. Without DATA/val, the last epoch's model is kept. It takes a GPU if
 there is one, and bfloat16 on a CPU that has instructions for it.
@@ -84,12 +83,5 @@ def test(data: str, model_file: str) -> None:
     print(accuracy(model, loader(f"{data}/test", model, False)))
 
 
-def export(data: str, model_file: str, onnx_file: str) -> None:
-    model = build(data, pretrained=False)
-    model.load_state_dict(torch.load(model_file))
-    image = torch.zeros(1, 3, SIDE, SIDE)
-    torch.onnx.export(model.cpu().eval(), (image,), onnx_file, input_names=["image"], dynamo=False)
-
-
 if __name__ == "__main__":
-    {"train": train, "test": test, "export": export}[sys.argv[1]](*sys.argv[2:])
+    {"train": train, "test": test}[sys.argv[1]](*sys.argv[2:])

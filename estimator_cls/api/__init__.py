@@ -6,6 +6,7 @@ Any path may be a URL such as `s3://bucket/photos`. Each result prints as one li
 
 from estimator_cls.analysis.compare.result import ModelComparison
 from estimator_cls.analysis.evaluate.result import Evaluation
+from estimator_cls.analysis.model_description import ModelDescription
 from estimator_cls.analysis.monitor.result import Drift
 from estimator_cls.analysis.predict.label_images import PredictionFile
 from estimator_cls.analysis.predict.loaded_model import Model
@@ -45,6 +46,7 @@ __all__ = [
     "HeatMaps",
     "Model",
     "ModelComparison",
+    "ModelDescription",
     "Networks",
     "NothingFitsError",
     "Prediction",

@@ -14,7 +14,7 @@ from estimator_cls.runs.model_paths import find_model
 from estimator_cls.runs.remote import fetch_model
 from estimator_cls.serving.remote_model import ServerPredictor
 
-__all__ = ["is_server_address", "load", "server_predictor"]
+__all__ = ["is_server_address", "load", "quieten_grpc", "server_predictor"]
 
 
 def is_server_address(model: str | Path) -> bool:
@@ -24,10 +24,15 @@ def is_server_address(model: str | Path) -> bool:
     return model.startswith(("http://", "https://")) or bool(re.fullmatch(r"[^/]+:[0-9]+", model))
 
 
+def quieten_grpc(server: str) -> None:
+    """For a gRPC address, start TensorFlow before the stubs import it noisily."""
+    if "://" not in server:
+        start_without_gpu(SessionConfig())
+
+
 def server_predictor(server: str, model_name: str) -> Predictor:
     """Connect to a model on a server, over REST or gRPC."""
-    if "://" not in server:
-        start_without_gpu(SessionConfig())  # Or gRPC's stubs import it, noisily.
+    quieten_grpc(server)
     return ServerPredictor(server, model_name)
 
 

@@ -1,12 +1,15 @@
-"""What TFLite's converter has no public setting for: a float head, 8-bit kernels, output order."""
+"""What TFLite's converter has no public setting for: a float head, 8-bit kernels, and more."""
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.lite.python.convert import mlir_quantize
 from tensorflow.lite.python.schema_py_generated import (
+    BufferT,
     BuiltinOperator,
+    MetadataT,
     Model,
     QuantizationParametersT,
     TensorType,
@@ -16,7 +19,7 @@ from tensorflow.lite.tools.flatbuffer_utils import (
     convert_object_to_bytearray,
 )
 
-__all__ = ["convert_with_float_head", "with_first_output", "with_int8_kernels"]
+__all__ = ["convert_with_float_head", "finished", "with_int8_kernels"]
 
 # The first version of DEQUANTIZE that takes a scale for each channel.
 _PER_CHANNEL_VERSION = 5
@@ -66,12 +69,15 @@ def with_int8_kernels(float16_model: bytes) -> bytes:
     return bytes(convert_object_to_bytearray(model))
 
 
-def with_first_output(model: bytes, name: str) -> bytes:
-    """Move one of the signature's outputs to index 0, for callers that take outputs by position."""
-    content = bytearray(model)
-    root = Model.GetRootAs(content)
-    signature, order = root.SignatureDefs(0), root.Subgraphs(0).OutputsAsNumpy()
-    named = map(signature.Outputs, range(signature.OutputsLength()))
-    (first,) = (output.TensorIndex() for output in named if output.Name() == name.encode())
-    order[:] = sorted(order.tolist(), key=lambda tensor: tensor != first)  # A view of `content`.
-    return bytes(content)
+def finished(content: bytes, outputs: Sequence[str], record_name: str, record: bytes) -> bytes:
+    """Put a model's outputs in this order, for callers that go by position, and add a record."""
+    model = convert_bytearray_to_object(bytearray(content))
+    (graph,), (signature,) = model.subgraphs, model.signatureDefs
+    signature.outputs.sort(key=lambda output: outputs.index(output.name.decode()))
+    graph.outputs = [output.tensorIndex for output in signature.outputs]
+    buffer, entry = BufferT(), MetadataT()
+    buffer.data = np.frombuffer(record, np.uint8)
+    entry.name, entry.buffer = record_name, len(model.buffers)
+    model.buffers.append(buffer)
+    model.metadata = [*(model.metadata or ()), entry]
+    return bytes(convert_object_to_bytearray(model))

@@ -14,6 +14,8 @@ import tensorflow as tf
 from estimator_cls.conversion.memory import releasing_memory
 from estimator_cls.data.image_records import seen_by
 from estimator_cls.data.images.pictures import pattern
+from estimator_cls.data.images.portable_resize import framing_of
+from estimator_cls.data.images.spec import ImageSpec
 from estimator_cls.data.index import Example
 from estimator_cls.data.sampling import spread
 from estimator_cls.data.sources import read_encoded
@@ -22,7 +24,6 @@ from estimator_cls.estimator.checkpoints.tensor_files import without_wildcards
 from estimator_cls.formats.frozen_graph import FrozenGraph, freeze
 from estimator_cls.formats.record import (
     FAST_INT8,
-    INPUT,
     OUTPUT,
     WEIGHTS_ONLY,
     Calibration,
@@ -95,7 +96,7 @@ class Converter:
         # Data of other classes fails here, before the slow work.
         targets_by_name(val, original.class_names, original.rule.task)
         with releasing_memory(size_bytes(self._export)):
-            self.graph = graph or _freeze_export(self._export)
+            self.graph = graph or _freeze_export(self._export, original.spec)
 
     def convert(self, file_format: FileFormat, precision: str | None) -> ConvertedFile:
         """Make a file and measure it. `precision` is None or one of the format's quantisations."""
@@ -166,6 +167,8 @@ class Converter:
         """Start a file's description with what the export says of itself."""
         manifest = read_manifest(self._export)
         description = Description(
+            id=manifest.id,
+            origin=manifest.origin,
             step=manifest.step,
             model=manifest.model,
             findings=manifest.findings,
@@ -244,16 +247,14 @@ def convert_graph(
         ) from error
 
 
-def _freeze_export(export: Path) -> FrozenGraph:
+def _freeze_export(export: Path, spec: ImageSpec) -> FrozenGraph:
     """Freeze a SavedModel's `pixels` signature, which needs no code of the run."""
     with without_wildcards(export) as plain:
         model = tf.saved_model.load(str(plain))
     if "pixels" not in model.signatures:
         raise InputError(f"{export} has no pixels signature. Give an export that train wrote.")
     signature = model.signatures["pixels"]
-    height, width = signature.structured_input_signature[1][INPUT].shape[1:3]
-    has_target = "rate_targets" in read_manifest(export).info
-    return freeze(lambda image: signature(image=image), height, width, has_target)
+    return freeze(lambda image: signature(image=image), spec.height, spec.width, framing_of(spec))
 
 
 def _largest_difference(before: Scores, after: Scores) -> float:

@@ -21,6 +21,7 @@ __all__ = [
     "data_fingerprint",
     "in_recorded_order",
     "read_data_record",
+    "recorded_fingerprint",
     "recorded_order",
     "write_data_record",
 ]
@@ -66,6 +67,11 @@ def read_data_record(path: Path) -> DataRecord | None:
 def data_fingerprint(index: DataIndex) -> str:
     """Equal for the same classes, and the same examples in the same order."""
     return hashlib.sha256(json.dumps([index.class_names, *_marks(index)]).encode()).hexdigest()
+
+
+def recorded_fingerprint(record: DataRecord, class_names: Sequence[str]) -> str:
+    """Equal for the same classes, and the same examples in any order."""
+    return hashlib.sha256(json.dumps([class_names, sorted(record.ids)]).encode()).hexdigest()[:16]
 
 
 def write_data_record(path: Path, index: DataIndex) -> None:

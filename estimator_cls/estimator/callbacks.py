@@ -142,7 +142,15 @@ class SessionRunHook(Stateful):
         """Called after the last step and export, unless the run failed."""
 
     def close(self) -> None:
-        """Called last of all, even if the run failed. Release files and the terminal here."""
+        """Called when training is over, even if it failed. Release files and the terminal here."""
+
+    def after_report(self, summary: Mapping[str, Any], report: Path) -> None:
+        """Called last of all by `train`, on the chief alone, unless the run failed.
+
+        Args:
+            summary: The content of `summary.json`, with the test scores and the findings.
+            report: The run's `report.html`. Its exports are complete too.
+        """
 
 
 class Exporter(Stateful, abc.ABC):

@@ -64,7 +64,8 @@ class Signatures:
     def save(self, folder: Path) -> None:
         """Write a SavedModel. The graph is serialised once: only the variables ever change.
 
-        Weights are not folded into constants, which would gain little and take seconds each time.
+        Weights are not folded into constants or into each other. That made DINOv2 under a tenth
+        faster, and each export would have to serialise and compile them again.
         """
         if self._graph_file is None:
             self._save_whole(folder)

@@ -3,13 +3,26 @@
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import tensorflow as tf
 
 from estimator_cls.compat.tf_internals import frozen_graph_def
 from estimator_cls.formats.record import INPUT, OUTPUT
 
-__all__ = ["FrozenGraph", "freeze"]
+__all__ = ["Framing", "FrozenGraph", "freeze"]
+
+# Every file has the first three, and then those of the others that its model has.
+_OUTPUT_ORDER = (OUTPUT, "class_ids", "predicted", "unknown", "novelty", "peak")
+
+
+class Framing(NamedTuple):
+    """Functions to trace around a graph, in a format whose input may have any size."""
+
+    # From photos to the graph's pixels.
+    resized: Callable[[tf.Tensor], tf.Tensor]
+    # From photos, and a point in each one's resized pixels, to those points in the photos.
+    points_in: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
 
 @dataclass(frozen=True)
@@ -19,6 +32,7 @@ class FrozenGraph:
     graph_def: tf.compat.v1.GraphDef
     pixels: tf.TensorSpec
     outputs: tuple[str, ...] = (OUTPUT,)
+    framing: Framing | None = None
 
     @property
     def has_ranges(self) -> bool:
@@ -32,13 +46,14 @@ class FrozenGraph:
         return any(node.op == "Softmax" and node.name != answer for node in self.graph_def.node)
 
     def function(self) -> tf.types.experimental.ConcreteFunction:
-        """Wrap the graph as a function from the pixels to its outputs by name."""
+        """Wrap the graph as a function from the pixels to its outputs by name, all in float32."""
 
         def imported(image: tf.Tensor) -> dict[str, tf.Tensor]:
             results = tf.graph_util.import_graph_def(
                 self.graph_def, {INPUT: image}, [f"{name}:0" for name in self.outputs], "network"
             )
-            return dict(zip(self.outputs, results, strict=True))
+            floats = (tf.cast(result, tf.float32) for result in results)
+            return dict(zip(self.outputs, floats, strict=True))
 
         return tf.function(imported, autograph=False).get_concrete_function(self.pixels)
 
@@ -57,19 +72,19 @@ def freeze(
     answers_of: Callable[[tf.Tensor], Mapping[str, tf.Tensor]],
     height: int,
     width: int,
-    with_decision: bool = False,
+    framing: Framing | None = None,
 ) -> FrozenGraph:
-    """Trace a function from pixels to the outputs of `pixels`, and make its variables constants.
-
-    `with_decision` keeps `predicted` or `class_ids`, for a model whose threshold was chosen.
-    """
+    """Trace a function from pixels to the outputs of `pixels`, and make its variables constants."""
     pixels, outputs = tf.TensorSpec([None, height, width, 3], name=INPUT), dict[str, tf.Tensor]()
 
     def named(image: tf.Tensor) -> list[tf.Tensor]:
-        answers = answers_of(image)
-        decision = "predicted" if "predicted" in answers else "class_ids"
-        for name in (OUTPUT, *[decision] * with_decision, "novelty", "peak"):
-            if name in answers:
+        answers = dict(answers_of(image))
+        if "class_ids" in answers and "predicted" not in answers:
+            classes = tf.range(answers[OUTPUT].shape[1], dtype=tf.float32)
+            given = tf.reshape(tf.cast(answers["class_ids"], tf.float32), [-1, 1])
+            answers["predicted"] = tf.equal(given, classes)
+        for name in _OUTPUT_ORDER:
+            if name in answers and name != "unknown":
                 outputs[name] = tf.identity(answers[name], name)
         if "novelty" in outputs:  # From that node, so that it follows any change of its scale.
             outputs["unknown"] = tf.identity(outputs["novelty"] > 1, "unknown")
@@ -86,7 +101,7 @@ def freeze(
     _bypass(graph, lambda node: node.op in ("Identity", "EnsureShape") and node.name not in outputs)
     _drop_empty_batch_guard(graph)
     used = tf.compat.v1.graph_util.extract_sub_graph(graph, list(outputs))
-    return FrozenGraph(used, pixels, tuple(outputs))
+    return FrozenGraph(used, pixels, tuple(sorted(outputs, key=_OUTPUT_ORDER.index)), framing)
 
 
 def _bypass(graph: tf.compat.v1.GraphDef, chosen: Callable[[tf.compat.v1.NodeDef], bool]) -> None:

@@ -19,6 +19,7 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 from onnxruntime.transformers.onnx_model import OnnxModel
 
 from estimator_cls.formats.frozen_graph import FrozenGraph
+from estimator_cls.formats.onnx_framing import add_framing
 from estimator_cls.formats.onnx_fusions import PLAIN_GEMM, fuse
 from estimator_cls.formats.record import FAST_INT8, INPUT, WEIGHTS_ONLY, Calibration
 
@@ -86,7 +87,10 @@ def to_onnx(graph: FrozenGraph, quantize: str | None, calibration: Calibration) 
                 activation_type=_UNSIGNED,
                 nodes_to_exclude=_head_nodes(source),
             )
-        return (target if quantize else source).read_bytes()
+        model = onnx.load(target if quantize else source)
+    if graph.framing:  # Last, so that it is neither quantised nor in the way of a fusion.
+        add_framing(model, graph.framing, _OPSET)
+    return bytes(model.SerializeToString())
 
 
 @contextlib.contextmanager

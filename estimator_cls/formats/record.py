@@ -16,8 +16,10 @@ if TYPE_CHECKING:
     from estimator_cls.formats.frozen_graph import FrozenGraph
 
 __all__ = [
+    "BY_CLASS",
     "FAST_INT8",
     "INPUT",
+    "LABELS_TEXT",
     "OUTPUT",
     "WEIGHTS_ONLY",
     "Calibration",
@@ -28,6 +30,8 @@ __all__ = [
 
 # The names of every file's input and of its first output.
 INPUT, OUTPUT = "image", "probabilities"
+# The outputs that have a column for each class, and the text in which a file names those.
+BY_CLASS, LABELS_TEXT = (OUTPUT, "predicted"), "labels.txt"
 
 # A format may offer two more kinds of int8, which no user asks for by name.
 # 8-bit weights with float32 arithmetic. `shrink` gives it to a frozen network.

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from estimator_cls.formats.record import OUTPUT, WEIGHTS_ONLY, Calibration, FileFormat, Runner
+from estimator_cls.formats.record import WEIGHTS_ONLY, Calibration, FileFormat, Runner
 from estimator_cls.support.terminal import muted
 
 if TYPE_CHECKING:
@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from estimator_cls.formats.frozen_graph import FrozenGraph
 
 __all__ = ["TFLite"]
+
+# A file has these as float32, because MediaPipe refuses one whose outputs differ in type.
+_TRUE_TYPES = {"class_ids": "int64", "predicted": "bool", "unknown": "bool"}
 
 
 class TFLite(FileFormat):
@@ -34,11 +37,8 @@ class TFLite(FileFormat):
     def convert(self, graph: FrozenGraph, quantize: str | None, calibration: Calibration) -> bytes:
         import tensorflow as tf
 
-        from estimator_cls.compat.tflite import (
-            convert_with_float_head,
-            with_first_output,
-            with_int8_kernels,
-        )
+        from estimator_cls.compat.tflite import convert_with_float_head, finished, with_int8_kernels
+        from estimator_cls.formats.tflite_metadata import METADATA_NAME, classifier_metadata
 
         # With an owner for the function, the file gets a signature that names its input and output.
         converter = tf.lite.TFLiteConverter.from_concrete_functions([graph.function()], tf.Module())
@@ -46,13 +46,14 @@ class TFLite(FileFormat):
             converter.optimizations = [tf.lite.Optimize.DEFAULT]
         if quantize in ("float16", WEIGHTS_ONLY):
             converter.target_spec.supported_types = [tf.float16]
-        elif quantize == "int8" and not graph.has_ranges:
+        if quantize == "int8" and not graph.has_ranges:
             converter.representative_dataset = lambda: ([batch] for batch in calibration())
-            return with_first_output(convert_with_float_head(converter), OUTPUT)
-        content = converter.convert()
+            content = convert_with_float_head(converter)
+        else:
+            content = converter.convert()
         if quantize == WEIGHTS_ONLY:
             content = with_int8_kernels(content)
-        return with_first_output(content, OUTPUT)
+        return finished(content, graph.outputs, METADATA_NAME, classifier_metadata(graph.outputs))
 
     def with_texts(self, content: bytes, texts: Mapping[str, str]) -> bytes:
         if zipfile.is_zipfile(io.BytesIO(content)):
@@ -84,6 +85,9 @@ class TFLite(FileFormat):
         def run(pixels: np.ndarray) -> dict[str, np.ndarray]:
             interpreter.set_tensor(image["index"], pixels)
             interpreter.invoke()
-            return {name: interpreter.get_tensor(index) for name, index in indices.items()}
+            return {
+                name: interpreter.get_tensor(index).astype(_TRUE_TYPES.get(name, "float32"))
+                for name, index in indices.items()
+            }
 
         return run

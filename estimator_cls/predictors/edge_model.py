@@ -17,6 +17,7 @@ from estimator_cls.predictors.exported import EdgePredictor
 from estimator_cls.predictors.graph_model import as_serving_error
 from estimator_cls.predictors.served_model import ServedModel
 from estimator_cls.predictors.status import ServingError, StatusCode, invalid
+from estimator_cls.runs.provenance import INIT_SIGNATURE, card_of
 
 __all__ = ["EdgeModel"]
 
@@ -71,13 +72,12 @@ class EdgeModel(ServedModel):
             unused = {"unused": tf.TensorSpec([None])}
             signatures[CONVERSION_SIGNATURE] = _signature(unused, {"settings": _STRINGS})
         meta_graph = meta_graph_pb2.MetaGraphDef(signature_def=signatures)
+        meta_graph.signature_def[INIT_SIGNATURE].method_name = card_of(file.description)
         super().__init__(meta_graph, file.info, file.class_names)
 
     def _answers(self, pixels: np.ndarray) -> dict[str, np.ndarray]:
         # A runtime takes no empty batch, and a server must.
         answers = self._file.decide(pixels if len(pixels) else self._blank)
-        if "class_ids" not in answers:
-            answers["class_ids"] = answers["probabilities"].argmax(axis=1)
         answers["class_names"] = self._labels[answers["class_ids"]]
         return {name: rows[: len(pixels)] for name, rows in answers.items()}
 

@@ -95,7 +95,7 @@ class EdgePredictor(Predictor):
         self, source: str, content: bytes, file_format: FileFormat, description: Description
     ) -> None:
         super().__init__(source, description.labels, description.info, description.step)
-        self._runtime = file_format.runtime
+        self.description, self._runtime = description, file_format.runtime
         # A runtime may have only one set of tensors, and each call uses every core.
         self._lock = threading.Lock()
         try:
@@ -137,11 +137,14 @@ class EdgePredictor(Predictor):
         return self.through_pixels(files, self.decide)
 
     def decide(self, pixels: np.ndarray) -> Answers:
-        """Answer images that have the model's size, with any decision that the file leaves out."""
+        """Answer images that have the model's size, with the decisions that a SavedModel gives.
+
+        A file of format 1 has those only if its model has a target.
+        """
         answers = self.answer_pixels(pixels)
-        if self.rule.task.multi_label and "predicted" not in answers:
-            answers["predicted"] = self.rule.predicted(answers["probabilities"])
-        return answers
+        predicted = answers.pop("predicted", self.rule.predicted(answers[OUTPUT]))
+        answers.setdefault("class_ids", self.rule.class_ids(answers[OUTPUT]))
+        return answers | ({"predicted": predicted} if self.rule.task.multi_label else {})
 
 
 def _one_image(predictor: Predictor) -> np.ndarray:

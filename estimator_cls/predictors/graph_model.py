@@ -18,9 +18,10 @@ from estimator_cls.compat.protos import meta_graph_pb2, saved_model_pb2
 from estimator_cls.compat.tf_internals import session_callable
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.checkpoints.tensor_files import without_wildcards
-from estimator_cls.predictors.served_model import INIT_SIGNATURE, ServedModel
+from estimator_cls.predictors.served_model import ServedModel
 from estimator_cls.predictors.status import ServingError, StatusCode, invalid, without_nodes
 from estimator_cls.runs.manifest import ModelInfo, read_labels, read_manifest
+from estimator_cls.runs.provenance import INIT_SIGNATURE
 
 __all__ = ["GraphModel", "as_serving_error", "init_op_name", "read_saved_model", "serving_graph"]
 

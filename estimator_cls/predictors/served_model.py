@@ -10,10 +10,10 @@ from estimator_cls.compat.protos import meta_graph_pb2
 from estimator_cls.estimator.receiver import DEFAULT_SIGNATURE
 from estimator_cls.predictors.status import ServingError, invalid
 from estimator_cls.runs.manifest import ModelInfo
+from estimator_cls.runs.provenance import INIT_SIGNATURE
 
-__all__ = ["INIT_SIGNATURE", "ServedModel", "callable_signatures"]
+__all__ = ["ServedModel", "callable_signatures"]
 
-INIT_SIGNATURE = "__saved_model_init_op"
 _TRAIN_SIGNATURE = "__saved_model_train_op"
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import Field
 
 from estimator_cls.errors import InputError
-from estimator_cls.formats.record import FileFormat
+from estimator_cls.formats.record import LABELS_TEXT, FileFormat
 from estimator_cls.formats.registry import file_format_of, suffixes
 from estimator_cls.runs.manifest import Manifest, labels_text, parse_manifest
 
@@ -16,7 +16,7 @@ __all__ = [
     "with_description",
 ]
 
-_MANIFEST, _LABELS = "manifest.json", "labels.txt"
+_MANIFEST = "manifest.json"
 
 
 class Description(Manifest):
@@ -44,7 +44,7 @@ def format_of_file(path: Path) -> FileFormat:
 def with_description(content: bytes, file_format: FileFormat, description: Description) -> bytes:
     """Return a file's content with a description inside it, in place of any that it had."""
     texts = {
-        _LABELS: labels_text(description.labels),
+        LABELS_TEXT: labels_text(description.labels),
         _MANIFEST: description.model_dump_json(indent=2) + "\n",
     }
     return file_format.with_texts(content, texts)

@@ -22,6 +22,7 @@ __all__ = [
     "Figures",
     "Manifest",
     "ModelInfo",
+    "Origin",
     "Sample",
     "Spread",
     "TargetInfo",
@@ -153,12 +154,28 @@ class UsualImages(BaseModel):
     scene_distance: float
 
 
+class Origin(BaseModel):
+    """The run that made a model. It holds no path and no address."""
+
+    # The name of the run's folder.
+    run: str
+    # The same for the same classes, and the same images with the same labels in the same splits.
+    data_fingerprint: str | None
+    # For training and validation together.
+    images: int
+    # The settings that differ from their declared defaults, whether the run or its user chose them.
+    recipe: dict[str, Any]
+
+
 class Manifest(BaseModel):
     """Where an export came from. `model` is free-form: each kind of model fills it as it needs."""
 
     model_config = ConfigDict(ser_json_inf_nan="constants")
 
     format_version: int = _FORMAT_VERSION
+    # The same for everything that is made from one checkpoint. A manifest of format 1 has none.
+    id: str | None = None
+    origin: Origin | None = None
     step: int = 0
     # Those of the step's evaluation, by which it was chosen.
     metrics: dict[str, float] = Field(default_factory=dict)
@@ -193,7 +210,7 @@ def read_manifest(export_dir: str | Path) -> Manifest:
     return parse_manifest(_read_text(path), path, Manifest)
 
 
-def parse_manifest(text: str, path: Path, kind: type[_Kind]) -> _Kind:
+def parse_manifest(text: str, path: Path | str, kind: type[_Kind]) -> _Kind:
     """Check and parse a manifest of some `kind`. `path` names it in errors."""
     try:
         fields = json.loads(text)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 
 from estimator_cls.predictors.status import invalid
+from estimator_cls.runs.provenance import INIT_SIGNATURE
 from estimator_cls.serving.answers import Tensors
 
 __all__ = ["Metadata", "ModelAddress", "SignatureTypes", "Transport"]
@@ -27,10 +28,11 @@ class SignatureTypes(NamedTuple):
 
 
 class Metadata(NamedTuple):
-    """A served version's number and its signatures."""
+    """A served version's number, its signatures, and the card that says where it came from."""
 
     version: int
     signatures: dict[str, SignatureTypes]
+    card: str = ""
 
     @classmethod
     def from_json(cls, version: int, signature_map: Mapping[str, Any]) -> Self:
@@ -44,7 +46,8 @@ class Metadata(NamedTuple):
             for name, entry in signature_map["signature_def"].items()
             if not name.startswith("__")
         }
-        return cls(version, signatures)
+        loader = signature_map["signature_def"].get(INIT_SIGNATURE, {})
+        return cls(version, signatures, loader.get("method_name", ""))
 
     def signature(self, name: str) -> SignatureTypes:
         """Look a signature up by name, and raise `ServingError` if there is none."""

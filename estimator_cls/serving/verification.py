@@ -10,6 +10,7 @@ from estimator_cls.estimator.signatures import Signatures
 from estimator_cls.predictors.graph_model import GraphModel
 from estimator_cls.predictors.status import ServingError
 from estimator_cls.runs.manifest import read_manifest
+from estimator_cls.runs.provenance import with_card
 from estimator_cls.serving.answers import Tensors, compare, decision_edges, write_answers
 from estimator_cls.serving.warmup import write_warmup
 
@@ -23,14 +24,14 @@ class Verifier:
     """Runs an export in graph-mode sessions, as the server would.
 
     Compiling each signature is most of the work, and a session compiles one at a time, so two
-    share the signatures. They are kept for later versions with the same `saved_model.pb`, whose
+    share the signatures. They are kept for later versions with the same graph, whose
     variables are still restored from their own files.
     """
 
     def __init__(self, tolerance: float) -> None:
         self._tolerance = tolerance
         self._models: dict[int, GraphModel] = {}
-        self._graph_file = b""
+        self._graph = b""
 
     def record_and_verify(self, folder: Path, signatures: Signatures) -> None:
         """Add the warm-up file and the trainer's answers, and refuse an export that differs."""
@@ -90,10 +91,10 @@ class Verifier:
         return [answers[at] for at in range(len(cases))]
 
     def _forget_other_graphs(self, folder: Path) -> None:
-        graph_file = (folder / "saved_model.pb").read_bytes()
-        if graph_file != self._graph_file:
+        graph = with_card(folder, "")
+        if graph != self._graph:
             self.close()
-            self._graph_file = graph_file
+            self._graph = graph
 
     def close(self) -> None:
         """Close the sessions."""

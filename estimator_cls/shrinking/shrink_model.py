@@ -26,8 +26,9 @@ from estimator_cls.predictors.opening import open_predictor
 from estimator_cls.runs.edge_files import Description, format_of_file, with_description
 from estimator_cls.runs.findings import blocking
 from estimator_cls.runs.frontier import Budget, Frontier
-from estimator_cls.runs.manifest import Manifest, write_manifest
+from estimator_cls.runs.manifest import Manifest
 from estimator_cls.runs.model_paths import StoredModel, find_checkpoint, find_export, find_model
+from estimator_cls.runs.provenance import record_manifest
 from estimator_cls.support import atomic
 from estimator_cls.support.outputs import reading
 from estimator_cls.support.results import Record, Result
@@ -169,7 +170,7 @@ def _write(source: Path, manifest: Manifest, output: Path) -> Path:
 
     def copy(folder: Path) -> None:
         shutil.copytree(source, folder, dirs_exist_ok=True)
-        write_manifest(folder, manifest)
+        record_manifest(folder, manifest)
 
     return publish_version(output, copy)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from estimator_cls.data.data_record import read_data_record, recorded_fingerprint
 from estimator_cls.errors import InputError
 from estimator_cls.metrics.assessment import figures_of, score_findings
 from estimator_cls.metrics.decision import DecisionRule
@@ -19,11 +20,13 @@ from estimator_cls.runs.folder import RunFolder
 from estimator_cls.runs.manifest import (
     Figures,
     Manifest,
+    Origin,
     read_manifest,
-    write_manifest,
 )
 from estimator_cls.runs.model_paths import edge_file_in, find_export
+from estimator_cls.runs.provenance import record_manifest, shareable_recipe
 from estimator_cls.support import atomic
+from estimator_cls.support.urls import public_path
 from estimator_cls.training.held_out import read_record
 from estimator_cls.training.stored_answers import read_scores, read_usual_images
 
@@ -33,10 +36,10 @@ __all__ = ["assess_exports", "assessed"]
 def assessed(
     run: RunFolder, model: ModelSpec, checkpoint: str | None, manifest: Manifest
 ) -> Manifest:
-    """Complete the manifest of a `checkpoint`'s export with its findings, figures and usual images.
+    """Complete the manifest of a `checkpoint`'s export with its origin and what is known of it.
 
-    They come from the answers that the run stored at its end, if it is of that step, and else from
-    the checkpoint's own validation answers.
+    Its findings, figures and usual images come from the answers that the run stored at its end, if
+    it is of that step, and else from the checkpoint's own validation answers.
     """
     record, names, info = read_record(run), model.class_names, manifest.info
     stored, figures = read_scores(run, manifest), None
@@ -55,8 +58,18 @@ def assessed(
     findings = score_findings(answers, names, info, max(evaluations, 1))
     findings += record.findings if record else ()
     findings = merged(findings, _findings_of_best_step(run, manifest))
-    usual = read_usual_images(run, manifest)
-    return manifest.assessed(findings, figures).model_copy(update={"usual": usual})
+    additions = {"usual": read_usual_images(run, manifest), "origin": _origin(run, names)}
+    return manifest.assessed(findings, figures).model_copy(update=additions)
+
+
+def _origin(run: RunFolder, class_names: Sequence[str]) -> Origin:
+    data = read_data_record(run.examples_file)
+    return Origin(
+        run=public_path(run.path.absolute()).name,
+        data_fingerprint=recorded_fingerprint(data, class_names) if data else None,
+        images=len(data.ids) if data else 0,
+        recipe=shareable_recipe(run.read_config()),
+    )
 
 
 def _findings_of_best_step(run: RunFolder, manifest: Manifest) -> list[Finding]:
@@ -114,5 +127,5 @@ def assess_exports(run: RunFolder, model: ModelSpec) -> Manifest:
         if new != old and file and isinstance(new, Description):
             atomic.write_bytes(file, with_description(file.read_bytes(), format_of_file(file), new))
         elif new != old:
-            write_manifest(version, new)
+            record_manifest(version, new)
     return best

@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from estimator_cls.config import ExportConfig
+from estimator_cls.data.images.portable_resize import framing_of
 from estimator_cls.data.index import DataIndex, Example
 from estimator_cls.data.sampling import spread
 from estimator_cls.data.sources import read_encoded
@@ -79,7 +80,7 @@ def answers_graph(
         decided = outputs | decisions.answers(outputs["logits"])
         return decided | (novelty.answers(outputs["embedding"]) if novelty else {})
 
-    return freeze(answers, *model.image_size, bool(model.rate_targets))
+    return freeze(answers, *model.image_size, framing_of(model.image))
 
 
 def simulated_graph(run: SavedRun) -> FrozenGraph:

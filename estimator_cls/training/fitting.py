@@ -138,8 +138,8 @@ def _stage(job: Job, position: int) -> Stage:
 
 def fit_model(
     job: Job, users_hooks: Sequence[SessionRunHook], exporters: Sequence[Exporter]
-) -> None:
-    """Take the job's run to its last checkpoint, and call the `exporters` on the way."""
+) -> list[SessionRunHook]:
+    """Take the job's run to its last checkpoint, exporting on the way. Return all its hooks."""
     recipe, run, train = job.recipe, job.run, job.recipe.config.train
     if current_group().is_chief and not run.tensorboard.exists():
         data, image = recipe.config.data, recipe.model.image
@@ -164,6 +164,7 @@ def fit_model(
         naming_bad_images(images, recipe.model.image),
     ):
         train_and_evaluate(_estimator(recipe, run), train_spec, eval_spec)
+    return all_hooks
 
 
 @contextlib.contextmanager

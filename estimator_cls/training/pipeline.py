@@ -74,7 +74,7 @@ def train_run(
                     # Under `train_and_evaluate`, solve the head on those features, and fine-tune
                     # if the recipe says so. Each better checkpoint becomes a SavedModel, which
                     # appears as `export/best/<version>` only once it has been verified.
-                    fit_model(job, hooks, publisher.exporters)
+                    all_hooks = fit_model(job, hooks, publisher.exporters)
 
                     # Score the best export on the test images, and write into each export what
                     # is known against it. The gate reads those findings.
@@ -83,5 +83,5 @@ def train_run(
                 if job.recipe.config.train.folds:
                     results["cross_validation"] = cross_validate(job)
 
-            # Write summary.json and report.html.
-            return run.path, status.finish(job, results, on_finished)
+            # Write summary.json and report.html, and show them to the hooks.
+            return run.path, status.finish(job, results, on_finished, all_hooks)

@@ -3,14 +3,16 @@
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from estimator_cls.config import Config
 from estimator_cls.data.index import DataIndex
 from estimator_cls.data.layout import some
+from estimator_cls.estimator.callbacks import SessionRunHook
 from estimator_cls.estimator.distributed.worker_group import current_group
 from estimator_cls.models.spec import RidgeStage, StageSchedule
+from estimator_cls.plugins import plugin_errors
 from estimator_cls.recipe.recipe import Recipe, total_steps
 from estimator_cls.runs.findings import blocking
 from estimator_cls.runs.folder import RunFolder, Summary
@@ -84,6 +86,7 @@ def finish(
     job: "Job",
     results: Summary,
     on_finished: Callable[[RunFolder, Config, DataIndex], Summary | None],
+    hooks: Sequence[SessionRunHook],
 ) -> Summary:
     """Write the summary, the report and the checksums. Every task gets the summary back."""
     run, config, index, group = job.run, job.recipe.config, job.index, current_group()
@@ -103,7 +106,11 @@ def finish(
     completion.write_checksums(run, config)
     _warn(summary)
     _log.info("Finished in %.1f s.", time.monotonic() - job.started_at)
-    return group.from_chief(summary)
+    summary = group.from_chief(summary)
+    with plugin_errors():
+        for hook in hooks:
+            hook.after_report(summary, run.report_file)
+    return summary
 
 
 def _write_summary(run: RunFolder, index: DataIndex, results: Summary) -> Summary:

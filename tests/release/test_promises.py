@@ -13,6 +13,8 @@ from estimator_cls.config import Config, DataConfig, load_config
 from estimator_cls.config.loading import flatten
 from estimator_cls.data import load_data
 from estimator_cls.errors import InputError
+from estimator_cls.metrics.decision import DecisionRule
+from estimator_cls.runs.model_paths import find_model
 from estimator_cls.serving import Client
 from estimator_cls.serving.server import ServerOptions
 from tests.release.surface import public_surface
@@ -50,6 +52,12 @@ def answers(stored, model):
     return [row.arrays["probabilities"] for row in rows]
 
 
+def uncalibrated(model, probabilities):
+    return DecisionRule.stored_in(find_model(model).manifest().info).uncalibrated(
+        np.array(probabilities)
+    )
+
+
 def test_nothing_that_the_manual_showed_has_gone_or_changed():
     now = public_surface()
     for name, released in json.loads((HERE / "surface.json").read_text()).items():
@@ -67,6 +75,7 @@ def test_exports_checkpoints_and_tflite_files_give_the_same_answers(stored):
         np.testing.assert_allclose(answers(stored, model), probabilities, atol=1e-4, err_msg=model)
     for model in ("finished", "finished/export/tflite", "multi_label"):
         assert validate.main([f"--model={stored / model}"]) == 0
+        assert main(["describe", f"--model={stored / model}"]) == 0
 
 
 def test_the_gate_judges_an_earlier_export_by_its_runs_test_figures(stored):
@@ -98,8 +107,12 @@ def test_an_interrupted_run_ends_as_the_release_would_have(stored, run):
         released["best"]["step"],
     )
     for export, model in {"best": "finished", "final": "finished/export/final"}.items():
+        # The same network. The release applied a temperature even where that did not help.
+        resumed = f"{run}/export/{export}"
         np.testing.assert_allclose(
-            answers(stored, f"{run}/export/{export}"), expected(stored, "answers")[model], atol=2e-4
+            uncalibrated(stored / resumed, answers(stored, resumed)),
+            uncalibrated(stored / model, expected(stored, "answers")[model]),
+            atol=2e-4,
         )
 
     # The same keys, those of the hooks' and exporters' states included.

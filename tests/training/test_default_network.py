@@ -59,8 +59,8 @@ def hub(monkeypatch, tmp_path):
 def test_each_format_and_quantisation_passes_the_gate(run, image_folder, tmp_path, kind, quantize):
     result = api.export(run, file := tmp_path / f"m.{kind}", quantize=quantize, config=Config())
     assert result.comparison.largest_difference < (0.02 if quantize else 1e-4)
-    # The weights are about 460 kB as float32, and the statistics behind `unknown` 20 kB.
-    assert file.stat().st_size < {None: 600, "float16": 350}.get(quantize, 300) * 1000
+    # The weights are about 460 kB as float32, the statistics behind `unknown` 20, ONNX's resize 20.
+    assert file.stat().st_size < {None: 620, "float16": 370}.get(quantize, 320) * 1000
     gate = [f"--model={file}", f"--data={image_folder}", "--min_metric=accuracy=1"]
     assert main(["validate", *gate, "--min_images=9"]) == 0
     if kind == "onnx":

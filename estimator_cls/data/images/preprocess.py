@@ -19,10 +19,12 @@ __all__ = [
     "answer_each_file",
     "decode_for_cropping",
     "in_photo",
+    "placement",
     "preprocess",
     "preprocess_batch",
     "preprocess_request",
     "preprocess_with_sizes",
+    "with_spec_colours",
 ]
 
 _KERNELS = {
@@ -87,7 +89,7 @@ def answer_each_file(
 def in_photo(points: tf.Tensor, sizes: tf.Tensor, spec: ImageSpec) -> tf.Tensor:
     """Move each image's x and y from the input's pixels to those of a photo of [height, width]."""
     sizes = tf.cast(sizes, tf.float32)
-    scale, corner = _placement(sizes, spec)
+    scale, corner = placement(sizes, spec)
     inside = tf.minimum(tf.maximum((points[:, ::-1] - corner) / scale, 0), sizes)
     return inside[:, ::-1]
 
@@ -203,7 +205,7 @@ def _for_each_file(
         }
 
 
-def _placement(size: tf.Tensor, spec: ImageSpec) -> tuple[tf.Tensor, tf.Tensor]:
+def placement(size: tf.Tensor, spec: ImageSpec) -> tuple[tf.Tensor, tf.Tensor]:
     """Find the scale of an image of [..., 2] pixels, and where its corner lies in the input."""
     target = tf.constant([spec.height, spec.width], tf.float32)
     scale = [spec.height / spec.crop_fraction, spec.width / spec.crop_fraction] / size
@@ -215,13 +217,18 @@ def _placement(size: tf.Tensor, spec: ImageSpec) -> tuple[tf.Tensor, tf.Tensor]:
 
 def _fit(image: tf.Tensor, spec: ImageSpec) -> tf.Tensor:
     """Resize to whole pixels, then keep the middle or pad around it, all in one pass."""
-    scale, corner = _placement(tf.cast(tf.shape(image)[:2], tf.float32), spec)
+    scale, corner = placement(tf.cast(tf.shape(image)[:2], tf.float32), spec)
     fitted = _resample(image, [spec.height, spec.width], scale, corner, spec.resize_method)
     fitted.set_shape([spec.height, spec.width, 3])
+    return with_spec_colours(fitted, spec)
+
+
+def with_spec_colours(pixels: tf.Tensor, spec: ImageSpec) -> tf.Tensor:
+    """Turn RGB pixels into three equal channels, if `spec` asks for grey."""
     if not spec.grayscale:
-        return fitted
-    grey = tf.minimum(tf.reduce_sum(fitted * _LUMA, axis=2, keepdims=True), 255.0)
-    return tf.tile(grey, [1, 1, 3])
+        return pixels
+    grey = tf.minimum(tf.reduce_sum(pixels * _LUMA, axis=-1, keepdims=True), 255.0)
+    return tf.concat([grey] * 3, axis=-1)
 
 
 def _resample(
