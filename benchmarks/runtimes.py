@@ -66,10 +66,13 @@ def enlarged(photo: Path, to: Path) -> Path:
     return to
 
 
-def program(blocks: Sequence[str], file: Path, photo: Path) -> str:
+def code_blocks() -> dict[str, str]:
     page = (ROOT / "docs/runtimes.md").read_text("utf-8")
-    code = dict(re.findall(r"(?s)<!-- runtime: (\w+) -->\n```python\n(.*?)```", page))
-    text = "".join(code[name] for name in blocks).replace('"photo.jpg"', repr(str(photo)))
+    return dict(re.findall(r"(?s)<!-- runtime: (\w+) -->\n```python\n(.*?)```", page))
+
+
+def program(blocks: Sequence[str], file: Path, photo: Path) -> str:
+    text = "".join(code_blocks()[name] for name in blocks).replace('"photo.jpg"', repr(str(photo)))
     text = re.sub(r'"\w+\.(onnx|tflite)"', lambda _: repr(str(file)), text)
     return text + ANSWER_FROM_HEADS * ("mediapipe" in blocks) + ANSWER_ALL
 

@@ -24,6 +24,14 @@ NAVIGATION = yaml.safe_load((ROOT / "mkdocs.yml").read_bytes())["nav"]
 GUIDES = [ROOT / "docs" / name for name in NAVIGATION[2]["Guides"]]
 # They write nothing that the other guides read, so they can run beside those.
 APART = ("inspection.md", "small-models.md", "models.md")
+IN_OPENCV = """
+import cv2, numpy as np, onnxruntime
+session, network = onnxruntime.InferenceSession("cut.onnx"), cv2.dnn.readNetFromONNX("cut.onnx")
+size, names = session.get_inputs()[0].shape[2:0:-1], [o.name for o in session.get_outputs()]
+network.setInput(image := np.float32([cv2.resize(cv2.imread("photo.jpg"), size)]))
+for ours, theirs in zip(session.run(names, {"resized": image}), network.forward(names)):
+    np.testing.assert_allclose(np.float32(ours).ravel(), theirs.ravel(), atol=1e-3)
+"""
 
 
 def blocks(page):
@@ -85,7 +93,8 @@ def follow(page, folder):
 
 def run_files_elsewhere(folder):
     """Run the code of runtimes.md without this package, against the server's answers."""
-    agreements = runpy.run_path(str(ROOT / "benchmarks/runtimes.py"))["agreements"]
+    benchmark = runpy.run_path(str(ROOT / "benchmarks/runtimes.py"))
+    agreements = benchmark["agreements"]
     photos, phone_file = sorted(folder.glob("new_photos/*/*.jpg"))[::3], folder / "photos.tflite"
     found = [
         *agreements(folder / "runs/photos", [folder / "whole.onnx"], photos),
@@ -96,6 +105,10 @@ def run_files_elsewhere(folder):
         assert is_same.mean() >= 0.9, way
         assert np.median(differences) < (0.02 if way == "MediaPipe" else 0.002), way
         assert differences[-1] < 0.1, way
+
+    cut = benchmark["code_blocks"]()["cut"]
+    subprocess.check_call([sys.executable, "-c", cut], cwd=folder)
+    subprocess.check_call([benchmark["PYTHON"], "-I", "-c", IN_OPENCV], cwd=folder)
 
 
 def run_notebook(folder):

@@ -54,7 +54,9 @@ class ModelDescription(Result):
             images = counted(origin.images, "training and validation image")
             yield "Data", f"{images}, with the fingerprint {origin.data_fingerprint}"
         if origin:
-            yield "Recipe", _listed(origin.recipe)
+            for section in dict.fromkeys(key.partition(".")[0] for key in origin.recipe):
+                chosen = (item for item in origin.recipe.items() if item[0].startswith(section))
+                yield "Recipe", ", ".join(f"{key}={value}" for key, value in chosen)
         for target in info.get("rate_targets", ()):
             yield (
                 "Target",

@@ -88,6 +88,7 @@ def to_onnx(graph: FrozenGraph, quantize: str | None, calibration: Calibration) 
                 nodes_to_exclude=_head_nodes(source),
             )
         model = onnx.load(target if quantize else source)
+    _keep_argmax_axes(model.graph)
     if graph.framing:  # Last, so that it is neither quantised nor in the way of a fusion.
         add_framing(model, graph.framing, _OPSET)
     return bytes(model.SerializeToString())
@@ -123,6 +124,20 @@ def _without_erfc(graph_def: tf.compat.v1.GraphDef) -> tf.compat.v1.GraphDef:
         one.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(1, kind))
         node.op, node.input[:] = "Sub", [one.name, erf.name]
     return graph_def
+
+
+def _keep_argmax_axes(graph: onnx.GraphProto) -> None:
+    """Have a `Squeeze` drop each `ArgMax`'s axis. Otherwise OpenCV 4 answers with rubbish."""
+    for position, node in reversed(list(enumerate(graph.node))):
+        options = {item.name: item for item in node.attribute}
+        if node.op_type == "ArgMax" and "keepdims" in options and not options["keepdims"].i:
+            (name,), options["keepdims"].i = node.output, 1
+            node.output[0], axis = f"{name}/kept", f"{name}/axis"
+            graph.initializer.append(
+                onnx.numpy_helper.from_array(np.array([options["axis"].i]), axis)
+            )
+            squeeze = onnx.helper.make_node("Squeeze", [node.output[0], axis], [name])
+            graph.node.insert(position + 1, squeeze)
 
 
 def _in_float16(model: onnx.ModelProto) -> onnx.ModelProto:

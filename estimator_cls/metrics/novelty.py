@@ -69,16 +69,18 @@ class NoveltyModel(NamedTuple):
         """Trace `distances`, in ops that TFLite and ONNX have too."""
         import tensorflow as tf
 
+        # As a column, since OpenCV 4 fails on the root of a vector.
         def squared(rows: tf.Tensor) -> tf.Tensor:
-            return tf.reduce_sum(rows * rows, axis=1)
+            return tf.reduce_sum(rows * rows, axis=1, keepdims=True)
 
         lengths = tf.maximum(tf.sqrt(squared(embeddings)), 1e-6)
-        points = embeddings / tf.expand_dims(lengths, 1) - self.centre
+        points = embeddings / lengths - self.centre
         points -= tf.matmul(tf.matmul(points, self.axes), self.axes, transpose_b=True)
-        closeness = tf.matmul(points, self.means, transpose_b=True) - squared(self.means) / 2
+        halves = tf.transpose(squared(self.means)) / 2
+        closeness = tf.matmul(points, self.means, transpose_b=True) - halves
         # Taken anew from the nearest mean: `closeness` is too coarse for a small distance.
         nearest = tf.gather(self.means, tf.argmax(closeness, axis=1))
-        return tf.sqrt(squared(points - nearest) + _NOISE**2)
+        return tf.reshape(tf.sqrt(squared(points - nearest) + _NOISE**2), [-1])
 
 
 def _shrinking_axes(residuals: np.ndarray, most: int) -> np.ndarray:

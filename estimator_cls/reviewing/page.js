@@ -5,8 +5,10 @@ const [RETRY_MS, MOST_UNDONE, NUMBERED_CLASSES] = [1000, 200, 9];
 const percent = (share) => `${Math.round(100 * share)}%`;
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
+// A later review of another table may have this address, and must not get these answers.
+const review = document.body.dataset.review;
 // What must outlast a reload: the answers that are not saved yet, and those that can be undone.
-const kept = { unsaved: [], done: [], ...JSON.parse(sessionStorage.review ?? "{}") };
+const kept = { unsaved: [], done: [], ...JSON.parse(sessionStorage[review] ?? "{}") };
 let state = { classes: [] };
 let queue = kept.queue;
 let questions = [];
@@ -14,13 +16,13 @@ let skipped = [];
 let asked = 0;
 let saving = Promise.resolve();
 
-const remember = () => (sessionStorage.review = JSON.stringify({ ...kept, queue }));
+const remember = () => (sessionStorage[review] = JSON.stringify({ ...kept, queue }));
 const pause = () => new Promise((resolve) => setTimeout(resolve, RETRY_MS));
 
 // Tries until the server answers. It throws only if the server refuses.
 async function post(route, body, onFailure) {
   for (;;) {
-    const options = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
+    const options = { method: "POST", headers: { "Content-Type": "application/json", Review: review }, body: JSON.stringify(body) };
     const reply = await fetch(route, options).catch(() => null);
     const content = await reply?.json().catch(() => null);
     if (content && reply.ok) return content;

@@ -21,6 +21,7 @@ __all__ = ["Review"]
 _OUR_HOSTS = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?", re.IGNORECASE)
 _PICTURE = re.compile(r"/(small|large|heat)/(\w+)")
 _SIDES = {"small": 320, "large": 1600}
+_OTHER_TABLE = "Another table is under review now. Reload for it, or run the earlier command again."
 _MOST_BODY_BYTES = 4 * 2**20
 _CHANGES = pydantic.TypeAdapter(list[Change])
 
@@ -41,6 +42,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             return
         if self.path == "/":
             page, policy = scripted_page(__package__)
+            page = page.replace("REVIEW_KEY", self.server.session.key)
             self._send(200, "text/html", page.encode(), {"Content-Security-Policy": policy})
             return
         session, found = self.server.session, _PICTURE.fullmatch(self.path)
@@ -64,7 +66,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             return
         body = self.rfile.read(int(length))
         try:
-            if self.path == "/questions":
+            if self.headers.get("Review", session.key) != session.key:
+                status, reply = 503, {"error": _OTHER_TABLE}
+            elif self.path == "/questions":
                 status, reply = 200, session.ask(Asking.model_validate_json(body))
             elif self.path == "/answers":
                 status, reply = 200, {"outdated": session.save(_CHANGES.validate_json(body))}

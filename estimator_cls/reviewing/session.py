@@ -58,6 +58,8 @@ class Session:
         folder = config.data.image_root or config.data.path
         folder = folder.absolute() if isinstance(folder, Path) and folder.is_dir() else None
         self.table, self._config = LabelTable(labels, folder, config), config
+        # Tells a page whether this is still the review that it was opened for.
+        self.key = digest_of(os.fsencode(self.table.file))[:16]
         photos, index = gather_photos(self.table, run, config)
         if self.table.rows and not self.table.file.exists():
             with self.table.editing():

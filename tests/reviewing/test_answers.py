@@ -126,6 +126,7 @@ def test_other_sites_and_other_files_are_refused(review, heap, table):
     ):
         assert post(page, "answers", change, **headers).status == 403
     assert post(page, "answers", [{**change[0], "id": "other"}]).status == 400
+    assert post(page, "answers", change, Review="an earlier table's").status == 503
     assert post(page, "answers", "nonsense").status == 400
     assert not table.exists()
 
