@@ -18,7 +18,7 @@ from estimator_cls.data.index import Source, inert_cell
 from estimator_cls.data.layout import Layout
 from estimator_cls.data.listing import Entry, Listing
 from estimator_cls.data.memo import stamp_of
-from estimator_cls.data.readers.columns import find_columns, names_paths
+from estimator_cls.data.readers.columns import find_columns, names_paths, plain
 from estimator_cls.data.readers.finishing import finished
 from estimator_cls.data.readers.label_lists import split_cells
 from estimator_cls.data.readers.locating import Finder
@@ -65,6 +65,11 @@ def photo_path(path: str) -> str:
     """Spell a photo's path in the one way that it has in a review. A linked file keeps its name."""
     folder, name = os.path.split(path)
     return os.path.join(_real_folder(folder), name)
+
+
+def _our_columns(table: Table) -> dict[str, int]:
+    header = [plain(name) for name in table.header]
+    return {name: header.index(plain(name)) for name in _OUR_COLUMNS if plain(name) in header}
 
 
 def _read_back(cells: Mapping[str, str]) -> bool:
@@ -130,7 +135,7 @@ class LabelTable:
             is_path = functools.partial(names_paths, config=self._config.manifest)
             table = parse_delimited(text, name, is_path)
             self._saved = self._rows_of(table) if table.rows else {}
-            self._stamp, self._is_ours = stamp, _SOURCE in table.header or not table.rows
+            self._stamp, self._is_ours = stamp, _SOURCE in _our_columns(table) or not table.rows
             self._merge()
 
     @contextlib.contextmanager
@@ -166,7 +171,7 @@ class LabelTable:
             raise columns.question
         if columns.classes or columns.box:
             raise InputError(f"{table.name}: {ONE_LABEL_EACH}")
-        ours = {name: table.header.index(name) for name in _OUR_COLUMNS if name in table.header}
+        ours = _our_columns(table)
         label_column = None if columns.label in ours.values() else columns.label
         roles = {columns.path, label_column, columns.split, columns.group, *ours.values()}
         others = [at for at in range(len(table.header)) if at not in roles]

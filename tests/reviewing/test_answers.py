@@ -15,6 +15,7 @@ from estimator_cls import api
 from estimator_cls.config import Config, DataConfig
 from estimator_cls.data.loading import load_data, load_training_data
 from estimator_cls.errors import InputError
+from estimator_cls.reviewing.label_table import LabelTable
 from estimator_cls.support import atomic
 
 BLANK = ["", "", "", False]
@@ -142,6 +143,14 @@ def test_other_sites_and_other_files_are_refused(review, heap, table):
         "labels.csv",
     )
     assert {*map(status, others)} == {404}
+
+
+def test_the_marks_outlast_a_spreadsheets_headings(heap, table):
+    table.write_text(
+        "Path,Label,Review Source,REVIEW_PICK\nheap/red-val-0.png,red,suggestion,page\n"
+    )
+    (row,) = LabelTable(table, heap, Config()).rows.values()
+    assert (row.answer.source, row.pick, row.others) == ("suggestion", "page", ())
 
 
 def test_a_users_own_table_keeps_its_columns_and_a_copy(review, heap, table):
