@@ -10,6 +10,7 @@ import logging
 import math
 import os
 import random
+import struct
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -26,7 +27,15 @@ from estimator_cls.support.records import RecordFormat
 from estimator_cls.support.urls import as_url
 from estimator_cls.tasks import task_of
 
-__all__ = ["Capture", "CaptureRecord", "confidences", "decisions", "pin", "read_record"]
+__all__ = [
+    "BLANK_PROBE",
+    "Capture",
+    "CaptureRecord",
+    "confidences",
+    "decisions",
+    "pin",
+    "read_record",
+]
 
 _log = logging.getLogger(__name__)
 _RECORDS = ".capture"
@@ -38,6 +47,9 @@ _MOST_WAITING_BYTES = 64 * 2**20
 _SHARE_AT_ONCE = 0.05
 _BLOCK_BYTES = 4096
 _SUFFIXES = {b"\xff\xd8": ".jpg", b"\x89P": ".png", b"GI": ".gif", b"RI": ".webp", b"BM": ".bmp"}
+# A white pixel as a BMP file, which a client sends to learn the classes' names. It is no photo, so
+# the server neither keeps nor counts it.
+BLANK_PROBE = b"BM" + struct.pack("<3I3i2H6i", 58, 0, 54, 40, 1, 1, 1, 24, *[0] * 6) + b"\xff" * 4
 
 
 class CaptureRecord(pydantic.BaseModel):

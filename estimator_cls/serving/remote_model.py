@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image
 
-from estimator_cls.data.convert import encode_png
 from estimator_cls.errors import InputError
 from estimator_cls.estimator.receiver import DEFAULT_SIGNATURE
 from estimator_cls.predictors.interface import Answers, Predictor
 from estimator_cls.predictors.status import ServingError, StatusCode
 from estimator_cls.runs.manifest import ModelInfo
+from estimator_cls.serving.capture import BLANK_PROBE
 from estimator_cls.serving.client import Client
 
 __all__ = ["ServerPredictor"]
@@ -50,8 +49,7 @@ class ServerPredictor(Predictor):
             )
         (self._input_name,) = signature.inputs
         self._client = Client(server, model_name, version=metadata.version, timeout=120)
-        blank = encode_png(Image.new("RGB", (8, 8)))
-        names = [name for name, _ in self._client.classify([blank])[0]]
+        names = [name for name, _ in self._client.classify([BLANK_PROBE])[0]]
         info = ModelInfo(multi_label="predicted" in self._outputs, has_peak="peak" in fixed)
         info["preprocessing"] = self._client.conversion()._asdict()
         super().__init__(f"{server}, version {metadata.version}", names, info, None)

@@ -15,7 +15,7 @@ from estimator_cls.config import Config
 from estimator_cls.errors import InputError
 from estimator_cls.serving import Client, capture
 from estimator_cls.serving.capture import Capture, pin, read_record
-from estimator_cls.serving.server import ModelSource
+from estimator_cls.serving.server import ModelSource, ServerOptions
 
 
 def offer(keeper, files, confidence=0.99, unknown=False):
@@ -123,3 +123,10 @@ def test_a_full_disk_fails_no_request(
         assert len(client.predict(sorted(image_folder.glob("test/*/*")))) == 9
     server.stop()
     assert caplog.text.count("No space left") == 1 and not kept(tmp_path)
+
+
+def test_a_clients_question_about_the_classes_is_no_photo(trained_run, tmp_path):
+    options = ServerOptions(grpc_port=None, rest_port=0, capture=tmp_path)
+    with api.serve(trained_run, options=options) as server, api.load(server.rest_url) as model:
+        assert model.class_names == ("blue", "green", "red")
+    assert not kept(tmp_path)

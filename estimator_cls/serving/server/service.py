@@ -18,7 +18,7 @@ from estimator_cls.metrics.decision import DecisionRule
 from estimator_cls.predictors.served_model import ServedModel
 from estimator_cls.predictors.status import ServingError, StatusCode, invalid
 from estimator_cls.serving.answers import Tensors
-from estimator_cls.serving.capture import Capture
+from estimator_cls.serving.capture import BLANK_PROBE, Capture
 from estimator_cls.serving.example_api import Method, call_with_examples, example_image
 from estimator_cls.serving.server.batcher import Batcher
 from estimator_cls.serving.server.budget import Budget
@@ -124,10 +124,12 @@ class Service:
             answers |= {"predicted": rule.predicted(scores)} if rule.task.multi_label else {}
         elif signature not in (DEFAULT_SIGNATURE, "pixels"):
             return
+        files = [file for array in inputs.values() if array.dtype == object for file in array.flat]
+        files = list(map(example_image, files)) if signature == "classify" else files
+        if files == [BLANK_PROBE]:
+            return
         self.metrics.count_answers(name, version, model.class_names, answers)
-        if self._capture and signature != "pixels":
-            files = [file for array in inputs.values() for file in array.flat]
-            files = list(map(example_image, files)) if signature == "classify" else files
+        if self._capture and files:
             self._capture.offer(files, answers, name, lambda: version)
 
     def _pieces(self, model: ServedModel, signature: str, inputs: Tensors) -> tuple[int, int]:
