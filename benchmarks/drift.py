@@ -3,7 +3,8 @@
     python benchmarks/drift.py --model runs/flowers --data flowers/test --foreign trash/test
 
 For each batch, half of the test photos are drawn to stand for the export's record, and the batch
-comes from the other half. So no photo is compared with itself.
+comes from the other half. So no photo is compared with itself. Making a frame adds noise, which is
+a true shift. So batches of frames are compared with a record of one such frame of each photo.
 """
 
 import argparse
@@ -30,7 +31,7 @@ from estimator_cls.predictors.opening import open_predictor
 from estimator_cls.runs.model_paths import find_model
 
 # Batches drawn from only a few runs would all be one trial, over and over.
-BATCH, BATCHES, CHANGED_PHOTOS, RUNS, FRAMES = 100, 200, 120, 60, 10
+BATCH, BATCHES, CHANGED_PHOTOS, RUNS, FRAMES = 100, 200, 120, 40, 10
 DICE = np.random.default_rng(0)
 
 
@@ -88,6 +89,7 @@ def main() -> None:
         originals = [own[at] for at in sources]
         kinds = {
             "own": own,
+            "filmed": changed(own, another_frame, Path(folder, "filmed")),
             "blurred": changed(originals, blurred, Path(folder, "blurred")),
             "tinted": changed(originals, tinted, Path(folder, "tinted")),
             "frames": changed(originals[:RUNS] * FRAMES, another_frame, Path(folder, "frames")),
@@ -100,32 +102,30 @@ def main() -> None:
     def drawn(pool: np.ndarray, count: int = BATCH) -> np.ndarray:
         return DICE.permutation(pool)[:count]
 
-    alarms = []
+    def is_alarm(recorded: np.ndarray, batch: np.ndarray) -> bool:
+        distance = drift.scene_distance(layouts[recorded])
+        usual = drift.usual_images("test", scores.subset(recorded), looks[recorded], distance, None)
+        scenes = batch[drift.one_for_each_scene(layouts[batch], distance)]
+        given = dict(zip(predictor.class_names, scores.predicted[scenes].T, strict=True))
+        return bool(
+            drift.shifts(usual, drift.measures_of(scores.subset(scenes), looks[scenes]), given)
+        )
+
+    alarms, runs, filmed = [], rows["frames"].reshape(FRAMES, RUNS).T, rows["filmed"]
     for _ in range(BATCHES):
         recorded = drawn(np.setdiff1d(rows["own"], sources), len(own) // 2)
-        others, distance = (
-            np.setdiff1d(rows["own"], recorded),
-            drift.scene_distance(layouts[recorded]),
-        )
-        usual = drift.usual_images("test", scores.subset(recorded), looks[recorded], distance, None)
-        runs = rows["frames"].reshape(FRAMES, RUNS).T
+        others = np.setdiff1d(rows["own"], recorded)
+        some_runs = drawn(runs, BATCH // FRAMES // 2).ravel(), filmed[drawn(others, BATCH // 2)]
+        some_foreign = drawn(rows["foreign"], BATCH // 5), drawn(others, BATCH * 4 // 5)
         batches = {
-            "Unchanged": drawn(others),
-            "Runs of 10 frames": drawn(runs, BATCH // FRAMES).ravel(),
-            "Half in runs": np.r_[
-                drawn(runs, BATCH // FRAMES // 2).ravel(), drawn(others, BATCH // 2)
-            ],
-            "Blurred": drawn(rows["blurred"]),
-            "Tinted": drawn(rows["tinted"]),
-            "A fifth foreign": np.r_[
-                drawn(rows["foreign"], BATCH // 5), drawn(others, BATCH * 4 // 5)
-            ],
+            "Unchanged": (recorded, drawn(others)),
+            "Runs of 10 frames": (filmed[recorded], drawn(runs, BATCH // FRAMES).ravel()),
+            "Half in runs": (filmed[recorded], np.concatenate(some_runs)),
+            "Blurred": (recorded, drawn(rows["blurred"])),
+            "Tinted": (recorded, drawn(rows["tinted"])),
+            "A fifth foreign": (recorded, np.concatenate(some_foreign)),
         }
-        for batch in batches.values():
-            scenes = batch[drift.one_for_each_scene(layouts[batch], distance)]
-            given = dict(zip(predictor.class_names, scores.predicted[scenes].T, strict=True))
-            measures = drift.measures_of(scores.subset(scenes), looks[scenes])
-            alarms.append(bool(drift.shifts(usual, measures, given)))
+        alarms += [is_alarm(*pair) for pair in batches.values()]
     rates = np.reshape(alarms, (BATCHES, -1)).mean(axis=0)
     print(", ".join(f"{name} {rate:.1%}" for name, rate in zip(batches, rates, strict=True)))
 

@@ -61,7 +61,7 @@ class Contest:
 
         fits = referee.compared([first, *rivals], probe)
         finalists = self._finalists(list(fits), first, len(probe))
-        best, reason = first, f"it fits best of {1 + len(rivals)} networks, on {len(probe)} images"
+        best, reason = first, f"no rival has a lower held-out loss on {len(probe)} images"
         if finalists != [first]:
             if is_large or finalists[-1] not in fits:
                 fits = referee.compared(list(dict.fromkeys([first, *finalists])), sample)

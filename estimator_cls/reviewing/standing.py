@@ -77,8 +77,18 @@ class Standing:
 
     @functools.cached_property
     def accuracy(self) -> Accuracy | None:
-        """Score the photos that came labelled or were drawn at random, each held out in turn."""
-        fair = np.flatnonzero([self.rows[at].pick in ("data", "random") for at in self.learnt])
+        """Score the photos that came labelled or were drawn at random, each held out in turn.
+
+        If the data has a validation split, only that counts. A review may have chosen the rest.
+        """
+        rows = [self.rows[at] for at in self.learnt]
+        has_val = any((row.pick, row.split) == ("data", "val") for row in rows)
+        fair = np.flatnonzero(
+            [
+                row.pick == "random" or (row.pick == "data" and (row.split == "val") == has_val)
+                for row in rows
+            ]
+        )
         if not self.model or len(fair) < _FEWEST_SCORED:
             return None
         fair = fair[spread(len(fair), _MOST_SCORED)]

@@ -10,7 +10,8 @@ import re
 from pathlib import Path
 
 from estimator_cls.config import Config
-from estimator_cls.config.loading import Settings, flatten
+from estimator_cls.config.loading import Settings, flatten, keys_in
+from estimator_cls.config.scopes import Scope
 from estimator_cls.runs.manifest import Manifest, write_manifest
 from estimator_cls.support import atomic
 
@@ -26,6 +27,12 @@ __all__ = [
 INIT_SIGNATURE = "__saved_model_init_op"
 _GRAPH_FILE = "saved_model.pb"
 _RECIPE_SECTIONS = ("data.", "model.", "train.")
+# A run fills these in even if its head is solved in closed form, and nothing reads them.
+_FOR_GRADIENT_STEPS = (
+    *keys_in(Scope.LAST_STAGE),
+    *("data.augment.", "model.dropout", "model.batch_norm", "train.eval_every", "train.patience"),
+    *("train.backbone_rate_factor", "train.layer_decay", "train.unfreeze_share"),
+)
 # Of a converted file's own fields, a card has one.
 _CARD_FIELDS = Manifest.model_fields.keys() - {"usual"} | {"quantize"}
 
@@ -47,10 +54,12 @@ def _is_plain(value: object) -> bool:
 def shareable_recipe(config: Config) -> Settings:
     """Pick the settings that shaped a model and differ from their defaults, as JSON values."""
     defaults = flatten(Config())
+    is_solved = config.train.tune is False and config.train.head_steps == 1
     return {
         key: list(value) if isinstance(value, tuple) else value
         for key, value in flatten(config).items()
         if key.startswith(_RECIPE_SECTIONS) and value != defaults[key] and _is_plain(value)
+        if not (is_solved and key.startswith(_FOR_GRADIENT_STEPS))
     }
 
 

@@ -209,7 +209,7 @@ def test_curves_survive_a_cut_line_and_mark_stages_and_the_best_step(tmp_path):
         (0.9, 400, "Yes. Its answers claim 90% on average, and 90% came true"),
         (0.6, 400, "No, it is too sure. Of 400 answers given with about 0.90, 60% came true"),
         (1.0, 400, "No, it is right more often than it claims"),
-        (0.9, 20, "These are too few to tell"),
+        (0.9, 20, "Too few images to tell"),
     ],
 )
 def test_calibration_is_judged_in_words(flawed_run, right_share, count, verdict):

@@ -70,6 +70,10 @@ def test_only_the_random_photos_validate_and_give_the_accuracy(review, heap, tab
     assert {file: file.read_bytes() for file in heap.iterdir()} == before
 
 
+def test_of_given_data_only_the_validation_split_gives_the_accuracy(review, image_folder):
+    assert ask(review(image_folder))["accuracy"]["photos"] == 9
+
+
 def test_names_read_back_as_they_were_typed_or_are_refused(review, heap, table):
     page, names = review(heap), ["red", "apple", "red apple", "=1+1", 'a "b", c', "007", "<b>é"]
     given = {}

@@ -64,6 +64,12 @@ def test_an_export_names_no_path(trained_run, image_folder):
     assert recipe == {"train.optimizer.name": "sgd", "model.image_size": [64, 64]}
 
 
+def test_a_solved_heads_recipe_has_nothing_of_gradient_steps(default_run):
+    recipe = facts(default_run)["origin"]["recipe"]
+    assert "train.ridge_penalty" in recipe
+    assert not {"train.epochs", "train.learning_rate", "train.layer_decay"} & recipe.keys()
+
+
 def test_the_command_prints_it_and_says_when_it_cannot(trained_run, tmp_path, capsys):
     assert describe.main([f"--model={trained_run}"]) == 0
     printed = capsys.readouterr().out

@@ -137,4 +137,4 @@ def monitor_photos(
         if shift.measure not in ignored
     ]
     compared_with = counted(usual.objects, f"{SPLIT_WORDS[usual.split]} image")
-    return Drift(name, compared_with, len(examples), len(new.examples), shown)
+    return Drift(name, compared_with, len(examples), len(new.examples), shown, usual.objects)

@@ -53,6 +53,7 @@ class Drift(Result):
     # Near-identical frames count once, and of very many photos only a sample is judged.
     scenes: int
     _shifts: Sequence[ShownShift]
+    _usual_scenes: int
 
     @property
     def images_shifted(self) -> bool:
@@ -73,7 +74,8 @@ class Drift(Result):
         """Give the verdict, with what it rests on."""
         kinds = {"images": self.images_shifted, "mix of classes": self.classes_shifted}
         changed = " and the ".join(kind for kind, has_shifted in kinds.items() if has_shifted)
-        verdict = "Nothing has shifted" if self.scenes >= FEWEST_SCENES else "Too few to tell"
+        is_enough = min(self.scenes, self._usual_scenes) >= FEWEST_SCENES
+        verdict = "Nothing has shifted" if is_enough else "Too few to tell"
         if changed:
             verdict = f"The {changed} {'have' if self.images_shifted else 'has'} shifted"
         judged = f", judged by {counted(self.scenes, 'scene')}," * (self.scenes < self.photos)

@@ -204,7 +204,7 @@ class RunReport:
                 f"No, it is {verdict}. Of {counted(worst.total, 'answer')} given with about "
                 f"{worst.confidence:.2f}, {share:.0%} came true."
             )
-        verdict = "Yes" if scores.object_count >= _ENOUGH_OBJECTS else "These are too few to tell"
+        verdict = "Yes" if scores.object_count >= _ENOUGH_OBJECTS else "Too few images to tell"
         return (
             f"{verdict}. Its answers claim {claimed.mean():.0%} on average, and {true.mean():.0%} "
             "came true. No band of confidence is clearly off."

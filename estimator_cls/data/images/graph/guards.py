@@ -10,10 +10,10 @@ __all__ = ["UNKNOWN_FORMAT", "checked", "on_canvas", "on_white", "why_unknown", 
 # `convert.graph_decodes` recognises the same formats outside the graph.
 _FORMATS = "JPEG, PNG, GIF, WebP and uncompressed 8-, 24- or 32-bit BMP"
 UNKNOWN_FORMAT = f"Not an image that this model can decode. It takes {_FORMATS}."
+# It has no example in JSON, since TensorFlow would show each quotation mark with a backslash.
 _STILL_BASE64 = (
-    # TensorFlow would show a quotation mark with a backslash.
-    " This is base64 text, and not the bytes of a file. Over REST, put it in an object under the "
-    "key b64, encoded once and without a data: prefix."
+    "Not an image that this model can decode: it is base64 text. Over REST, put it in an object "
+    "under the key b64, encoded once and without a data: prefix. Over gRPC, send the bare bytes."
 )
 
 
@@ -26,7 +26,7 @@ def checked(value: tf.Tensor, condition: tf.Tensor, message: str | tf.Tensor) ->
 def why_unknown(encoded: tf.Tensor) -> tf.Tensor:
     """Word the refusal of a file of no known format. It is in the graph, so any server gives it."""
     is_base64 = matches(tf.strings.substr(encoded, 0, 32), r"data:|[\w+/-]{32}")
-    return tf.where(is_base64, UNKNOWN_FORMAT + _STILL_BASE64, UNKNOWN_FORMAT)
+    return tf.where(is_base64, _STILL_BASE64, UNKNOWN_FORMAT)
 
 
 def within_limit(encoded: tf.Tensor, size: tf.Tensor, max_megapixels: float) -> tf.Tensor:
