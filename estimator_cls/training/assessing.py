@@ -62,7 +62,9 @@ def assessed(
     return manifest.assessed(findings, figures).model_copy(update=additions)
 
 
-def _origin(run: RunFolder, class_names: Sequence[str]) -> Origin:
+def _origin(run: RunFolder, class_names: Sequence[str]) -> Origin | None:
+    if not run.config_file.exists():  # A fold of a cross-validation saves none.
+        return None
     data = read_data_record(run.examples_file)
     return Origin(
         run=public_path(run.path.absolute()).name,

@@ -187,7 +187,7 @@ def test_the_inception_example(image_folder, tmp_path, shrinking):
     row = json.loads((tmp_path / "run/metrics.jsonl").read_text().splitlines()[0])
     terms = [row[f"{term}_loss"] for term in ("classification", "auxiliary", "regularization")]
     assert row["loss"] == pytest.approx(sum(terms), rel=1e-5)
-    assert "auxiliary" not in str(read_saved_model(export))
+    assert "auxiliary" not in str(read_saved_model(export).meta_graphs[0].graph_def)
     exported = tf.train.load_checkpoint(str(export / "variables/variables"))
     values = {
         exported.get_tensor(k).tobytes()
