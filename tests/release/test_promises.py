@@ -218,7 +218,7 @@ def test_a_stored_run_opens_in_every_command(commit, name, tmp_path, monkeypatch
         f"train --data=images --warm_start={name} --model_dir=warm {short}",
     ):
         assert main(command.split()) == 0, command
-    with api.review(model=name, port=0):
+    with api.review(model=name, port=0, config=Config()):
         assert "images/test/" in (tmp_path / "labels.csv").read_text("utf-8")
     assert (tmp_path / name / "summary.json").read_bytes() == summary
     options = ServerOptions(grpc_port=0, rest_port=0)
