@@ -65,6 +65,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             self._send_json(413, {"error": "The request is too large."})
             return
         body = self.rfile.read(int(length))
+        reply: Mapping[str, object]
         try:
             if self.headers.get("Review", session.key) != session.key:
                 status, reply = 503, {"error": _OTHER_TABLE}
