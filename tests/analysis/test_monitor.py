@@ -47,6 +47,7 @@ def shifted(model, folder, **options):
     return {shift["measure"] for shift in found.to_dict()["shifts"]}
 
 
+@pytest.mark.slow
 def test_each_kind_of_shift_is_named_by_an_export_alone(run, tmp_path):
     export, usual = shutil.copytree(find_export(run), tmp_path / "1"), scenes(0)
     dice = np.random.default_rng(0)

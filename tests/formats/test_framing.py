@@ -44,6 +44,12 @@ def test_the_products_give_the_servers_pixels(method):
         np.testing.assert_allclose(ours, served_pixels(photo, spec), atol=0.01)
 
 
+def test_a_photo_of_the_models_size_still_turns_grey():
+    spec, photo = ImageSpec(12, 16, resize_mode="stretch", grayscale=True), noise(12, 16)
+    ours = framing_of(spec).resized(tf.constant(photo[None], tf.float32))[0]
+    np.testing.assert_allclose(ours, served_pixels(photo, spec), atol=0.01)
+
+
 def answers(image):
     flat = tf.reshape(image, [-1, 12 * 16 * 3])
     logits = flat[:, 5:8] / 255 + [1.5, 0.5, 0]

@@ -71,11 +71,11 @@ def framing_of(spec: ImageSpec) -> Framing:
         count, height, width, _ = tf.unstack(tf.shape(photos))
         rows = down @ tf.reshape(photos, [count, height, width * 3])
         pixels = across @ tf.reshape(rows, [count, spec.height, width, 3])
-        return with_spec_colours(tf.maximum(tf.minimum(pixels, 255.0), 0.0), spec)
+        return tf.maximum(tf.minimum(pixels, 255.0), 0.0)
 
     def resized(photos: tf.Tensor) -> tf.Tensor:
         pixels = tf.cond(is_resized(photos), lambda: photos, lambda: resampled(photos))
-        return tf.reshape(pixels, [-1, spec.height, spec.width, 3])
+        return tf.reshape(with_spec_colours(pixels, spec), [-1, spec.height, spec.width, 3])
 
     def points_in(photos: tf.Tensor, points: tf.Tensor) -> tf.Tensor:
         return tf.where(is_resized(photos), points, in_photo(points, sides(photos), spec))
