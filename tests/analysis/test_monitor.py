@@ -15,6 +15,8 @@ from tests.analysis.scenes import TINTS, scene
 
 TINTED = (1.2, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0.7, 0)
 
+pytestmark = pytest.mark.slow
+
 
 def write(folder, pictures):
     folder.mkdir(parents=True)
@@ -47,7 +49,6 @@ def shifted(model, folder, **options):
     return {shift["measure"] for shift in found.to_dict()["shifts"]}
 
 
-@pytest.mark.slow
 def test_each_kind_of_shift_is_named_by_an_export_alone(run, tmp_path):
     export, usual = shutil.copytree(find_export(run), tmp_path / "1"), scenes(0)
     dice = np.random.default_rng(0)

@@ -150,6 +150,7 @@ def test_arrays_and_data_sets_are_read_as_their_folder_is(frame, image_folder):
         api.describe(images)
 
 
+@pytest.mark.slow
 def test_results_print_briefly_and_show_as_tables(model, trained_run, image_folder, tmp_path):
     hostile = tmp_path / "<b>.png"
     hostile.write_bytes((image_folder / "test/red/0.png").read_bytes())

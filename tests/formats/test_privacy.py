@@ -72,6 +72,7 @@ def arrays_holding(photos, arrays):
 
 
 @pytest.mark.parametrize("run", ["trained_run", "default_run"])
+@pytest.mark.slow
 def test_an_export_holds_nothing_of_a_single_photo(run, image_folder, request):
     export = find_export(request.getfixturevalue(run))
     files = [photo.read_bytes() for photo in sorted(image_folder.rglob("*.*"))]

@@ -146,6 +146,7 @@ def check_export_of_checkpoint(model, run, step, images):
     assert exported.loss == pytest.approx(expected.loss, 1e-3)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_becomes_a_saved_model(run_copy, ten_images, capsys):
     flags = [f"--model_dir={run_copy}/checkpoints/30", "--set=export.input_name=photo"]
     assert export.main(flags) == 0

@@ -131,6 +131,7 @@ def test_an_image_that_only_the_graph_rejects_spoils_no_other(trained_run, mixed
         assert rows[1].error.startswith("the model rejects it")
 
 
+@pytest.mark.slow
 def test_the_server_gives_the_exports_rows(trained_run, multi_label_run, mixed, read_csv, capsys):
     runs = {"model": trained_run, "lights": multi_label_run.model_dir}
     sources = [ModelSource(name, find_export(run).parent) for name, run in runs.items()]

@@ -102,6 +102,7 @@ def test_a_killed_run_resumes_on_an_empty_disk_and_is_pushed_and_served(
     assert api.load(written).predict(f"{photos}/test/blue/0.png")[0].class_name == "blue"
 
 
+@pytest.mark.slow
 def test_failed_and_slow_requests_lose_nothing(s3, photos, tmp_path, monkeypatch):
     run, count = f"{s3.url}/run", itertools.count()
     failed = set()

@@ -115,6 +115,7 @@ def test_validation_images_are_learnt_only_where_the_figures_stay_honest(
     assert answer["embedding"].shape == (60, 2 * 48)
 
 
+@pytest.mark.slow
 def test_no_image_goes_through_the_network_twice(
     measured, tiny_dinov2, image_folder, tmp_path, monkeypatch
 ):

@@ -87,6 +87,7 @@ def test_auto_stops_after_a_good_enough_head(fit, extracted):
     assert [view for _, view, _ in extracted] == [0, 0, 0]
 
 
+@pytest.mark.slow
 def test_auto_then_tunes_the_top_from_the_cache_and_resumes_exactly(
     train, fit, image_folder, tmp_path, weights, extracted
 ):

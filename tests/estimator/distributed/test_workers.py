@@ -14,6 +14,7 @@ NO_GAIN = ["--max_steps", "90", "--eval_every_steps", "4", "--set=train.min_delt
 TWO_DEVICES = "--set=session.logical_cpus=2"
 
 
+@pytest.mark.slow
 def test_one_device_two_devices_and_two_workers_take_the_same_steps(job):
     uneven = [*TWENTY, "--batch_size", "5"]
     job.run("one", *uneven)
