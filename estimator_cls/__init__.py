@@ -4,6 +4,7 @@ The Estimator core's names are imported on first use, because most of them load 
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -53,6 +54,10 @@ __all__ = [
     "start_tensorflow",
     "train_and_evaluate",
 ]
+
+# NumPy and SciPy each bring an OpenBLAS, whose idle threads spin for 2**28 cycles after every call.
+# They take the cores from each other and from TensorFlow. Each reads this as it is imported.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
 
 # Searched in this order, so that a name that needs no TensorFlow does not load it.
 _MODULES = [

@@ -75,7 +75,7 @@ class WideFeatures(NamedTuple):
             part = Readout(inside, readout.pooling)
             columns = part.columns_in(classifier.spec.readout, network.widths)
             rows = extractor.rows(examples, Pass(classifier.full_depth, 0, self.precision), title)
-            parts.insert(0, rows[np.arange(len(examples))][:, columns])
+            parts.insert(0, rows[np.arange(len(examples))].take(columns, axis=1))
         return np.concatenate(parts, axis=1)
 
     def extractor_for(self, model: ModelSpec) -> "Extractor":
