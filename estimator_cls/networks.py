@@ -3,7 +3,7 @@
 import sys
 
 from estimator_cls import api
-from estimator_cls.backbones.catalogue import FAMILIES
+from estimator_cls.backbones.catalogue import DEFAULT_NETWORK, FAMILIES
 from estimator_cls.cli import Command
 from estimator_cls.support.terminal import say
 
@@ -22,7 +22,8 @@ def main() -> None:
     say(f"{'Name':20} {'Size':>4} {'GFLOP':>7}  {'Weights':41} Licence")
     for row in api.networks():
         say("{name:20} {size:>4} {gflops:>7.2f}  {weights:41} {licence}".format(**row))
-    say("\nAs hf://owner/name, or as a folder, --network also loads:")
+    say(f"\nWithout --network, a run starts from {DEFAULT_NETWORK}, and may try others.")
+    say("As hf://owner/name, or as a folder, --network also loads:")
     for family in FAMILIES:
         if family.checkpoints:
             say(f"  {family.checkpoints}")

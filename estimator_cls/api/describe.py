@@ -80,6 +80,8 @@ def describe(  # type: ignore[misc]
         InputError: The data or the model is missing, or it is not clear how to read it.
         RunError: The server cannot be reached.
     """
+    if data is not None and model is not None:
+        raise InputError("Give either `data` or `model`.")
     config = build_config(config, settings, data)
     if model is None:
         return describe_data(config.data, config.project.cache_dir, check_all)

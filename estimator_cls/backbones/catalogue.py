@@ -13,6 +13,7 @@ from estimator_cls.backbones.network import Network
 from estimator_cls.errors import InputError
 
 __all__ = [
+    "DEFAULT_NETWORK",
     "FAMILIES",
     "NETWORKS",
     "Network",
@@ -34,6 +35,7 @@ FAMILIES: tuple[type[Network], ...] = (
     KerasApplication,
 )
 NETWORKS = {network.name: network for family in FAMILIES for network in family.listed()}
+DEFAULT_NETWORK = "dinov2_small"
 
 
 def listed_network(name: str | None) -> Network | None:

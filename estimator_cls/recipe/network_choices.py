@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from estimator_cls.backbones.catalogue import cannot_simulate, has_convolutions
+from estimator_cls.backbones.catalogue import DEFAULT_NETWORK, cannot_simulate, has_convolutions
 from estimator_cls.backbones.lookup import network_of
 from estimator_cls.backbones.network import Network
 from estimator_cls.config import Config
@@ -96,7 +96,7 @@ def _default_network(draft: Draft) -> tuple[str, str]:
         reason = f"{data.train_count:,} small images are enough to learn from scratch"
         reason += ": a linear model on their pixels gets most right" if data.simple else ""
         return "small_cnn", reason
-    return "dinov2_small", "its frozen features need few examples"
+    return DEFAULT_NETWORK, "its frozen features need few examples"
 
 
 def _choose_weights(draft: Draft, network: Network) -> None:

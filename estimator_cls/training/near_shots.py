@@ -129,14 +129,12 @@ def _drawn_again(recipe: Recipe, index: DataIndex) -> DataIndex:
         train, val = hold_out(pool, config.data.val_fraction, config.train.seed, sides)
     except InputError:  # Each class is one object.
         return index
-    moved = len({*index.splits["val"]} - {*val})
-    if not moved:
+    if {*index.splits["val"]} <= {*val}:
         return index
     _log.info(
-        "Some images look like shots of one object. Keeping those together moves %s to training, "
-        "and the validation split now has %d.",
-        counted(moved, "validation image"),
-        len(val),
+        "Some images look like shots of one object. To keep those together, the validation split "
+        "was drawn again, and now has %s.",
+        counted(len(val), "image"),
     )
     return dataclasses.replace(index, splits={**index.splits, "train": train, "val": val})
 

@@ -39,6 +39,7 @@ def test_the_command_lists_every_network(capsys):
     table, families = capsys.readouterr().out.split("\n\n")
     assert [line.split()[0] for line in table.splitlines()[1:]] == list(NETWORKS)
     assert all(name in families for name in ("SigLIP 2", "ConvNeXt", "MobileNetV3", "ResNet"))
+    assert "a run starts from dinov2_small" in families
 
 
 @pytest.mark.parametrize(

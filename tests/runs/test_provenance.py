@@ -77,6 +77,8 @@ def test_the_command_prints_it_and_says_when_it_cannot(trained_run, tmp_path, ca
     assert f"Id:       {json.loads(capsys.readouterr().out)['id']}\n" in printed
     assert "the run colours, step" in printed and "on 9 test images" in printed
     assert describe.main([f"--model={trained_run}", "--data=photos"]) == 2
+    with pytest.raises(InputError, match="either `data` or `model`"):
+        api.describe("photos", model=trained_run)
 
     export = shutil.copytree(find_export(trained_run), tmp_path / "1")
     (export / "saved_model.pb").write_bytes(with_card(export, ""))

@@ -11,7 +11,7 @@ import numpy as np
 
 from estimator_cls.analysis.audit.findings import AuditFindings, find_copies, with_feature_findings
 from estimator_cls.analysis.audit.label_errors import Features
-from estimator_cls.backbones.catalogue import has_convolutions
+from estimator_cls.backbones.catalogue import DEFAULT_NETWORK, has_convolutions
 from estimator_cls.config import Config, ModelConfig, load_config
 from estimator_cls.data.index import DataIndex, Example
 from estimator_cls.data.loading import load_data
@@ -40,7 +40,6 @@ __all__ = [
 ]
 
 _log = logging.getLogger(__name__)
-_DEFAULT_NETWORK = "dinov2_small"
 
 
 def load_audited(config: Config) -> DataIndex:
@@ -110,7 +109,7 @@ def published_extractor(
 ) -> "Extractor":
     """Load the network that `train` would start with on `index`, or that `run` did."""
     if not (config.model.network or config.plugins.architecture):
-        config = load_config(overrides={"model.network": _DEFAULT_NETWORK}, base=config)
+        config = load_config(overrides={"model.network": DEFAULT_NETWORK}, base=config)
     start_tensorflow(config.session, convolutions=has_convolutions(config.model.network))
     from estimator_cls.features.extractor import Extractor
     from estimator_cls.models.classifier import Classifier
