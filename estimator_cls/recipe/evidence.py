@@ -208,7 +208,10 @@ def compare_readouts(
     top = plain.blocks[-1]
     whole = {readout: fit for readout, fit in fits.items() if readout.blocks[-1] == top}
     cut = {readout: fit for readout, fit in fits.items() if readout not in whole}
-    chosen = _best(whole) if beats(fits[_best(whole)], fits[plain]) else plain
+    richer = _best(whole)
+    # The best of several leads by one standard error by chance, so the errors must not deny it.
+    standard_errors = 2 if fits[richer].error > fits[plain].error else 1
+    chosen = richer if beats(fits[richer], fits[plain], standard_errors) else plain
     pays, why_tuning = False, "no lower blocks were measured, to tell whether it pays"
     if cut:
         cut_readout = _best(cut)

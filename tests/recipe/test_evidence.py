@@ -6,9 +6,10 @@ import pytest
 from estimator_cls.backbones.catalogue import NETWORKS
 from estimator_cls.config import DataConfig, ModelConfig
 from estimator_cls.data.index import Example, Source
-from estimator_cls.features.ridge import Labels
+from estimator_cls.features.ridge import Labels, RidgeFit
 from estimator_cls.metrics import neighbours
 from estimator_cls.models.spec import Readout
+from estimator_cls.recipe import evidence
 from estimator_cls.recipe.evidence import candidates, compare_readouts, labels_of, sample_of, widest
 from estimator_cls.tasks import SINGLE_LABEL
 
@@ -58,6 +59,24 @@ def test_richer_pooling_wins_where_it_tells_more():
     extremes = Readout((12,), "extremes")
     found = weighed(*features([(extremes.columns_in(WHOLE, ONES), 0.3)]))
     assert (found.readout, found.tuning_pays) == (extremes, False)
+
+
+@pytest.mark.parametrize(
+    ("standard_errors", "error", "wins"),
+    [(0.9, 0.05, False), (1.1, 0.07, True), (1.1, 0.08, False), (2.1, 0.08, True)],
+)
+def test_a_richer_readout_with_more_errors_needs_a_clearer_lead(
+    standard_errors, error, wins, monkeypatch
+):
+    def fit(losses, error):
+        return RidgeFit(None, losses, np.arange(100), error, error, 0.0, 1.0, None, None)
+
+    scatter = np.resize([-0.1, 0.1], 100)
+    gains = scatter + standard_errors * scatter.std(ddof=1) / 10
+    richer = Readout((12,), "extremes")
+    fits = {PLAIN: fit(np.ones(100), 0.07), richer: fit(1 - gains, error)}
+    monkeypatch.setattr(evidence, "_fits", lambda *_: fits)
+    assert weighed(*features([])).readout == (richer if wins else PLAIN)
 
 
 def test_tuning_pays_where_lower_blocks_know_more_and_errors_are_left():
