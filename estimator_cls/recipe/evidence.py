@@ -209,7 +209,8 @@ def compare_readouts(
     whole = {readout: fit for readout, fit in fits.items() if readout.blocks[-1] == top}
     cut = {readout: fit for readout, fit in fits.items() if readout not in whole}
     richer = _best(whole)
-    # The best of several leads by one standard error by chance, so the errors must not deny it.
+    # The best of several often leads by one standard error by chance. That is too little where
+    # it also gets more images wrong.
     standard_errors = 2 if fits[richer].error > fits[plain].error else 1
     chosen = richer if beats(fits[richer], fits[plain], standard_errors) else plain
     pays, why_tuning = False, "no lower blocks were measured, to tell whether it pays"
